@@ -1,0 +1,46 @@
+"""Everything that this package raises, and the wording that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class CosimError(RuntimeError):
+    """The base of every error of this package."""
+
+
+class ScenarioError(CosimError):
+    """A scenario cannot run as written. The message lists all of its problems, each with its place."""
+
+
+class CausalityError(ScenarioError):
+    """Federates need each other's output of the same step."""
+
+
+class StartupSyncError(CosimError):
+    """An input was missing or invalid at an episode's start, and the policy for that is `error`."""
+
+
+class FederateError(CosimError):
+    """A federate raised, gave an unusable output, hung or died. The next `reset` starts afresh."""
+
+
+class ParameterError(CosimError):
+    """Raised by a model to refuse a parameter, so that the `ScenarioError` points at that line."""
+
+    def __init__(self, parameter: str, message: str) -> None:
+        super().__init__(parameter, message)
+        self.parameter, self.message = parameter, message
+
+    def __str__(self) -> str:
+        return f"{self.parameter}: {self.message}"
+
+
+def suggest(name: object, valid: Iterable[object]) -> str:
+    """The sentence that follows "unknown ...": the nearest valid name, or else the choice."""
+    names = [str(each) for each in valid]
+    by_lower_case = {each.lower(): each for each in names}
+    if nearest := get_close_matches(str(name).lower(), by_lower_case, n=1):
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    if not names:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(names[:15])}{', ...' if len(names) > 15 else '.'}"

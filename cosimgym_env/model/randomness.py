@@ -1,0 +1,39 @@
+"""Random numbers as a function of a seed and a name, for many seeds at once.
+
+A NumPy generator serves one seed and takes 15 µs to make, which a thousand env copies cannot afford.
+Hashing also makes a number independent of what else was drawn, and of how copies are batched.
+"""
+
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_GOLDEN, _FIRST, _SECOND = (
+    np.uint64(0x9E3779B97F4A7C15),
+    np.uint64(0xBF58476D1CE4E5B9),
+    np.uint64(0x94D049BB133111EB),
+)
+
+
+@lru_cache(maxsize=4096)
+def _number(name: str) -> int:
+    return int.from_bytes(blake2b(name.encode(), digest_size=8).digest())
+
+
+def derive(seeds: Any, key: Any) -> NDArray[np.uint64]:
+    """Independent seeds for a name or for whole numbers, by the mixing function of SplitMix64."""
+    number = np.array(_number(key) if isinstance(key, str) else key, np.uint64, ndmin=1)
+    bits = np.asarray(seeds, np.uint64) + (number + 1) * _GOLDEN
+    bits = (bits ^ (bits >> 30)) * _FIRST
+    bits = (bits ^ (bits >> 27)) * _SECOND
+    return bits ^ (bits >> 31)
+
+
+def uniform(seeds: Any, stream: str, instance: Any, index: Any) -> Any:
+    index_bits = np.asarray(index + 0.0, np.float64).view(np.uint64)  # adding 0.0 turns -0.0 into 0.0
+    bits = derive(derive(derive(seeds, stream), instance), index_bits ^ (index_bits >> 32))
+    numbers = ((bits >> 12) + 0.5) / 2.0**52
+    return numbers if np.ndim(seeds) or np.ndim(instance) or np.ndim(index) else numbers.item()
