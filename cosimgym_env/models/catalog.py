@@ -16,10 +16,20 @@ ENTRY_POINT_GROUP = "cosimgym_env.models"
 
 # Named rather than imported, so that a scenario loads only the libraries that it uses.
 _BUILT_IN = {
+    "battery": "storage:Battery",
     "building": "thermal:Building",
     "calendar": "schedules:Calendar",
+    "ev_charger": "storage:EVCharger",
+    "fmu": "fmu:FMU",
     "heat_pump": "thermal:HeatPump",
+    "hot_water_tank": "thermal:HotWaterTank",
+    "meter": "meter:Meter",
+    "pandapower": "grid:Grid",
+    "pid": "controllers:PID",
+    "pv": "pv:PV",
+    "spring": "spring:Spring",
     "tariff": "schedules:Tariff",
+    "thermostat": "controllers:Thermostat",
     "timeseries": "timeseries:TimeSeries",
 }
 
