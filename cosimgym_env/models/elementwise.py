@@ -39,3 +39,7 @@ def whole(value: Any) -> Any:
 def plain(value: Any) -> Any:
     """A NumPy scalar as the Python number, whose arithmetic is quicker. An array stays as it is."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def anywhere(condition: Any) -> bool:
+    return bool(condition.any() if type(condition) is ndarray else condition)

@@ -6,8 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from cosimgym_env.errors import ParameterError
 from cosimgym_env.model import Clock, Episode, Model, Port, Setting, Values
-from cosimgym_env.models.elementwise import clip, maximum, plain
+from cosimgym_env.models.elementwise import anywhere, clip, maximum, minimum, plain
+from cosimgym_env.models.linear import Relaxation
 from cosimgym_env.models.quantities import (
     ANY_POWER,
     OUTDOOR_TEMPERATURE,
@@ -18,6 +20,7 @@ from cosimgym_env.models.quantities import (
 )
 
 _ZERO_CELSIUS = 273.15
+_WATER_CAPACITY = 4.18e6  # J/(m^3 K)
 _MAX_COP = 8.0
 _RATING_TEMPERATURE = 7.0  # outdoors, where data sheets state the COP
 
@@ -49,24 +52,10 @@ class Building(Model):
             "Q_internal": Port("W", 0, 10 * loss, default=0.0, description="heat of people and appliances"),
             "ghi": Port("W/m^2", 0, 1500, default=0.0, description="global horizontal irradiance"),
         }
-        self._transition = self._matrix_exponential(setting.dt)
-
-    def _matrix_exponential(self, dt: float) -> list[Any]:
-        """exp(A dt), row by row, from the two eigenvalues of A, which are real and distinct."""
-        air_to_outdoors = self.heat_loss / self.air_capacity
-        air_to_mass = self.mass_coupling / self.air_capacity
-        mass_to_air = self.mass_coupling / self.mass_capacity
-        air = air_to_outdoors + air_to_mass
-        gap = np.sqrt((air - mass_to_air) ** 2 + 4 * air_to_mass * mass_to_air)
-        slow = 2 * air_to_outdoors * mass_to_air / (air + mass_to_air + gap)
-        decay = np.exp(-slow * dt)
-        mixing = -decay * np.expm1(-gap * dt) / gap
-        return [
-            plain(decay + mixing * (slow - air)),
-            plain(mixing * air_to_mass),
-            plain(mixing * mass_to_air),
-            plain(decay + mixing * (slow - mass_to_air)),
-        ]
+        to_outdoors = self.heat_loss / self.air_capacity
+        to_mass = self.mass_coupling / self.air_capacity
+        to_air = self.mass_coupling / self.mass_capacity
+        self._relaxation = Relaxation(-to_outdoors - to_mass, to_mass, to_air, -to_air, setting.dt)
 
     def reset(self, episode: Episode) -> Values:
         self.T_indoor = episode.init_state.get("T_indoor", 20.0)
@@ -77,10 +66,8 @@ class Building(Model):
         sun = inputs["ghi"] * self.solar_aperture
         steady_air = inputs["T_ext"] + (sun + inputs["Q_internal"] + inputs["Q_heat"]) / self.heat_loss
         steady_mass = steady_air + sun / self.mass_coupling
-        air, mass = self.T_indoor - steady_air, self.T_mass - steady_mass
-        air_air, air_mass, mass_air, mass_mass = self._transition
-        self.T_indoor = steady_air + air_air * air + air_mass * mass
-        self.T_mass = steady_mass + mass_air * air + mass_mass * mass
+        air, mass = self._relaxation.step(self.T_indoor - steady_air, self.T_mass - steady_mass)
+        self.T_indoor, self.T_mass = steady_air + air, steady_mass + mass
         return {"T_indoor": self.T_indoor, "T_mass": self.T_mass}
 
 
@@ -118,3 +105,57 @@ class HeatPump(Model):
         heat = clip(inputs["modulation"], 0.0, 1.0) * self.max_heat
         cop = self._cop(inputs["T_ext"])
         return {"Q_heat": heat, "P_elec": heat / cop, "COP": cop}
+
+
+@dataclass
+class HotWaterTank(Model):
+    """A fully mixed tank of hot water, refilled with cold water as it is drawn."""
+
+    volume: Positive = 0.2  # m^3
+    heat_loss: Positive = 2.0  # W/K, to the room
+    T_cold: WaterTemperature = 10.0  # degC
+    T_max: WaterTemperature = 80.0  # degC
+
+    vectorised = True
+    states = ()
+    outputs = {
+        "T_water": Port("degC", 0, 100, description="temperature in the tank and at its outlet"),
+        "Q_in": Port("W", 0, ANY_POWER, description="the part of Q_heat that T_max lets in"),
+        "Q_draw": Port("W", -ANY_POWER, ANY_POWER, description="heat in the water drawn, above T_cold"),
+        "Q_loss": Port("W", -ANY_POWER, ANY_POWER, description="heat lost to the room"),
+    }
+
+    def prepare(self, setting: Setting) -> None:
+        if anywhere(self.T_max <= self.T_cold):
+            raise ParameterError("T_max", "it must be above T_cold")
+        volume = largest(self.volume)
+        self.inputs = {
+            "Q_heat": Port("W", 0, 15_000 * volume, description="heat offered to the water"),
+            "flow": Port("m^3/s", 0, volume / 1000, default=0.0, description="hot water drawn"),
+            "T_ambient": Port("degC", 0, 50, default=20.0, description="temperature of the room"),
+        }
+        self._warming = setting.dt / (_WATER_CAPACITY * self.volume)  # K for each W of a step
+
+    def reset(self, episode: Episode) -> Values:
+        self.T_water = episode.init_state.get("T_water", minimum(55.0, self.T_max))
+        return {"T_water": self.T_water, "Q_in": 0.0, "Q_draw": 0.0, "Q_loss": 0.0}
+
+    def step(self, inputs: Values, clock: Clock) -> Values:
+        start, room = self.T_water, inputs["T_ambient"]
+        draw = maximum(inputs["flow"], 0.0) * _WATER_CAPACITY  # W/K
+        conductance = self.heat_loss + draw
+        unheated = (self.heat_loss * room + draw * self.T_cold) / conductance
+        time_constants = conductance * self._warming
+        progress = -plain(np.expm1(-time_constants))  # of the way to the steady temperature
+
+        up_to_limit = conductance * (start - unheated + (self.T_max - start) / progress)
+        heat = maximum(minimum(inputs["Q_heat"], up_to_limit), 0.0)
+        steady = unheated + heat / conductance
+        self.T_water = start + (steady - start) * progress
+        mean = steady - (self.T_water - start) / time_constants
+        return {
+            "T_water": self.T_water,
+            "Q_in": heat,
+            "Q_draw": draw * (mean - self.T_cold),
+            "Q_loss": self.heat_loss * (mean - room),
+        }

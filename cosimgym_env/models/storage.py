@@ -1,0 +1,157 @@
+"""Electrical storage: a battery that stays, and one that drives away each day."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cosimgym_env.errors import CosimError, ParameterError
+from cosimgym_env.model import Clock, Episode, Model, Port, Setting, Values
+from cosimgym_env.models.elementwise import anywhere, clip, maximum, minimum, where
+from cosimgym_env.models.quantities import (
+    ANY_POWER,
+    KWH,
+    Efficiency,
+    Fraction,
+    Hour,
+    NonNegative,
+    Positive,
+    largest,
+)
+
+_HOUR = 3600.0
+_SOC = Port("1", 0, 1, description="state of charge")
+
+
+def _initial_soc(episode: Episode, default: Any) -> Any:
+    soc = episode.init_state.get("soc", default)
+    if anywhere((soc < 0) | (soc > 1)):
+        worst = np.max(soc) if np.max(soc) > 1 else np.min(soc)
+        raise CosimError(f"init_state soc is {worst:g}, but it is a share of the capacity: give 0 to 1")
+    return soc
+
+
+@dataclass
+class Battery(Model):
+    """A battery that follows a power setpoint as far as its power and charge limits allow."""
+
+    capacity: Positive = 10.0  # kWh
+    max_power: Positive = 5000.0  # W, at the terminals, in either direction
+    charge_efficiency: Efficiency = 0.95
+    discharge_efficiency: Efficiency = 0.95
+    min_soc: Fraction = 0.0
+    max_soc: Fraction = 1.0
+
+    vectorised = True
+    states = ()
+    outputs = {
+        "P_elec": Port(
+            "W", -ANY_POWER, ANY_POWER, description="power at the terminals; charging is positive"
+        ),
+        "soc": _SOC,
+    }
+
+    def prepare(self, setting: Setting) -> None:
+        if anywhere(self.min_soc >= self.max_soc):
+            raise ParameterError("min_soc", "it must be below max_soc")
+        limit = largest(self.max_power)
+        self.inputs = {"P_set": Port("W", -limit, limit, description="power asked for; charging is positive")}
+        soc_per_watt = setting.dt / (self.capacity * KWH)
+        self._charging = soc_per_watt * self.charge_efficiency
+        self._discharging = soc_per_watt / self.discharge_efficiency
+
+    def reset(self, episode: Episode) -> Values:
+        self.soc = _initial_soc(episode, (self.min_soc + self.max_soc) / 2)
+        return {"P_elec": 0.0, "soc": self.soc}
+
+    def step(self, inputs: Values, clock: Clock) -> Values:
+        asked = clip(inputs["P_set"], -self.max_power, self.max_power)
+        soc_per_watt = where(asked > 0, self._charging, self._discharging)
+        # A battery that starts outside its limits may move towards them, and does not jump there.
+        lowest, highest = minimum(self.min_soc, self.soc), maximum(self.max_soc, self.soc)
+        unlimited = self.soc + asked * soc_per_watt
+        soc = clip(unlimited, lowest, highest)
+        power = where(soc == unlimited, asked, (soc - self.soc) / soc_per_watt)
+        self.soc = soc
+        return {"P_elec": power, "soc": soc}
+
+
+@dataclass
+class EVCharger(Model):
+    """A home charger, and a car that leaves and returns at random times each day."""
+
+    capacity: Positive = 50.0  # kWh
+    max_power: Positive = 7400.0  # W, from the grid
+    charge_efficiency: Efficiency = 0.9
+    target_soc: Fraction = 0.8
+    trip_energy: NonNegative = 10.0  # kWh, on average
+    departure_hour: Hour = 7.5
+    arrival_hour: Hour = 18.0
+    spread_hours: NonNegative = 1.0
+
+    vectorised = True
+    states = ()
+    inputs = {"modulation": Port("1", 0, 1, default=1.0, description="share of max_power")}
+    outputs = {
+        "P_elec": Port("W", 0, ANY_POWER, description="electrical power drawn"),
+        "P_shortfall": Port("W", 0, ANY_POWER, description="charge missing at departure, over the step"),
+        "soc": _SOC,
+        "connected": Port("1", 0, 1, type="boolean", description="the car can charge in the coming step"),
+        "time_left": Port("h", 0, 48, description="until departure; 0 while the car is away"),
+    }
+
+    def prepare(self, setting: Setting) -> None:
+        self._hours_away = (self.arrival_hour - self.departure_hour) % 24
+        shortest = np.min(minimum(self._hours_away, 24 - self._hours_away) - 2 * self.spread_hours)
+        if shortest * _HOUR < setting.dt:
+            raise ParameterError(
+                "spread_hours",
+                f"a stay or a trip could be as short as {max(shortest, 0):g} h, which is less than a step of "
+                f"{setting.dt / _HOUR:g} h. Lower spread_hours or the period, or move departure_hour and "
+                "arrival_hour apart",
+            )
+        self._watts_per_soc = self.capacity * KWH / (self.charge_efficiency * setting.dt)
+
+    def _plan_trip(self, episode: Episode, day: Any) -> None:
+        """Draw the trip of a day. Times are local hours since 1970."""
+        usual = day * 24 + self.departure_hour
+        self.day = day
+        self.departure = usual + self.spread_hours * (2 * episode.uniform("departure", day) - 1)
+        self.arrival = (
+            usual + self._hours_away + self.spread_hours * (2 * episode.uniform("arrival", day) - 1)
+        )
+        self.trip_soc = self.trip_energy / self.capacity * (0.5 + episode.uniform("trip", day))
+
+    def _move_on(self, episode: Episode, arrived: Any) -> None:
+        if anywhere(arrived):  # drawing is slow, and gives the others the trip that they already have
+            self._plan_trip(episode, self.day + arrived)
+
+    def _outputs(self, now: Any, power: Any, shortfall: Any) -> Values:
+        return {
+            "P_elec": power,
+            "P_shortfall": shortfall,
+            "soc": self.soc,
+            "connected": self.connected,
+            "time_left": where(self.connected, maximum(self.departure - now, 0.0), 0.0),
+        }
+
+    def reset(self, episode: Episode) -> Values:
+        now = Clock(episode, 0.0, 0.0).local / _HOUR
+        self._plan_trip(episode, (now - self.departure_hour + self.spread_hours) // 24)
+        self._move_on(episode, now >= self.arrival)
+        self.connected = now < self.departure
+        self.soc = _initial_soc(episode, 0.5)
+        return self._outputs(now, 0.0, 0.0)
+
+    def step(self, inputs: Values, clock: Clock) -> Values:
+        offered = clip(inputs["modulation"], 0.0, 1.0) * self.max_power * self.connected
+        power = minimum(offered, (1 - self.soc) * self._watts_per_soc)
+        soc = minimum(self.soc + power / self._watts_per_soc, 1.0)
+
+        end = clock.after(clock.dt).local / _HOUR
+        leaves, arrives = self.connected & (end >= self.departure), end >= self.arrival
+        missing = maximum(maximum(self.target_soc, self.trip_soc) - soc, 0.0) * leaves
+        self.soc = maximum(soc + missing - self.trip_soc * leaves, 0.0)
+        self.connected = (self.connected ^ leaves) | arrives
+        self._move_on(clock.episode, arrives)
+        return self._outputs(end, power, missing * self._watts_per_soc)
