@@ -136,7 +136,7 @@ def _mean_prices(changes: tuple[tuple[int, float], ...], dt: float) -> NDArray[n
     table = np.repeat(prices.astype(float), lengths)
     weeks, rest = divmod(dt, _WEEK)
     if weeks:
-        return (weeks * (prices @ lengths) + (rest and rest * _mean_prices(changes, rest))) / dt
+        return (weeks * (prices @ lengths) + rest * _mean_prices(changes, rest)) / dt
     # Correcting only the steps that span a change leaves the others at exactly their price.
     for start, jump in zip(starts, prices - np.roll(prices, 1), strict=True):
         before = np.arange(1, math.ceil(dt))
