@@ -1,0 +1,179 @@
+"""Recorded data as a federate."""
+
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from cosimgym_env.errors import ParameterError
+from cosimgym_env.model import Clock, Episode, Port, Setting, Values, timezones
+from cosimgym_env.model.clock import DAY
+from cosimgym_env.models.tables import MAX_VALUES, Array, FileModel, Fill, Grid, Lookup, Table, Timeline
+from cosimgym_env.models.tables.noise import forecast_error
+
+
+class Column(BaseModel):
+    """One output. Units, bounds and noise are those of the values after `scale`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    #: The file's name for it. A list, or a pattern with *, deals one column to each instance.
+    source: str | tuple[str, ...] | None = None
+    units: str | None = None
+    scale: float = 1.0
+    low: float | None = None
+    high: float | None = None
+    known_ahead: bool = False
+    resample: Literal["hold", "interpolate", "average"] | None = None
+    fill: Fill | None = None
+    forecast_noise: Annotated[float, Field(ge=0)] = 0.0
+    #: The local time of day at which the next day's values become known.
+    published_at: Annotated[str, Field(pattern=r"^([01]?\d|2[0-3]):[0-5]\d$")] | None = None
+
+
+@dataclass(kw_only=True)
+class TimeSeries(FileModel):
+    """The columns of a CSV, Parquet, EPW or TMY3 file, aligned to simulated time."""
+
+    columns: dict[str, Column | None] = field(default_factory=dict)
+
+    vectorised = True
+    states = ()
+
+    def prepare(self, setting: Setting) -> None:
+        listed = {name: column or Column() for name, column in self.columns.items()}
+        fills = self.fill is not None or any(column.fill is not None for column in listed.values())
+        timeline = self.load(setting, fills)
+        self._columns = listed or dict.fromkeys(timeline.table.numeric, Column())
+        if not self._columns:
+            reason = next(iter(timeline.table.faults.values()), "Add one beside the timestamps")
+            raise ParameterError("path", f"{self.path.name} has no column of numbers. {reason}")
+        self._grid = Grid(setting)
+        self.outputs, self._lookups = _build(timeline, tuple(self._columns.items()), self.fill)
+
+    def reset(self, episode: Episode) -> Values:
+        return self._at(episode.timestamp, episode.instance)
+
+    def step(self, inputs: Values, clock: Clock) -> Values:
+        return self._at(clock.timestamp, clock.episode.instance)
+
+    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+        column, port = self._columns[output], self.outputs[output]
+        times = clock.timestamp + lead
+        if column.published_at:
+            times = _latest_published(times, clock, column.published_at)
+        values = self._lookups[output].at(times, self._grid.index(times), clock.episode.instance)
+        if not column.forecast_noise:
+            return values
+        noisy = values + column.forecast_noise * forecast_error(output, clock, lead)
+        return noisy if port.low is None and port.high is None else noisy.clip(port.low, port.high)
+
+    def _at(self, times: Any, instance: Any) -> Values:
+        index = self._grid.index(times)
+        return {name: lookup.at(times, index, instance) for name, lookup in self._lookups.items()}
+
+
+def _latest_published(times: Array, clock: Clock, published_at: str) -> Array:
+    """Each time, moved back by whole days until its value is public."""
+    hour, minute = map(int, published_at.split(":"))
+    horizon = (np.floor((clock.local - hour * 3600 - minute * 60) / DAY) + 2) * DAY
+    while (hidden := timezones.to_local(times, clock.episode.timezone) >= horizon).any():
+        times = times - DAY * hidden
+    return times
+
+
+@lru_cache(maxsize=16)
+def _build(
+    timeline: Timeline, columns: tuple[tuple[str, Column], ...], fill: Fill | None
+) -> tuple[dict[str, Port], dict[str, Lookup]]:
+    ports, lookups = {}, {}
+    for name, column in columns:
+        sources = _find_sources(name, column, timeline.table, timeline.setting.instances)
+        ports[name] = _port(name, column, timeline.table.ports.get(sources[0], Port()))
+        values = np.empty((len(timeline.rows), len(sources)))
+        for lane, source in enumerate(sources):
+            values[:, lane] = timeline.values(source, fill if column.fill is None else column.fill)
+            values[:, lane] *= column.scale
+            _check_bounds(values[:, lane], ports[name], source, timeline)
+        # Resampling to no more values than the file has is always affordable.
+        budget = max(MAX_VALUES // len(columns), 2 * values.size)
+        resampler = _Resampler(timeline, values)
+        method = column.resample or ("average" if timeline.interval < timeline.setting.dt else "hold")
+        lookups[name] = Lookup(getattr(resampler, method), Grid(timeline.setting), len(sources), budget)
+    return ports, lookups
+
+
+def _find_sources(name: str, column: Column, table: Table, instances: int) -> list[str]:
+    """One column for all instances, or one for each."""
+    source = name if column.source is None else column.source
+    if isinstance(source, str) and (source in table.columns or "*" not in source):
+        return [source]
+    if isinstance(source, str):
+        pattern = source.replace("[", "[[]")  # brackets in a header hold units
+        sources = [header for header in table.columns if fnmatchcase(header, pattern)]
+    else:
+        sources = list(source)
+    if len(sources) < instances:
+        raise ParameterError(
+            "columns",
+            f"the source of '{name}' names {len(sources)} columns of {table.name}, but each of the "
+            f"{instances} instances needs one. Name more, or lower n_instances",
+        )
+    return sources[:instances]
+
+
+def _port(name: str, column: Column, stated: Port) -> Port:
+    """`stated` is what the file's format says of the column, which a scale overrules."""
+    if column.scale != 1:
+        stated = Port()
+    if stated.units and column.units not in (None, stated.units):
+        raise ParameterError(
+            "columns", f"the file gives '{name}' in {stated.units}. Remove its units: links convert them"
+        )
+    low = stated.low if column.low is None else column.low
+    high = stated.high if column.high is None else column.high
+    if low is not None and high is not None and low > high:
+        raise ParameterError("columns", f"the low of '{name}' ({low:g}) is above its high ({high:g})")
+    return Port(column.units or stated.units, low, high, known_ahead=column.known_ahead)
+
+
+def _check_bounds(values: Array, port: Port, source: str, timeline: Timeline) -> None:
+    """Refuse values beyond the bounds, and clip those that only a forecast past the end can reach."""
+    bounded = values.clip(-np.inf if port.low is None else port.low, port.high)
+    if (outside := (bounded != values) & timeline.needed).any():
+        at = int(outside.argmax())
+        side = "below its low" if values[at] < bounded[at] else "above its high"
+        raise ParameterError(
+            "columns",
+            f"{timeline.place(at)}: {values[at]:g} in column '{source}' is {side} of {bounded[at]:g}. "
+            "Widen the bound or, if the value means 'missing', list it under missing_values",
+        )
+    values[:] = bounded
+
+
+@dataclass(frozen=True)
+class _Resampler:
+    """Each method gives the value of the steps that begin at `times`."""
+
+    timeline: Timeline
+    values: Array
+
+    def hold(self, times: Any, lane: Any) -> Any:
+        return self.values[self.timeline.locate(times), lane]
+
+    def average(self, times: Any, lane: Any) -> Any:
+        intervals, shares = self.timeline.overlaps(times)
+        values = self.values[intervals, lane]
+        # Summing differences keeps a constant exact, and so within its bounds.
+        return values[0] + ((values - values[0]) * shares).sum(axis=0)
+
+    def interpolate(self, times: Any, lane: Any) -> Any:
+        stamps = self.timeline.stamps
+        after = np.minimum(stamps.searchsorted(times, side="right"), len(stamps) - 1)
+        before = np.maximum(after - 1, 0)
+        length = np.where(after > before, stamps[after] - stamps[before], np.inf)
+        share = np.clip((times - stamps[before]) / length, 0, 1)
+        return self.values[before, lane] * (1 - share) + self.values[after, lane] * share

@@ -1,0 +1,21 @@
+"""Write this folder's CSV files again. Needs pvlib and demandlib; README.md has the credits."""
+
+from pathlib import Path
+
+import pandas as pd
+import pvlib
+
+HERE = Path(__file__).parent
+HOURS = pd.date_range("2024-01-01", "2024-12-31 23:00", freq="h", name="time")
+
+
+def weather() -> pd.DataFrame:
+    year, _ = pvlib.iotools.read_tmy3(Path(pvlib.__file__).parent / "data" / "723170TYA.CSV")
+    year = year[["temp_air", "ghi", "dni", "dhi", "wind_speed"]].rename(columns={"temp_air": "T_ext"})
+    march = (31 + 28) * 24
+    with_leap_day = pd.concat([year.iloc[:march], year.iloc[march - 24 :]])
+    return with_leap_day.set_axis(HOURS)
+
+
+if __name__ == "__main__":
+    weather().to_csv(HERE / "weather.csv", date_format="%Y-%m-%dT%H:%M", float_format="%g")
