@@ -1,5 +1,6 @@
 """Recorded data as a federate."""
 
+import logging
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -47,10 +48,7 @@ class TimeSeries(FileModel):
         listed = {name: column or Column() for name, column in self.columns.items()}
         fills = self.fill is not None or any(column.fill is not None for column in listed.values())
         timeline = self.load(setting, fills)
-        self._columns = listed or dict.fromkeys(timeline.table.numeric, Column())
-        if not self._columns:
-            reason = next(iter(timeline.table.faults.values()), "Add one beside the timestamps")
-            raise ParameterError("path", f"{self.path.name} has no column of numbers. {reason}")
+        self._columns = listed or _every_column(timeline.table)
         self._grid = Grid(setting)
         self.outputs, self._lookups = _build(timeline, tuple(self._columns.items()), self.fill)
 
@@ -86,6 +84,21 @@ def _latest_published(times: Array, clock: Clock, published_at: str) -> Array:
 
 
 @lru_cache(maxsize=16)
+def _every_column(table: Table) -> dict[str, Column]:
+    numeric = [name for name, values in table.columns.items() if not np.isnan(values).all()]
+    if not numeric:
+        reason = next(iter(table.faults.values()), "Add one beside the timestamps")
+        raise ParameterError("path", f"{table.name} has no column of numbers. {reason}")
+    if left_out := [f"'{name}'" for name in table.columns if name not in numeric]:
+        logging.getLogger("cosimgym_env").warning(
+            "%s has no numbers under %s, so there is no such output. List `columns` to choose the outputs",
+            table.name,
+            ", ".join(left_out),
+        )
+    return dict.fromkeys(numeric, Column())
+
+
+@lru_cache(maxsize=16)
 def _build(
     timeline: Timeline, columns: tuple[tuple[str, Column], ...], fill: Fill | None
 ) -> tuple[dict[str, Port], dict[str, Lookup]]:
@@ -95,9 +108,8 @@ def _build(
         ports[name] = _port(name, column, timeline.table.ports.get(sources[0], Port()))
         values = np.empty((len(timeline.rows), len(sources)))
         for lane, source in enumerate(sources):
-            values[:, lane] = timeline.values(source, fill if column.fill is None else column.fill)
-            values[:, lane] *= column.scale
-            _check_bounds(values[:, lane], ports[name], source, timeline)
+            filled = timeline.values(source, fill if column.fill is None else column.fill)
+            values[:, lane] = timeline.bounded(filled * column.scale, ports[name], source)
         # Resampling to no more values than the file has is always affordable.
         budget = max(MAX_VALUES // len(columns), 2 * values.size)
         resampler = _Resampler(timeline, values)
@@ -138,20 +150,6 @@ def _port(name: str, column: Column, stated: Port) -> Port:
     if low is not None and high is not None and low > high:
         raise ParameterError("columns", f"the low of '{name}' ({low:g}) is above its high ({high:g})")
     return Port(column.units or stated.units, low, high, known_ahead=column.known_ahead)
-
-
-def _check_bounds(values: Array, port: Port, source: str, timeline: Timeline) -> None:
-    """Refuse values beyond the bounds, and clip those that only a forecast past the end can reach."""
-    bounded = values.clip(-np.inf if port.low is None else port.low, port.high)
-    if (outside := (bounded != values) & timeline.needed).any():
-        at = int(outside.argmax())
-        side = "below its low" if values[at] < bounded[at] else "above its high"
-        raise ParameterError(
-            "columns",
-            f"{timeline.place(at)}: {values[at]:g} in column '{source}' is {side} of {bounded[at]:g}. "
-            "Widen the bound or, if the value means 'missing', list it under missing_values",
-        )
-    values[:] = bounded
 
 
 @dataclass(frozen=True)

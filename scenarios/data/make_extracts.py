@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pvlib
+from demandlib.bdew import H25
 
 HERE = Path(__file__).parent
 HOURS = pd.date_range("2024-01-01", "2024-12-31 23:00", freq="h", name="time")
@@ -17,5 +18,13 @@ def weather() -> pd.DataFrame:
     return with_leap_day.set_axis(HOURS)
 
 
+def household() -> pd.DataFrame:
+    quarters = pd.date_range("2024-01-01", "2024-12-31 23:45", freq="15min")
+    shape = pd.Series(H25(quarters)).resample("h").mean()
+    watts = shape / shape.sum() * 4000 * 1000
+    return watts.round().to_frame("P_elec").set_axis(HOURS)
+
+
 if __name__ == "__main__":
     weather().to_csv(HERE / "weather.csv", date_format="%Y-%m-%dT%H:%M", float_format="%g")
+    household().to_csv(HERE / "household.csv", date_format="%Y-%m-%dT%H:%M", float_format="%g")

@@ -49,11 +49,6 @@ class Table:
     site: Site | None = None
     line_word: str = "line"
 
-    @property
-    def numeric(self) -> list[str]:
-        """The columns that hold at least one number."""
-        return [name for name, values in self.columns.items() if not np.isnan(values).all()]
-
     def column(self, name: str) -> Array:
         if name not in self.columns:
             raise ParameterError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cosimgym_env.errors import ParameterError
-from cosimgym_env.model import Setting, timezones
+from cosimgym_env.model import Port, Setting, timezones
 from cosimgym_env.models.tables.repetition import Intervals
 from cosimgym_env.models.tables.table import Array, Table, show
 
@@ -55,6 +55,20 @@ class Timeline:
             return values[known][np.maximum(known.cumsum() - 1, 0)]
         return np.where(known, values, float(fill))
 
+    def bounded(self, values: Array, port: Port, column: str) -> Array:
+        """Refuse values beyond the port's bounds, and clip those that only a forecast can reach."""
+        bounded = values.clip(-np.inf if port.low is None else port.low, port.high)
+        if (outside := (bounded != values) & self.needed).any():
+            at = int(outside.argmax())
+            side = "below the low" if values[at] < bounded[at] else "above the high"
+            limit = f"{bounded[at]:g} {port.units or ''}".strip()
+            raise ParameterError(
+                "columns",
+                f"{self._place(at)}: {values[at]:g} in column '{column}' is {side} of {limit}. "
+                "Check its units and bounds or, if the value means 'missing', list it under missing_values",
+            )
+        return bounded
+
     def locate(self, times: Array | float) -> Array:
         """The interval of each time; the first or last for a time beyond them."""
         return self.edges[1:-1].searchsorted(np.add(times, TOLERANCE))
@@ -68,7 +82,7 @@ class Timeline:
         lengths = np.diff(np.concatenate([[times], cuts, [stops]]), axis=0)
         return np.concatenate([[first], np.minimum(inner, last)]), lengths / lengths.sum(axis=0)
 
-    def place(self, interval: int) -> str:
+    def _place(self, interval: int) -> str:
         row = self.rows[interval]
         return f"a filled gap of {self.table.name}" if row == _NO_ROW else self.table.place(row)
 
@@ -78,7 +92,7 @@ class Timeline:
         span = " to ".join(show_local(self.edges[at], self.setting) for at in (first, last))
         fix = "Say how to fill gaps: fill: hold, fill: interpolate, or a number such as fill: 0"
         if self.rows[first] != _NO_ROW:
-            return f"{self.place(first)}: column '{column}' has no value from {span}. {fix}"
+            return f"{self._place(first)}: column '{column}' has no value from {span}. {fix}"
         if self.ahead_of_utc is None and self.edges[last] - self.edges[first] == 3600:
             fix += ". If the clocks went forward then, give the timezone instead"
         return f"{self.table.name} has a row every {self.interval:g} s, but none from {span}. {fix}"

@@ -1,0 +1,168 @@
+"""A photovoltaic system, computed from a weather file by pvlib."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from cosimgym_env.errors import ParameterError
+from cosimgym_env.model import Clock, Episode, Port, Setting, Values, require
+from cosimgym_env.models.quantities import ANY_POWER, Fraction, NonNegative, Positive
+from cosimgym_env.models.tables import Array, FileModel, Fill, Grid, Lookup, Timeline
+from cosimgym_env.models.tables.noise import forecast_error
+from cosimgym_env.models.tables.table import Site
+
+Quantity = Literal["ghi", "dni", "dhi", "T_ext", "wind_speed"]
+
+_IRRADIANCE = Port("W/m^2", -50, 2000)  # pyranometers read a little below zero at night
+_PLAUSIBLE = {"T_ext": Port("degC", -70, 70), "wind_speed": Port("m/s", 0, 100)}
+_POWER_PER_KELVIN = -0.0037  # crystalline silicon
+_INVERTER_EFFICIENCY = 0.96
+# Orientations that are drawn are computed again at each reset, which this keeps to a fraction of a second.
+_MAX_VALUES = 1_000_000
+
+
+@dataclass(kw_only=True)
+class PV(FileModel):
+    """Fixed solar panels and their inverter, under the weather of a file."""
+
+    peak_power: NonNegative = 5000.0  # W, DC, at standard test conditions
+    tilt: Annotated[float, Field(ge=0, le=90)] = 30.0
+    azimuth: Annotated[float, Field(ge=0, le=360)] = 180.0
+    losses: Fraction = 0.14
+    dc_ac_ratio: Positive = 1.2
+    latitude: Annotated[float, Field(ge=-90, le=90)] | None = None
+    longitude: Annotated[float, Field(ge=-180, le=180)] | None = None
+    #: The file's names for quantities, where they differ.
+    columns: dict[Quantity, str] = field(default_factory=dict)
+    forecast_noise: NonNegative = 0.0
+
+    vectorised = True
+    states = ()
+    outputs = {"P_elec": Port("W", -ANY_POWER, 0, description="AC power; generation is negative")}
+
+    def prepare(self, setting: Setting) -> None:
+        timeline = self.load(setting, fills=self.fill is not None)
+        sources = tuple(self.columns.get(name, name) for name in get_args(Quantity))
+        sky = _observe(timeline, sources, self.fill, self._site(timeline))
+        designs = np.stack(np.broadcast_arrays(self.tilt, self.azimuth, self.losses, self.dc_ac_ratio), -1)
+        distinct, lanes = np.unique(designs.reshape(-1, 4), axis=0, return_inverse=True)
+        self._lane = lanes.reshape(designs.shape[:-1])
+        self._lookup = _tabulate(sky, distinct.astype(float).tobytes())
+        self._grid = Grid(setting)
+
+    def reset(self, episode: Episode) -> Values:
+        return {"P_elec": self._power(episode.timestamp)}
+
+    def step(self, inputs: Values, clock: Clock) -> Values:
+        return {"P_elec": self._power(clock.timestamp)}
+
+    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+        power = self._power(clock.timestamp + lead)
+        if not np.any(self.forecast_noise):
+            return power
+        noisy = power * (1 + self.forecast_noise * forecast_error(output, clock, lead))
+        return np.clip(noisy, -self.peak_power / self.dc_ac_ratio, 0)
+
+    def _power(self, times: Any) -> Any:
+        return 0.0 - self.peak_power * self._lookup.at(times, self._grid.index(times), self._lane)
+
+    def _site(self, timeline: Timeline) -> Site:
+        stated, place = timeline.table.site, []
+        for name in ("latitude", "longitude"):
+            given = getattr(self, name)
+            if given is None and stated is None:
+                raise ParameterError(name, f"{self.path.name} does not say where it is; give the {name}")
+            if given is not None and np.ptp(given):
+                raise ParameterError(name, f"all instances share one weather file, and so one {name}")
+            place.append(getattr(stated, name) if given is None else float(np.max(given)))
+        return Site(place[0], place[1], stated.altitude if stated else 0.0)
+
+
+class _Conditions(NamedTuple):
+    ghi: Array
+    dni: Array
+    dhi: Array
+    air_temperature: Array
+    wind_speed: Array
+    zenith: Array
+    azimuth: Array
+    dni_extra: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Sky:
+    """The weather of each interval, and the sun in its middle."""
+
+    timeline: Timeline
+    conditions: _Conditions
+
+
+@lru_cache(maxsize=8)
+def _observe(timeline: Timeline, sources: tuple[str, ...], fill: Fill | None, site: Site) -> _Sky:
+    pvlib, name = require("pvlib", "solar"), timeline.table.name
+    if timeline.ahead_of_utc is None:
+        raise ParameterError(
+            "timezone",
+            f"the sun's position needs the time zone of {name}. Give it here, as Europe/Rome or '+01:00', "
+            "or give the scenario's",
+        )
+    if timeline.interval > 3600:
+        raise ParameterError(
+            "path", f"{name} has a row every {timeline.interval:g} s; following the sun needs one every hour"
+        )
+    ghi, dni, dhi, temperature, wind = (
+        timeline.bounded(timeline.values(source, fill), _PLAUSIBLE.get(quantity, _IRRADIANCE), source)
+        for quantity, source in zip(get_args(Quantity), sources, strict=True)
+    )
+    ghi, dni, dhi = ghi.clip(0), dni.clip(0), dhi.clip(0)
+
+    lit = ghi + dni + dhi > 0
+    middles = (timeline.edges[:-1] + timeline.edges[1:]) / 2 - timeline.ahead_of_utc
+    times = pd.to_datetime(middles[lit], unit="s", utc=True)
+    sun = pvlib.solarposition.get_solarposition(
+        times, site.latitude, site.longitude, site.altitude, temperature=temperature[lit]
+    )
+    zenith, azimuth, dni_extra = np.full(len(lit), 180.0), np.zeros(len(lit)), np.ones(len(lit))
+    zenith[lit], azimuth[lit] = sun["apparent_zenith"], sun["azimuth"]
+    dni_extra[lit] = pvlib.irradiance.get_extra_radiation(times)
+
+    # 100° leaves room for twilight, and for an hour in which the sun rises.
+    if (in_the_dark := ghi[(zenith > 100) & (ghi > 20)].sum()) > 0.02 * ghi.sum():
+        raise ParameterError(
+            "longitude",
+            f"{in_the_dark / ghi.sum():.0%} of the sunshine in {name} falls at night at latitude "
+            f"{site.latitude:g}, longitude {site.longitude:g}. Check them (south and west are negative) "
+            "and the file's timezone",
+        )
+    return _Sky(timeline, _Conditions(ghi, dni, dhi, temperature, wind, zenith, azimuth, dni_extra))
+
+
+@lru_cache(maxsize=8)
+def _tabulate(sky: _Sky, designs: bytes) -> Lookup:
+    """The power of one peak watt of each design. They come as bytes, which a cache can compare."""
+    columns = np.frombuffer(designs).reshape(-1, 4).T
+    grid = Grid(sky.timeline.setting)
+    return Lookup(partial(_mean_power, sky, columns), grid, columns.shape[1], _MAX_VALUES)
+
+
+def _mean_power(sky: _Sky, designs: Array, times: Any, lane: Any) -> Array:
+    intervals, shares = sky.timeline.overlaps(times)
+    conditions = _Conditions(*(values[intervals] for values in sky.conditions))
+    return (_ac_power(conditions, *designs[:, lane]) * shares).sum(axis=0)
+
+
+def _ac_power(now: _Conditions, tilt: Array, azimuth: Array, losses: Array, dc_ac_ratio: Array) -> Array:
+    pvlib = require("pvlib", "solar")
+    plane = pvlib.irradiance.get_total_irradiance(
+        tilt, azimuth, now.zenith, now.azimuth, now.dni, now.ghi, now.dhi, now.dni_extra, model="haydavies"
+    )
+    transmitted = pvlib.iam.physical(pvlib.irradiance.aoi(tilt, azimuth, now.zenith, now.azimuth))
+    absorbed = plane["poa_direct"] * transmitted + plane["poa_diffuse"]
+    mounting = pvlib.temperature.TEMPERATURE_MODEL_PARAMETERS["sapm"]["open_rack_glass_polymer"]
+    cell = pvlib.temperature.sapm_cell(plane["poa_global"], now.air_temperature, now.wind_speed, **mounting)
+    dc = pvlib.pvsystem.pvwatts_dc(absorbed, cell, 1.0, _POWER_PER_KELVIN) * (1 - losses)
+    return pvlib.inverter.pvwatts(dc, 1 / dc_ac_ratio / _INVERTER_EFFICIENCY, _INVERTER_EFFICIENCY)
