@@ -1,0 +1,107 @@
+"""Finds a scenario, applies overrides to it and validates it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cosimgym_env import limits
+from cosimgym_env.errors import CosimError, ScenarioError, suggest
+from cosimgym_env.scenario.problems import Place, Problems
+from cosimgym_env.scenario.reader import read_yaml
+from cosimgym_env.scenario.schema import Scenario
+from cosimgym_env.scenario.validation import validate
+
+ScenarioSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The valid part of a scenario, what is wrong with the rest, and where its relative paths start."""
+
+    scenario: Scenario
+    problems: Problems
+    folder: Path
+    name: str
+
+
+def bundled() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    folder = package / "scenarios"  # in a wheel; a checkout keeps them beside the package
+    folder = folder if folder.is_dir() else package.parent / "scenarios"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> Loaded:
+    if isinstance(source, Mapping):
+        problems, folder, name = Problems("scenario"), Path.cwd(), "scenario"
+        data = _copy(source)
+    else:
+        path = _find(source)
+        problems, folder, name = Problems(str(path)), path.absolute().parent, path.stem
+        data = _copy(read_yaml(path, problems))
+    if not isinstance(data, dict):
+        problems.add((), "expected a mapping with start_time, end_time and federate_configs")
+        raise problems.error()
+    for dotted, value in (overrides or {}).items():
+        with problems.at(()):
+            problems.overridden.add(_override(data, dotted, _copy(value)))
+    federates = data.get("federate_configs")
+    if isinstance(federates, dict) and len(federates) > limits.FEDERATES:
+        problems.add(
+            ("federate_configs",),
+            f"{len(federates):,} federates are past the limit of {limits.FEDERATES:,}; use n_instances",
+        )
+        raise problems.error()
+    scenario = validate(data, problems)
+    return Loaded(scenario, problems, folder, scenario.name or name)
+
+
+def _find(source: str | os.PathLike[str]) -> Path:
+    if not isinstance(source, str | os.PathLike):
+        raise ScenarioError(f"a scenario is a path, a bundled name or a dict, not {type(source).__name__}")
+    if source in bundled():
+        return bundled()[str(source)]
+    path = Path(source).expanduser()
+    if not path.is_file():
+        nearby = [*bundled(), *(str(each) for each in path.parent.glob("*.y*ml"))]
+        raise ScenarioError(
+            f"'{source}' is not a bundled scenario, and there is no file {path.absolute()}. {suggest(source, nearby)}"
+        )
+    return path
+
+
+def _copy(data: Any) -> Any:
+    """Copy the containers only, so that an override changes neither the caller's dict nor an alias's twin."""
+    if isinstance(data, Mapping):
+        return {key: _copy(value) for key, value in data.items()}
+    return [_copy(item) for item in data] if type(data) in (list, tuple) else data
+
+
+def _override(data: Any, dotted: str, value: Any) -> Place:
+    """Set one value, and give the place from which the scenario differs from its file."""
+    place: Place = ()
+    parts, created = dotted.split("."), None
+    while True:
+        key: str | int
+        if isinstance(data, dict):
+            # Keys may contain dots, so the longest one that exists wins.
+            known = {str(each): each for each in data}
+            taken = next((n for n in range(len(parts), 0, -1) if ".".join(parts[:n]) in known), 1)
+            key = known.get(".".join(parts[:taken]), parts[0])
+            created = created or (None if key in data else (*place, key))
+        elif isinstance(data, list) and parts[0].isdecimal() and int(parts[0]) < len(data):
+            taken, key = 1, int(parts[0])
+        else:
+            holds = f"a list of {len(data)}, counted from 0" if isinstance(data, list) else "a single value"
+            raise CosimError(
+                f"the override '{dotted}' cannot be applied: {'.'.join(map(str, place))} is {holds}"
+            )
+        place, parts = (*place, key), parts[taken:]
+        if not parts:
+            data[key] = value
+            return created or place
+        if isinstance(data, dict) and data.get(key) is None:
+            data[key] = {}
+        data = data[key]

@@ -1,0 +1,214 @@
+"""Every key of a scenario, with its type and default. docs/scenario.md says what each one does."""
+
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from cosimgym_env import limits
+from cosimgym_env.model.base import ValueType
+from cosimgym_env.scenario.quantities import Duration, Number, Ticks, Tolerance, Units, WrittenTime, Zone
+
+Causality = Literal["same_step", "next_step"]
+Aggregate = Literal["last", "mean"]
+Combine = Literal["sum", "average", "min", "max", "vectorize"]
+Policy = Literal["error", "warn", "ignore"]
+ResetMode = Literal["full", "rolling", "random", "none"]
+Count = Annotated[int, Field(ge=0, le=1_000_000)]
+Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Block(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=(), defer_build=True)
+    #: The key whose value may stand for the whole block.
+    shorthand: ClassVar[str | None] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, data: Any) -> Any:
+        if cls.shorthand and isinstance(data, str):
+            return {cls.shorthand: data}
+        if not isinstance(data, dict):
+            return data
+        # A key with nothing after it, as when its entries are commented out, keeps its default.
+        blank = {key for key in data if data[key] is None and key in cls.model_fields} - {"step_timeout"}
+        return {key: value for key, value in data.items() if key not in blank}
+
+
+class AutoOffset(Block):
+    enabled: bool = True
+    offset_step: Annotated[Number, Field(ge=1e-5)] = 0.1
+    override_existing_offsets: bool = False
+
+
+class StartupSync(Block):
+    enabled: bool = True
+    required_inputs: Words | None = None
+    force_read_all_subscriptions: bool = True
+    require_updated_inputs: bool = True
+    require_finite_numeric: bool = True
+    invalid_numeric_sentinels: list[float] = [-1.0e49]
+    missing_inputs_policy: Policy = "warn"
+    invalid_inputs_policy: Policy = "warn"
+
+
+class Synchronization(Block):
+    auto_offset: AutoOffset = Field(default_factory=AutoOffset)
+    validate_causality_cycles: bool = True
+    default_subscription_causality: Causality = "same_step"
+    default_startup_sync: StartupSync = Field(default_factory=StartupSync)
+
+
+class Timing(Block):
+    real_period: Duration | None = None
+    time_offset: Ticks | None = None
+    time_delta: Ticks = 0
+    input_delay: Ticks = 0
+    output_delay: Ticks = 0
+    rt_lag: Tolerance = 0.2
+    rt_lead: Tolerance = 0.2
+
+
+class Flags(Block):
+    uninterruptible: bool = False
+    source_only: bool = False
+    observer: bool = False
+    rollback: bool = False
+    only_update_on_change: bool = False
+    only_transmit_on_change: bool = False
+    wait_for_current_time_update: bool = False
+    realtime: bool = False
+    restrictive_time_policy: bool = False
+
+
+class ForeignPort(Block):
+    """What a model's `Port` would say, for a program that has none."""
+
+    key: str
+    topic: str | None = None
+    type: ValueType | None = None
+    units: Units | None = None
+    low: Number | None = None
+    high: Number | None = None
+    default: Any = None
+
+
+class Publication(ForeignPort):
+    shorthand = "key"
+    size: Count | None = None
+    published_at: Literal["start", "end"] = "start"
+
+
+def _by_instance(targets: Any) -> Any:
+    return (
+        {str(key): value for key, value in targets.items()} if isinstance(targets, dict) else {"*": targets}
+    )
+
+
+class Subscription(ForeignPort):
+    targets: Annotated[dict[str, Words], BeforeValidator(_by_instance)] = {}
+    causality: Causality | None = None
+    multi_input_handling: Combine | None = None
+    aggregate: Aggregate | None = None
+    scale: Number = 1.0
+
+
+class Federate(Block):
+    model: str | type | None = None
+    command: (
+        Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Field(min_length=1)] | None
+    ) = None
+    parameters: dict[str, Any] = {}
+    init_state: dict[str, Any] = {}
+    n_instances: Annotated[int, Field(ge=1, le=limits.INSTANCES_TIMES_COPIES)] = 1
+    subscribes: list[Subscription] = []
+    publishes: list[Publication] = []
+    placement: Literal["inprocess", "process", "remote", "external"] | None = None
+    startup_sync: StartupSync | None = None
+    flags: Flags = Field(default_factory=Flags)
+    timing_configs: Timing = Field(default_factory=Timing)
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.command is not None or self.placement == "external"
+
+
+class Observation(Block):
+    shorthand = "topic"
+    topic: str
+    causality: Causality | None = None
+    aggregate: Aggregate | None = None
+    history: Count = 0
+    forecast: Count = 0
+    units: Units | None = None
+
+
+class Action(Block):
+    shorthand = "topic"
+    topic: str
+    low: Number | None = None
+    high: Number | None = None
+    bins: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
+    aggregate: Aggregate | None = None
+    units: Units | None = None
+
+
+class RewardTerm(Block):
+    """Its other keys are the term's own arguments, which planning checks."""
+
+    model_config = ConfigDict(extra="allow")
+    shorthand = "term"
+    term: Any
+    name: str | None = None
+    weight: Number = 1.0
+    units: Units | dict[str, Units] | None = None
+
+
+class Termination(Block):
+    topic: str
+    below: Number | None = None
+    above: Number | None = None
+    penalty: Annotated[Number, Field(ge=0)] = 0.0
+    units: Units | None = None
+
+
+class Episodes(Block):
+    length: Annotated[int, Field(ge=1)] | None = None
+    reset: ResetMode = "full"
+    rolling_window: Annotated[int, Field(ge=1)] | None = None
+    align: Duration | None = None
+
+
+class Agent(Block):
+    observations: Annotated[list[Observation], Field(min_length=1)]
+    actions: Annotated[list[Action], Field(min_length=1)]
+    reward: list[RewardTerm] = []
+    terminate: list[Termination] = []
+    episode: Episodes = Field(default_factory=Episodes)
+    real_period: Duration | None = None
+    timing_configs: Timing = Field(default_factory=Timing)
+    normalize_actions: bool = True
+    observation_format: Literal["flat", "dict"] = "flat"
+
+
+class Broker(Block):
+    interface: Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z.-]*$")] = "127.0.0.1"
+    port: Annotated[int, Field(ge=1024, le=65000)] | None = None
+    core_type: Literal["zmq", "tcp", "tcp_ss"] | None = None
+
+
+class Scenario(Block):
+    name: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    start_time: Annotated[datetime, WrittenTime]
+    end_time: Annotated[datetime, WrittenTime]
+    timezone: Zone | None = None
+    real_period: Duration | None = None
+    time_unit: Duration | None = None
+    placement: Literal["inprocess", "process", "remote"] = "inprocess"
+    redis_url: str | None = Field(None, repr=False)
+    broker: Broker = Field(default_factory=Broker)
+    step_timeout: Duration | None = 120.0
+    join_timeout: Duration | None = None
+    synchronization: Synchronization = Field(default_factory=Synchronization)
+    federate_configs: Annotated[dict[str, Federate], Field(min_length=1)]
+    agent: Agent | None = None
