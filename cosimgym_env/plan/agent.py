@@ -1,0 +1,138 @@
+"""The agent as one more federate: observations lead into it, and actions out of it."""
+
+from dataclasses import replace
+from math import isfinite
+
+from cosimgym_env import limits
+from cosimgym_env.errors import CosimError
+from cosimgym_env.model import Port
+from cosimgym_env.model.base import implements
+from cosimgym_env.plan import terms, ticks, units
+from cosimgym_env.plan.data import AGENT, Action, AgentPlan, FederatePlan, Link, Observation
+from cosimgym_env.plan.draft import Draft, Wire, in_units
+from cosimgym_env.scenario import schema
+from cosimgym_env.scenario.problems import Place
+
+
+def add_agent(draft: Draft, config: schema.Agent) -> AgentPlan:
+    agent = FederatePlan(AGENT, period=ticks.period(ticks.timings(draft.scenario)[AGENT], draft.frame))
+    observations, actions, lookahead = [], [], 0
+    for index, observed in enumerate(config.observations):
+        with draft.at(AGENT, "observations", index) as place:
+            observations.append(_observe(draft, place, agent, observed))
+            same_step = draft.wires[-1].link.causality == "same_step"
+            lookahead = max(lookahead, (observed.forecast + same_step) * agent.period)
+    for index, action in enumerate(config.actions):
+        with draft.at(AGENT, "actions", index) as place:
+            actions.append(_act(draft, place, agent, action))
+    if len({action.bins is None for action in actions}) > 1:
+        draft.problems.add(
+            (AGENT, "actions"), "one space cannot hold both kinds; give bins to all actions or none"
+        )
+    if config.real_period and config.timing_configs.real_period:
+        draft.problems.add((AGENT, "real_period"), "timing_configs gives a period too; keep one")
+
+    check = schema.StartupSync(
+        required_inputs=list(agent.inputs),
+        invalid_numeric_sentinels=draft.scenario.synchronization.default_startup_sync.invalid_numeric_sentinels,
+        missing_inputs_policy="error",
+        invalid_inputs_policy="error",
+    )
+    length = _episode_length(draft, config.episode, agent.period, lookahead)
+    plan = AgentPlan(
+        observations,
+        actions,
+        terms.reward_terms(draft, agent, config),
+        terms.conditions(draft, agent, config),
+        config.normalize_actions,
+        config.observation_format,
+        length,
+        config.episode.reset,
+        config.episode.rolling_window or length,
+        config.episode.align or draft.frame.seconds(agent.period),
+        lookahead,
+    )
+    draft.federates[AGENT] = replace(agent, startup_sync=check)
+    return plan
+
+
+def _observe(draft: Draft, place: Place, agent: FederatePlan, config: schema.Observation) -> Observation:
+    if config.units:
+        units.check(config.units)
+    link, port = in_units(*draft.output(config.topic), config.units)
+    if not (port.is_number or (port.type == "vector" and port.size)):
+        raise CosimError(
+            f"a {port.type} cannot be observed; only numbers can, and vectors whose port has a size"
+        )
+    if config.forecast:
+        _check_forecast(draft, link, port, config)
+    columns = draft.count(link) * (port.size or 1) * (config.history + 1 + config.forecast)
+    if columns > limits.INSTANCES_TIMES_COPIES:
+        raise CosimError(f"{columns:,} columns are past the limit of {limits.INSTANCES_TIMES_COPIES:,}")
+    link = replace(link, causality=config.causality or ("same_step" if port.known_ahead else "next_step"))
+    key = terms.unused(config.topic, agent.inputs)
+    agent.inputs[key] = port
+    draft.wires.append(Wire(AGENT, key, link, place, config.aggregate or "last"))
+    elements = [f"[{index}]" for index in range(port.size or 0)] if port.type == "vector" else [""]
+    names = [f"{link.source}.{i}/{link.port}{element}" for i in draft.instances(link) for element in elements]
+    return Observation(key, names, config.history, config.forecast, port.units, *_bounds(port))
+
+
+def _bounds(port: Port) -> tuple[float | None, float | None]:
+    if port.type == "boolean":
+        return 0.0, 1.0
+    low, high = (bound if bound is not None and isfinite(bound) else None for bound in (port.low, port.high))
+    return low, high
+
+
+def _check_forecast(draft: Draft, link: Link, port: Port, config: schema.Observation) -> None:
+    model = draft.models.get(link.source)
+    if model is None or not implements(model, "forecast"):
+        raise CosimError(f"{link.source} cannot be forecast, since it has no model with a forecast method")
+    if not port.is_number or config.aggregate == "mean":
+        raise CosimError("only samples of a number can be forecast, not a vector or a mean")
+
+
+def _act(draft: Draft, place: Place, agent: FederatePlan, config: schema.Action) -> Action:
+    target, port = draft.input(config.topic)
+    if not port.is_number:
+        raise CosimError(f"an action is a number, but this input is a {port.type}")
+    if config.units:
+        units.check(config.units)
+    _, seen = in_units(target, port, config.units)
+    least, most = _bounds(seen)
+    low, high = least if config.low is None else config.low, most if config.high is None else config.high
+    if low is None or high is None:
+        raise CosimError(f"the port has no bounds; write {{topic: {config.topic}, low: ..., high: ...}}")
+    if low >= high:
+        raise CosimError(f"low ({low:g}) must be below high ({high:g})")
+    if (least is not None and low < least - 1e-9) or (most is not None and high > most + 1e-9):
+        draft.problems.warn(place, f"[{low:g}, {high:g}] reaches past the port's bounds [{least}, {most}]")
+
+    key, count = terms.unused(config.topic, agent.outputs), draft.count(target)
+    kind = port.type if seen.units == port.units else "double"
+    agent.outputs[key] = Port(seen.units, low, high, type=kind, size=count)
+    whole = target.instance == "all" or draft.federates[target.source].n_instances == 1
+    link = Link(AGENT, key, "each" if count > 1 else 0, None if whole else draft.instances(target)[0])
+    link, _ = in_units(link, seen, port.units)
+    draft.wires.append(Wire(target.source, target.port, link, place, config.aggregate))
+    names = [f"{target.source}.{instance}/{target.port}" for instance in draft.instances(target)]
+    return Action(key, names, low, high, config.bins, seen.units)
+
+
+def _episode_length(draft: Draft, config: schema.Episodes, period: int, lookahead: int) -> int:
+    place, problems = (AGENT, "episode"), draft.problems
+    for key, mode in (("rolling_window", "rolling"), ("align", "random")):
+        if getattr(config, key) and config.reset != mode and (*place, "reset") not in problems.overridden:
+            problems.warn((*place, key), f"this has no effect without `reset: {mode}`")
+    span = draft.frame.ticks_within(draft.frame.end - draft.frame.start)
+    room = (span - (lookahead if config.reset == "random" else 0)) // period
+    length = config.length or max(room, 1)
+    if draft.frame.end > draft.frame.start and length > room and ("real_period",) not in problems.dropped:
+        ahead = ", with room for the last observation and its forecasts" if room < span // period else ""
+        problems.add(
+            (*place, "length"),
+            f"{length} steps do not fit between start_time and end_time; at most {max(room, 0)} do{ahead}. "
+            "Shorten the episode, or move end_time.",
+        )
+    return length

@@ -1,0 +1,53 @@
+"""Planning from end to end."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cosimgym_env.model import Model
+from cosimgym_env.plan import ticks
+from cosimgym_env.plan.agent import add_agent
+from cosimgym_env.plan.combinations import check_combinations
+from cosimgym_env.plan.data import Plan
+from cosimgym_env.plan.draft import Draft
+from cosimgym_env.plan.federates import add_federates
+from cosimgym_env.plan.ordering import order
+from cosimgym_env.plan.subscriptions import add_subscriptions, check_feeds
+from cosimgym_env.scenario.load import ScenarioSource, load
+
+logger = logging.getLogger("cosimgym_env")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A plan, and what must stay in this process: the code that it names, and the Redis password."""
+
+    plan: Plan
+    models: dict[str, type[Model]]
+    functions: dict[str, Callable[..., float]]
+    redis_url: str | None = field(repr=False)
+
+
+def build(source: ScenarioSource | Blueprint, overrides: Mapping[str, Any] | None = None) -> Blueprint:
+    """Plan a scenario, or raise one `ScenarioError` with all that is wrong with it."""
+    if isinstance(source, Blueprint):
+        return source
+    loaded = load(source, overrides)
+    scenario = loaded.scenario
+    draft = Draft(scenario, loaded.problems, loaded.folder, ticks.frame(loaded))
+
+    add_federates(draft)
+    add_subscriptions(draft)
+    agent = add_agent(draft, scenario.agent) if scenario.agent else None
+    check_feeds(draft)
+    order(draft)
+    check_combinations(draft, agent)
+
+    if draft.problems:
+        raise draft.problems.error()
+    for warning in draft.problems.warnings:
+        logger.warning(warning)
+    federates = dict(sorted(draft.federates.items(), key=lambda item: (item[1].stage, item[0])))
+    plan = replace(draft.frame, federates=federates, agent=agent)
+    return Blueprint(plan, draft.models, draft.functions, scenario.redis_url)

@@ -1,0 +1,109 @@
+"""A plan as text for people: stages, offsets, links, and what the agent sees and does."""
+
+from collections.abc import Sequence
+
+from cosimgym_env.plan.data import AGENT, Action, AgentPlan, Link, Observation, Plan
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def describe(plan: Plan) -> str:
+    federates = [
+        (
+            each.name,
+            each.stage,
+            f"{each.time_offset:g}",
+            _duration(plan, each.period),
+            each.n_instances,
+            each.placement,
+        )
+        for each in plan.federates.values()
+    ]
+    links = [
+        (link.topic, _reader(name, key, link), link.causality, _notes(plan, link, each.combine.get(key)))
+        for name, each in plan.federates.items()
+        for key, links in each.links.items()
+        for link in links
+        if name != AGENT
+    ]
+    parts = [
+        f"{plan.name}: {plan.time(plan.start)} to {plan.time(plan.end)}, in ticks of {_duration(plan, 1)}",
+        table(("FEDERATE", "STAGE", "OFFSET", "PERIOD", "INSTANCES", "PLACEMENT"), federates),
+        *([table(("FROM", "TO", "CAUSALITY", ""), links)] if links else []),
+        *(_agent(plan, plan.agent) if plan.agent else []),
+    ]
+    return "\n\n".join(parts)
+
+
+def _agent(plan: Plan, agent: AgentPlan) -> list[str]:
+    federate = plan.federates[AGENT]
+    observations = [
+        (link.topic, each.units or "", link.causality, _looks(plan, each, link))
+        for each in agent.observations
+        for link in federate.links[each.link]
+    ]
+    actions = [
+        (each.port, each.units or "", f"{each.low:g} to {each.high:g}", _zero(each, agent))
+        for each in agent.actions
+    ]
+    terms = [
+        (
+            each.name,
+            f"{each.weight:g}",
+            ", ".join(federate.links[key][0].topic for key in each.topics.values()),
+        )
+        for each in agent.terms
+    ]
+    return [
+        table(("OBSERVATION", "UNITS", "CAUSALITY", "LOOKS"), observations),
+        table(("ACTION", "UNITS", "RANGE", "ACTION 0 MEANS"), actions),
+        *([table(("REWARD TERM", "WEIGHT", "READS"), terms)] if terms else []),
+        f"An episode is {agent.length} steps of {_duration(plan, federate.period)}; reset: {agent.reset}.",
+    ]
+
+
+def _looks(plan: Plan, observation: Observation, link: Link) -> str:
+    """Where the last interval that it shows ends, counted from the moment at which the agent acts."""
+    period = plan.federates[AGENT].period
+    shown = 0 if link.span else plan.federates[link.source].period
+    ahead = observation.forecast * period + shown - link.lag
+    reach = f"{_duration(plan, abs(ahead))} {'ahead' if ahead > 0 else 'ago'}" if ahead else "now"
+    return f"up to {reach}" + f", with {observation.history} earlier values" * bool(observation.history)
+
+
+def _zero(action: Action, agent: AgentPlan) -> str:
+    if action.bins:
+        return f"{action.low:g}, the first of {action.bins} bins"
+    middle = (action.low + action.high) / 2
+    return f"{middle if agent.normalize_actions else min(max(0, action.low), action.high):g}"
+
+
+def _reader(name: str, key: str, link: Link) -> str:
+    return f"{name}/{key}" if link.reader_instance is None else f"{name}.{link.reader_instance}/{key}"
+
+
+def _notes(plan: Plan, link: Link, combine: str | None) -> str:
+    delay = link.lag - (
+        plan.federates[link.source].period if link.causality == "next_step" and not link.span else 0
+    )
+    notes = [
+        combine,
+        link.span and "mean",
+        delay > 0 and f"delayed by {_duration(plan, delay)}",
+        link.scale != 1 and f"times {link.scale:g}",
+        link.offset and f"plus {link.offset:g}",
+    ]
+    return ", ".join(str(note) for note in notes if note)
+
+
+def _duration(plan: Plan, ticks: int) -> str:
+    seconds = plan.seconds(ticks)
+    size, unit = next(
+        ((size, unit) for size, unit in ((86400, "d"), (3600, "h"), (60, "min")) if seconds % size == 0),
+        (1, "s"),
+    )
+    return f"{seconds / size:g}{unit}"

@@ -1,0 +1,121 @@
+"""What the steps of planning hand to each other, and how a topic is looked up in it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.model import Port
+from cosimgym_env.plan import units
+from cosimgym_env.plan.data import FederatePlan, Link, Plan
+from cosimgym_env.scenario.problems import Place, Problems
+from cosimgym_env.scenario.schema import Aggregate, Scenario
+
+
+class AlreadyReported(Exception):
+    """The thing looked for has a problem of its own, so nothing more is to be said about its uses."""
+
+
+@dataclass(frozen=True)
+class Wire:
+    """A link as the scenario asks for it, before offsets settle its causality and lag."""
+
+    reader: str
+    key: str
+    link: Link
+    place: Place
+    aggregate: Aggregate | None = None
+    #: It reads the interval that the agent's action governed, and so orders nothing.
+    judges: bool = False
+
+
+@dataclass
+class Draft:
+    scenario: Scenario
+    problems: Problems
+    folder: Path
+    #: The plan's span and tick, with no federates yet.
+    frame: Plan
+    federates: dict[str, FederatePlan] = field(default_factory=dict)
+    wires: list[Wire] = field(default_factory=list)
+    models: dict[str, Any] = field(default_factory=dict)
+    functions: dict[str, Any] = field(default_factory=dict)
+
+    @contextmanager
+    def at(self, *place: str | int) -> Iterator[Place]:
+        """Check one entry of the scenario: a problem with it is noted, and planning goes on."""
+        with self.problems.at(place), suppress(AlreadyReported):
+            yield place
+
+    def output(self, topic: str, peers: int = 1) -> tuple[Link, Port]:
+        """The link to an output. `peers` is the reader's number of instances."""
+        link = self._locate(topic, peers)
+        source = self.federates[link.source]
+        if link.port not in source.outputs:
+            is_input = " That is one of its inputs." if link.port in source.inputs else ""
+            raise CosimError(
+                f"nothing publishes '{topic}': {link.source} has no output '{link.port}'.{is_input} "
+                + suggest(link.port, source.outputs)
+            )
+        if source.flags.observer:
+            raise CosimError(f"{link.source} is an observer, which publishes nothing; remove that flag")
+        return link, source.outputs[link.port]
+
+    def input(self, topic: str) -> tuple[Link, Port]:
+        link = self._locate(topic, 1)
+        return link, input_port(self.federates[link.source], link.port)
+
+    def instances(self, link: Link) -> list[int]:
+        return [link.instance] if isinstance(link.instance, int) else [*range(self.count(link))]
+
+    def count(self, link: Link) -> int:
+        return 1 if isinstance(link.instance, int) else self.federates[link.source].n_instances
+
+    def _locate(self, topic: str, peers: int) -> Link:
+        head, slash, key = topic.partition("/")
+        if not slash:
+            ports = (
+                f"{name}.0/{key}"
+                for name, each in self.federates.items()
+                for key in {**each.outputs, **each.inputs}
+            )
+            raise CosimError(
+                f"'{topic}' is not a topic of the form federate.instance/key. {suggest(topic, ports)}"
+            )
+        declared = self.scenario.federate_configs
+        name, _, index = (head, "", "") if head in declared or "." not in head else head.rpartition(".")
+        if name not in self.federates:
+            if name in declared or ("federate_configs", name) in self.problems.dropped:
+                raise AlreadyReported
+            raise CosimError(f"there is no federate '{name}' for '{topic}'. {suggest(name, declared)}")
+        count = self.federates[name].n_instances
+        if index == "*":
+            return Link(name, key, "all")
+        if index.isdecimal() and int(index) < count:
+            return Link(name, key, int(index))
+        if not index and count in (1, peers):
+            return Link(name, key, 0 if count == 1 else "each")
+        choice = f"{name}.0/{key}" + (f" to {name}.{count - 1}/{key}, or {name}.*/{key}" if count > 1 else "")
+        raise CosimError(f"'{topic}' does not pick from the {count} instance(s) of {name}; write {choice}")
+
+
+def input_port(federate: FederatePlan, key: str) -> Port:
+    if key not in federate.inputs:
+        is_output = " That is one of its outputs." if key in federate.outputs else ""
+        raise CosimError(f"{federate.name} has no input '{key}'.{is_output} {suggest(key, federate.inputs)}")
+    return federate.inputs[key]
+
+
+def in_units(link: Link, port: Port, wanted: str | None) -> tuple[Link, Port]:
+    """The link that delivers a port's values in other units, and the port as it then looks."""
+    if wanted is None:
+        return link, port
+    scale, offset = units.conversion(port.units, wanted)
+    if (scale, offset) == (1.0, 0.0):
+        return link, replace(port, units=wanted)
+    if port.type == "string":
+        raise CosimError("a string cannot be converted to other units")
+    low, high = (None if bound is None else bound * scale + offset for bound in (port.low, port.high))
+    return replace(link, scale=scale, offset=offset), replace(port, units=wanted, low=low, high=high)

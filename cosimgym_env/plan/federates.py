@@ -1,0 +1,172 @@
+"""Each federate by itself: its model, parameters, ports and initial values."""
+
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from cosimgym_env.errors import CosimError, ParameterError, suggest
+from cosimgym_env.model import Model, Port
+from cosimgym_env.model.base import implements
+from cosimgym_env.models import catalog
+from cosimgym_env.plan import foreign, ticks
+from cosimgym_env.plan.data import AGENT, FederatePlan, Value
+from cosimgym_env.plan.draft import AlreadyReported, Draft
+from cosimgym_env.plan.parameters import fields_of, is_number, read_value, samples
+from cosimgym_env.scenario.problems import Place
+from cosimgym_env.scenario.schema import Federate
+
+
+def add_federates(draft: Draft) -> None:
+    timings = ticks.timings(draft.scenario)
+    for name, config in draft.scenario.federate_configs.items():
+        with draft.at("federate_configs", name) as place:
+            if name == AGENT or not name or set(name) & set("/#*"):
+                raise CosimError(f"rename this federate: '{AGENT}' is taken, and a name has no /, # or *")
+            if draft.problems.dropped & {
+                (*place, key) for key in ("model", "command", "n_instances", "parameters")
+            }:
+                raise AlreadyReported
+            timing = timings[name]
+            federate = FederatePlan(
+                name,
+                period=ticks.period(timing, draft.frame),
+                n_instances=config.n_instances,
+                placement=config.placement or draft.scenario.placement,
+                startup_sync=config.startup_sync or draft.scenario.synchronization.default_startup_sync,
+                flags=config.flags,
+                rt_lag=min(timing.rt_lag, 1e9) if config.flags.realtime else None,
+                rt_lead=min(timing.rt_lead, 1e9) if config.flags.realtime else None,
+            )
+            describe = foreign.describe if config.is_foreign else _with_model
+            federate = describe(draft, place, config, federate)
+            draft.federates[name] = replace(federate, init_state=_init_state(draft, place, config, federate))
+
+
+@contextmanager
+def users_code(doing: str) -> Iterator[None]:
+    """Turn whatever the block raises into an error that says where."""
+    try:
+        yield
+    except CosimError:
+        raise
+    except (Exception, SystemExit) as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        is_named = isinstance(error, SyntaxError) or frame.filename.startswith("<")
+        where = "" if is_named else f" ({frame.filename}, line {frame.lineno})"
+        raise CosimError(f"{doing} raised {type(error).__name__}: {error}{where}") from error
+
+
+def _with_model(draft: Draft, place: Place, config: Federate, federate: FederatePlan) -> FederatePlan:
+    if config.model is None:
+        raise CosimError("give it a model, or a command if it is a HELICS program of its own")
+    if config.publishes:
+        draft.problems.add((*place, "publishes"), "a model's outputs are published as they are; remove this")
+    model = None
+    with draft.at(*place, "model"), users_code(f"loading {config.model}"):
+        reference = (
+            catalog.anchor(config.model, draft.folder) if isinstance(config.model, str) else config.model
+        )
+        found = catalog.find_model(reference)
+        fields_of(found)
+        model = found
+    if model is None:
+        raise AlreadyReported
+    if not isinstance(reference, str):
+        reference = f"{model.__module__}:{model.__qualname__}"
+    draft.models[federate.name] = model
+    federate = replace(
+        federate,
+        model=reference,
+        parameters=_parameters(draft, place, config, model),
+        sleeps=implements(model, "sleep_until"),
+    )
+    if federate.placement != "inprocess":
+        _check_portable(draft, place, federate)
+    return _with_ports(draft, place, federate, model)
+
+
+def _parameters(draft: Draft, place: Place, config: Federate, model: type[Model]) -> dict[str, Value]:
+    fields, values = fields_of(model), {}
+    for name, written in config.parameters.items():
+        with draft.at(*place, "parameters", name):
+            try:
+                values[name] = fields.settle(name, read_value(written, config.n_instances), draft.folder)
+            except ParameterError as error:
+                raise CosimError(error.message) from None
+    for name in fields.required:
+        if name not in config.parameters:
+            draft.problems.add(
+                (*place, "parameters", name), f"{model.__name__} requires this parameter; add it"
+            )
+    # With defaults for the invalid ones, fixed ports can still be learnt and the links checked.
+    is_complete = values.keys() >= config.parameters.keys() & set(fields.names)
+    if not values.keys() >= set(fields.required) or not (is_complete or model.outputs):
+        raise AlreadyReported
+    return values
+
+
+def _with_ports(draft: Draft, place: Place, federate: FederatePlan, model: type[Model]) -> FederatePlan:
+    if draft.frame.end <= draft.frame.start and implements(model, "prepare"):
+        raise AlreadyReported
+    fields = fields_of(model)
+    typical = {name: fields.validate(name, samples(value)[0]) for name, value in federate.parameters.items()}
+    try:
+        with users_code(model.__name__), closing(model(**typical)) as sample:
+            sample.prepare(draft.frame.setting(federate.period, federate.n_instances))
+            inputs, outputs = _ports(sample, "inputs"), _ports(sample, "outputs")
+    except ParameterError as error:
+        draft.problems.add((*place, "parameters", error.parameter), error.message)
+        raise AlreadyReported from None
+    if not implements(model, "step"):
+        raise CosimError(f"{model.__name__} needs a method step(self, inputs, clock)")
+    return replace(federate, inputs=inputs, outputs=outputs)
+
+
+def _ports(model: Model, side: str) -> dict[str, Port]:
+    ports = getattr(model, side)
+    if not isinstance(ports, Mapping) or not all(isinstance(port, Port) for port in ports.values()):
+        raise CosimError(f"{type(model).__name__}.{side} must map names to ports, as in {{'level': Port()}}")
+    return dict(ports)
+
+
+def _check_portable(draft: Draft, place: Place, federate: FederatePlan) -> None:
+    if "<locals>" in str(federate.model) or str(federate.model).startswith("__main__:"):
+        draft.problems.add(
+            (*place, "model"),
+            f"another process cannot import {federate.model}; move the class to a file and name it file.py:Class",
+        )
+    for name, value in federate.parameters.items():
+        try:
+            to_json(value.given)
+        except PydanticSerializationError:
+            draft.problems.add(
+                (*place, "parameters", name),
+                "only numbers, text, lists and mappings can go to another process",
+            )
+
+
+def _init_state(draft: Draft, place: Place, config: Federate, federate: FederatePlan) -> dict[str, Value]:
+    ports = {**federate.inputs, **federate.outputs}
+    states = () if federate.foreign else draft.models[federate.name].states
+    values = {}
+    for key, written in config.init_state.items():
+        with draft.at(*place, "init_state", key):
+            if key not in ports and states is not None and key not in states:
+                raise CosimError(f"not a port or state of {federate.name}. {suggest(key, [*ports, *states])}")
+            value = read_value(written, config.n_instances)
+            if key in ports:
+                for each in samples(value):
+                    _check_type(each, ports[key])
+            values[key] = value
+    return values
+
+
+def _check_type(value: Any, port: Port) -> None:
+    if port.is_number and not is_number(value):
+        raise CosimError(f"expected a number, but got {value!r}")
+    if port.type == "string" and not isinstance(value, str):
+        raise CosimError(f"expected text, but got {value!r}; put it in quotes")

@@ -1,0 +1,120 @@
+"""A model's parameters and initial values: their written forms, and their check against its fields."""
+
+import dataclasses
+import inspect
+from functools import lru_cache
+from math import isfinite
+from numbers import Real
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from cosimgym_env.errors import CosimError, ParameterError, suggest
+from cosimgym_env.plan.data import Value
+from cosimgym_env.scenario.validation import explain
+
+_KINDS = ("per_instance", "uniform", "normal")
+
+
+def read_value(written: Any, instances: int) -> Value:
+    kind = next((kind for kind in _KINDS if kind in written), None) if isinstance(written, dict) else None
+    if kind is None:
+        return Value(written.item() if getattr(written, "shape", None) == () else written)
+    allowed = [kind] if kind == "per_instance" else [kind, "draw"]
+    for key in written.keys() - allowed:
+        raise CosimError(f"'{key}' does not go with {kind}. {suggest(key, allowed)}")
+    given = written[kind].tolist() if hasattr(written[kind], "tolist") else written[kind]
+    if kind == "per_instance":
+        if not isinstance(given, list) or len(given) != instances:
+            raise CosimError(f"per_instance needs a list of {instances}, one value for each of n_instances")
+        return Value(given, "per_instance")
+    is_pair = isinstance(given, list) and len(given) == 2 and all(is_number(x) and isfinite(x) for x in given)
+    if not is_pair or given[1] < (given[0] if kind == "uniform" else 0):
+        form = "[low, high] with low <= high" if kind == "uniform" else "[mean, sd] with sd >= 0"
+        raise CosimError(f"{kind} needs {form}, but got {given!r}")
+    if written.get("draw", "episode") not in ("episode", "once"):
+        raise CosimError(f"unknown draw '{written['draw']}'. {suggest(written['draw'], ['once', 'episode'])}")
+    return Value(given, "uniform" if kind == "uniform" else "normal", written.get("draw") == "once")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real)
+
+
+def samples(value: Value) -> list[Any]:
+    """Values to check in its place; the first one is typical."""
+    if value.kind == "plain":
+        return [value.given]
+    return value.given[:1] if value.kind == "normal" else value.given
+
+
+class Fields:
+    """The parameters that a model class takes."""
+
+    def __init__(self, model: type) -> None:
+        self._model = model
+        self._taken = {
+            name: parameter
+            for name, parameter in inspect.signature(model).parameters.items()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        }
+        annotated = model if dataclasses.is_dataclass(model) else model.__init__  # type: ignore[misc]
+        self._types = get_type_hints(annotated, include_extras=True)
+        self._adapters: dict[str, TypeAdapter[Any]] = {}
+        self.names = list(self._taken)
+        self.required = [name for name, each in self._taken.items() if each.default is each.empty]
+
+    def validate(self, name: str, value: Any) -> Any:
+        if name not in self._taken:
+            raise ParameterError(name, f"unknown parameter. {suggest(name, self.names)}")
+        annotation = self._types.get(name, Any)
+        if name not in self._adapters:
+            # Wrapped in a tuple, because pydantic takes no config for a bare model or dataclass.
+            config = ConfigDict(arbitrary_types_allowed=True)
+            self._adapters[name] = TypeAdapter(tuple[annotation], config=config)  # type: ignore[valid-type]
+        try:
+            return self._adapters[name].validate_python((value,))[0]
+        except ValidationError as error:
+            findings = error.errors()
+        unknown_keys = [each for each in findings if each["type"] == "extra_forbidden"]
+        sentences = [
+            "".join(f"{part}: " for part in each["loc"][1:]) + explain(each, annotation)
+            for each in unknown_keys or findings
+        ]
+        raise ParameterError(name, "; ".join(sentences))
+
+    def default(self, name: str) -> Any:
+        factories = {
+            each.name: each.default_factory
+            for each in getattr(self._model, "__dataclass_fields__", {}).values()
+        }
+        factory = factories.get(name)
+        return (
+            "(required)"
+            if name in self.required
+            else factory()
+            if callable(factory)
+            else self._taken[name].default
+        )
+
+    def is_whole(self, name: str) -> bool:
+        annotation = self._types.get(name)
+        return getattr(annotation, "__origin__", annotation) is int
+
+    def settle(self, name: str, value: Value, folder: Path) -> Value:
+        """Check a value, and make it absolute if the field is a path."""
+        checked = [self.validate(name, each) for each in samples(value)]
+        if value.kind in ("uniform", "normal") and (
+            isinstance(checked[0], bool) or not is_number(checked[0])
+        ):
+            raise ParameterError(name, "only a number can be drawn; give a plain value or per_instance")
+        if not any(isinstance(each, Path) for each in checked):
+            return value
+        paths = [str(folder / each.expanduser()) if isinstance(each, Path) else each for each in checked]
+        return Value(paths[0] if value.kind == "plain" else paths, value.kind)
+
+
+@lru_cache(maxsize=256)
+def fields_of(model: type) -> Fields:
+    return Fields(model)

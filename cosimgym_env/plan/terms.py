@@ -1,0 +1,180 @@
+"""Reward terms and `terminate` conditions: their arguments, and the wires that they read."""
+
+import inspect
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
+from typing import Any
+
+from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.model import Port
+from cosimgym_env.models import catalog
+from cosimgym_env.plan import units
+from cosimgym_env.plan.data import AGENT, Condition, FederatePlan, Term
+from cosimgym_env.plan.draft import Draft, Wire, in_units
+from cosimgym_env.plan.federates import users_code
+from cosimgym_env.plan.parameters import is_number
+from cosimgym_env.scenario import schema
+from cosimgym_env.scenario.problems import Place
+
+#: The name under which a termination's penalty appears among the reward terms.
+PENALTY = "termination"
+_ARGUMENTS = {"cost": ("power", "price"), "band": ("value", "low", "high"), "peak": ("power",)}
+_COMMON = tuple(schema.RewardTerm.model_fields)
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    number, candidate = 1, name
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
+
+
+def reward_terms(draft: Draft, agent: FederatePlan, config: schema.Agent) -> list[Term]:
+    terms: dict[str, Term] = {}
+    given_names = [term.name for term in config.reward if term.name]
+    for index, term in enumerate(config.reward):
+        with draft.at(AGENT, "reward", index) as place:
+            if term.name in terms or (term.name == PENALTY and config.terminate):
+                raise CosimError(f"the name '{term.name}' is taken; choose another")
+            reference = (
+                term.term if isinstance(term.term, str) else f":{getattr(term.term, '__name__', 'custom')}"
+            )
+            name = term.name or unused(reference.rpartition(":")[2], [*terms, *given_names, PENALTY])
+            reading = _Reading(draft, place, agent, name, dict(term.model_extra or {}))
+            if ":" in reference:
+                reading.custom(term)
+            else:
+                reading.built_in(reference, term.units)
+            terms[name] = Term(name, reference, term.weight, reading.topics, reading.arguments)
+    return list(terms.values())
+
+
+def conditions(draft: Draft, agent: FederatePlan, config: schema.Agent) -> list[Condition]:
+    found = []
+    for index, each in enumerate(config.terminate):
+        with draft.at(AGENT, "terminate", index) as place:
+            if each.below is None and each.above is None:
+                raise CosimError("say when the episode ends, with below or above")
+            if each.below is not None and each.above is not None and each.below > each.above:
+                raise CosimError(f"every value is below {each.below:g} or above {each.above:g}; swap them")
+            reading = _Reading(draft, place, agent, f"terminate {index}", {"topic": each.topic})
+            reading.number("topic", each.units)
+            found.append(Condition(reading.topics["topic"], each.below, each.above, each.penalty))
+    return found
+
+
+@dataclass
+class _Reading:
+    """Sorts a term's arguments: topics become wires, and the rest stay in `arguments`."""
+
+    draft: Draft
+    place: Place
+    agent: FederatePlan
+    name: str
+    arguments: dict[str, Any]
+    topics: dict[str, str] = field(default_factory=dict)
+    counts: set[int] = field(default_factory=set)
+
+    def built_in(self, term: str, wanted: str | dict[str, str] | None) -> None:
+        if term not in _ARGUMENTS:
+            raise CosimError(
+                f"unknown term '{term}'. {suggest(term, _ARGUMENTS)} Your own is named file.py:function."
+            )
+        if isinstance(wanted, dict):
+            raise CosimError(f"`units` of {term} is one unit, not a mapping")
+        self._refuse_others(_ARGUMENTS[term])
+        {"cost": self._cost, "band": self._band, "peak": self._peak}[term](wanted)
+        if len(self.counts - {1}) > 1:
+            raise CosimError(f"its topics have {sorted(self.counts)} instances, which cannot be paired")
+
+    def _cost(self, currency: str | None) -> None:
+        self._require("power", "price")
+        self.number("power", "kW", needs_units=True)
+        price = self.arguments["price"]
+        if isinstance(price, str):
+            own = self.draft.output(price)[1].units
+            self.number(
+                "price", f"{currency}/kWh" if currency else own and units.per_kwh(own), needs_units=True
+            )
+        elif not is_number(price):
+            raise CosimError(f"price is a topic or a number per kWh, but got {price!r}")
+
+    def _band(self, wanted: str | None) -> None:
+        self._require("value")
+        port = self.number("value", wanted)
+        if not self.arguments:
+            raise CosimError("give the band a low, a high or both")
+        for key, limit in list(self.arguments.items()):
+            if not is_number(limit):
+                self.number(key, port.units)
+        if len(self.arguments) == 2 and self.arguments["low"] > self.arguments["high"]:
+            raise CosimError("low is above high; swap them")
+
+    def _peak(self, wanted: str | None) -> None:
+        self._require("power")
+        self.number("power", wanted or "kW")
+
+    def custom(self, term: schema.RewardTerm) -> None:
+        with users_code(f"loading {term.term}"):
+            function = (
+                catalog.load(catalog.anchor(term.term, self.draft.folder))
+                if isinstance(term.term, str)
+                else term.term
+            )
+        if not callable(function):
+            raise CosimError(f"{term.term!r} is not a function f(step, **parameters)")
+        uses, nested = self.arguments.pop("uses", None) or [], self.arguments.pop("parameters", None) or {}
+        uses = [uses] if isinstance(uses, str) else uses
+        if not isinstance(uses, list) or not all(isinstance(topic, str) for topic in uses):
+            raise CosimError("`uses` is a list of topics")
+        if not isinstance(nested, dict) or nested.keys() & self.arguments.keys():
+            raise CosimError("`parameters` is a mapping, and repeats no key of the term")
+        self.arguments |= nested
+        self._check_call(function)
+        wanted = term.units if isinstance(term.units, dict) else dict.fromkeys(uses, term.units)
+        for topic in wanted.keys() - set(uses):
+            raise CosimError(f"`units` names '{topic}', which is not in `uses`. {suggest(topic, uses)}")
+        for topic in uses:
+            self._wire(topic, topic, wanted.get(topic))
+        self.draft.functions[self.name] = function
+
+    def _check_call(self, function: Callable[..., Any]) -> None:
+        signature = inspect.signature(function)
+        if not any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
+            self._refuse_others((*list(signature.parameters)[1:], "uses"))
+        try:
+            signature.bind("step", **self.arguments)
+        except TypeError as error:
+            raise CosimError(f"it cannot be called as f(step, **parameters): {error}") from None
+
+    def number(self, key: str, wanted: str | None, *, needs_units: bool = False) -> Port:
+        topic = self.arguments.pop(key)
+        if not isinstance(topic, str):
+            raise CosimError(f"{key} is a topic, but got {topic!r}")
+        own = self.draft.output(topic)[1]
+        if not own.is_number:
+            raise CosimError(f"{topic} is a {own.type}, but a number is needed")
+        if needs_units and own.units is None:
+            raise CosimError(f"{topic} has no units, so its cost is unknown; give its port or column units")
+        return self._wire(key, topic, wanted)
+
+    def _wire(self, role: str, topic: str, wanted: str | None) -> Port:
+        link, own = self.draft.output(topic)
+        if wanted and own.units is None:
+            units.check(wanted)
+        link, port = in_units(link, own, wanted)
+        key = self.topics[role] = unused(f"{self.name}: {role}", self.agent.inputs)
+        self.agent.inputs[key] = port
+        self.counts.add(self.draft.count(link))
+        self.draft.wires.append(Wire(AGENT, key, link, self.place, judges=True))
+        return port
+
+    def _refuse_others(self, known: tuple[str, ...]) -> None:
+        for key in [key for key in self.arguments if key not in known]:
+            self.draft.problems.add((*self.place, key), f"unknown key. {suggest(key, known + _COMMON)}")
+            del self.arguments[key]
+
+    def _require(self, *keys: str) -> None:
+        if missing := [key for key in keys if key not in self.arguments]:
+            raise CosimError(f"this term needs {' and '.join(missing)}")

@@ -1,0 +1,250 @@
+"""The plan as HELICS will see it: its federates, their publications, and who waits for whom.
+
+This is a pure function of the plan, so every process works it out for itself.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from math import gcd, lcm
+
+from cosimgym_env import limits
+from cosimgym_env.errors import ScenarioError
+from cosimgym_env.model import Port
+from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
+from cosimgym_env.scenario.schema import StartupSync
+
+#: An extra output of a model that sleeps, or of a foreign program: how often it has really stepped.
+STEPS = "#steps"
+
+
+@dataclass
+class Channel:
+    """One publication. It carries the last `depth` values of an output, each `width` by `tail` a copy."""
+
+    source: FederatePlan
+    port: Port
+    width: int
+    tail: int = 0
+    depth: int = 1
+    #: Every reader steps on multiples of this, so values in between need not be sent at once.
+    grid: int = 0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """An output at its next `count` points, `stride` ticks apart."""
+
+    output: str
+    count: int
+    stride: int
+
+
+@dataclass
+class Node:
+    """One HELICS federate of ours. `slot` is its exact place within a tick."""
+
+    plan: FederatePlan
+    slot: float = 0.0
+    channels: dict[str, Channel] = field(default_factory=dict)
+    forecasts: dict[str, Forecast] = field(default_factory=dict)
+    #: Links that are read beside the inputs, by the key of the input that they belong to.
+    companions: dict[tuple[str, int], Link] = field(default_factory=dict)
+    #: Whose orders it follows.
+    leader: str | None = None
+    relays: bool = False
+    #: The agent's last observation needs its step at the episode's end.
+    steps_at_end: bool = False
+
+
+@dataclass(frozen=True)
+class Wiring:
+    plan: Plan
+    nodes: dict[str, Node]
+    #: Those whose steps the agent must wait for, though it may read nothing of theirs.
+    awaited: list[str]
+    #: Episodes start on multiples of this.
+    cycle: int
+    #: HELICS time must start at 0 for each episode, so a reset rebuilds the federation.
+    cold: bool
+
+
+def wire(plan: Plan, copies: int = 1) -> Wiring:
+    federates = _with_gateways(plan.federates if plan.agent else _with_recorder(plan.federates))
+    cold = any(each.foreign or each.flags.realtime or each.flags.source_only for each in federates.values())
+    nodes = {name: Node(federate) for name, federate in federates.items()}
+    _assign_slots(nodes, cold, records=plan.agent is None)
+    _add_companions(plan, nodes)
+    for node in nodes.values():
+        for link in [*_links(node), *node.companions.values()]:
+            _make_room(nodes[link.source], node, link)
+    _check_sizes(plan, nodes, copies)
+    _mark_last_steps(nodes)
+    awaited = _chain_of_command(nodes, cold)
+    return Wiring(plan, nodes, awaited, lcm(*(each.period for each in federates.values())), cold)
+
+
+def outlet(name: str) -> str:
+    """The node that hands a foreign program its inputs. The node under its own name takes its outputs."""
+    return f"{name}#inputs"
+
+
+def _links(node: Node) -> list[Link]:
+    return [link for links in node.plan.links.values() for link in links]
+
+
+def _with_recorder(federates: dict[str, FederatePlan]) -> dict[str, FederatePlan]:
+    """With no agent, a federate that reads every output in every tick takes its place."""
+    ports = {
+        Link(name, key, "all" if federate.n_instances > 1 else 0): port
+        for name, federate in federates.items()
+        for key, port in federate.outputs.items()
+        if not federate.flags.observer
+    }
+    recorder = FederatePlan(
+        AGENT,
+        period=1,
+        inputs={link.topic: port for link, port in ports.items()},
+        links={link.topic: [link] for link in ports},
+        startup_sync=StartupSync(enabled=False),
+    )
+    return federates | {AGENT: recorder}
+
+
+def _with_gateways(federates: dict[str, FederatePlan]) -> dict[str, FederatePlan]:
+    split = {}
+    for name, federate in federates.items():
+        if not federate.foreign:
+            split[name] = federate
+            continue
+        if federate.outputs:
+            split[name] = replace(federate, inputs={}, links={})
+        if federate.inputs:
+            split[outlet(name)] = replace(federate, name=outlet(name), outputs={})
+    return split
+
+
+def _assign_slots(nodes: dict[str, Node], cold: bool, records: bool) -> None:
+    """Break ties by a hair, since HELICS lets federates of one instant race.
+
+    The agent goes first among equals, so that none steps into an interval before its action. A foreign
+    program's outputs are taken before anyone reads them, and its inputs handed over once they are known.
+    """
+    fractions = sorted({0.0, 1.0, *(node.plan.fraction for node in nodes.values())})
+    hair = min(1e-3, min(later - earlier for earlier, later in pairwise(fractions)) / 8)
+    for name, node in nodes.items():
+        federate = node.plan
+        if name == AGENT:
+            node.slot = 1 - hair if records else federate.fraction or 2 * hair * cold
+        elif not federate.foreign:
+            node.slot = federate.fraction + (4 if federate.flags.wait_for_current_time_update else 3) * hair
+        elif federate.outputs:
+            node.slot = hair
+        else:
+            sources = (nodes[link.source].plan.fraction for link in _links(node))
+            node.slot = max(sources, default=0.0) + 5 * hair
+
+
+def _add_companions(plan: Plan, nodes: dict[str, Node]) -> None:
+    agent = nodes[AGENT]
+    for observation in plan.agent.observations if plan.agent else ():
+        if observation.forecast:
+            link = agent.plan.links[observation.link][0]
+            source, period = nodes[link.source], agent.plan.period
+            stride = period if period % source.plan.period == 0 else source.plan.period
+            count = -(-observation.forecast * period // stride)
+            key = f"{link.port}#{count} ahead"
+            source.forecasts[key] = Forecast(link.port, count, stride)
+            agent.companions[observation.link, 0] = replace(link, port=key)
+    for node in nodes.values():
+        for key, links in node.plan.links.items() if node.plan.sleeps else ():
+            for index, link in enumerate(links):
+                if (source := nodes[link.source]).plan.sleeps or source.plan.foreign:
+                    node.companions[key, index] = replace(link, port=STEPS, scale=1.0, offset=0.0)
+
+
+def _make_room(source: Node, reader: Node, link: Link) -> None:
+    """Let a publication hold every value that this reader can need.
+
+    HELICS keeps only the latest publication, which may already be from a later step than the reader wants.
+    """
+    if link.port not in source.channels:
+        port = source.plan.outputs.get(link.port, Port())
+        width = port.size if source.plan.name == AGENT and port.size else source.plan.n_instances
+        forecast = source.forecasts.get(link.port)
+        source.channels[link.port] = Channel(source.plan, port, width, forecast.count if forecast else 0)
+    channel, period = source.channels[link.port], source.plan.period
+    in_step = (
+        reader.plan.period % period == 0 and (reader.plan.first_tick - source.plan.first_tick) % period == 0
+    )
+    sees_this_tick = source.slot <= reader.slot or not in_step
+    channel.depth = max(channel.depth, -(-(link.lag + link.span) // period) + sees_this_tick)
+    channel.grid = gcd(channel.grid, reader.plan.period, reader.plan.first_tick)
+
+
+def _check_sizes(plan: Plan, nodes: dict[str, Node], copies: int) -> None:
+    def check(what: str, size: int, limit: int, fewer: str) -> None:
+        if size * copies > limit:
+            raise ScenarioError(
+                f"{plan.name}: {what} times {copies:,} env copies is {size * copies:,}, "
+                f"past the limit of {limit:,}. Use fewer copies, or {fewer}."
+            )
+
+    for name, node in nodes.items():
+        check(
+            f"n_instances of {name}", node.plan.n_instances, limits.INSTANCES_TIMES_COPIES, "fewer instances"
+        )
+        for key, each in node.channels.items():
+            size = each.depth * each.width * max(each.tail, 1)
+            check(
+                f"the count of values kept of {name}/{key}",
+                size,
+                limits.NUMBERS,
+                "shorter delays and intervals",
+            )
+    observations = plan.agent.observations if plan.agent else ()
+    columns = sum(len(each.names) * (each.history + 1 + each.forecast) for each in observations)
+    check("the count of observation columns", columns, limits.NUMBERS, "fewer observations")
+
+
+def _mark_last_steps(nodes: dict[str, Node]) -> None:
+    pending = [nodes[AGENT]]
+    while pending:
+        for link in _links(pending.pop()):
+            if link.lag + min(link.span, 1) <= 0 and not (source := nodes[link.source]).steps_at_end:
+                source.steps_at_end = True
+                pending.append(source)
+
+
+def _chain_of_command(nodes: dict[str, Node], cold: bool) -> list[str]:
+    """Give each node a leader, and return those that the agent must wait for itself.
+
+    Between two grants of the agent, every node must get its orders and finish its steps. Tying each to
+    the agent in both directions would do, but HELICS's time coordination then grows with the cube of a
+    chain's length. So a link that points forward in that interval is used wherever there is one.
+    """
+    agent = nodes[AGENT]
+    others = {name: node for name, node in nodes.items() if name != AGENT}
+
+    def turn(node: Node) -> float:
+        return (node.slot - agent.slot) % 1
+
+    def is_forward(source: Node, reader: Node) -> bool:
+        first, second = source.plan, reader.plan
+        on_grid = first.period == second.period and agent.plan.period % first.period == 0
+        on_time = not (cold or first.first_tick or second.first_tick)
+        return on_grid and on_time and 0 < turn(source) < turn(reader)
+
+    followed = {link.source for link in _links(agent)}
+    candidates = defaultdict(list)
+    for name, node in others.items():
+        for link in _links(node):
+            if link.source == AGENT or is_forward(nodes[link.source], node):
+                candidates[name].append(link.source)
+                if not node.plan.flags.observer:
+                    followed.add(link.source)
+    for name, node in others.items():
+        if not node.plan.flags.source_only:
+            node.leader = min(candidates[name], default=AGENT)
+            nodes[node.leader].relays = True
+    return [name for name, node in others.items() if name not in followed and not node.plan.flags.observer]
