@@ -1,5 +1,7 @@
 """HELICS co-simulations as Gymnasium environments. Importing this package registers `CosimGym-v0`."""
 
+import gymnasium
+
 from cosimgym_env.errors import (
     CausalityError,
     CosimError,
@@ -8,6 +10,7 @@ from cosimgym_env.errors import (
     ScenarioError,
     StartupSyncError,
 )
+from cosimgym_env.manager import ScenarioManager
 from cosimgym_env.model import Clock, Episode, Model, Port, Setting
 
 __all__ = [
@@ -20,6 +23,13 @@ __all__ = [
     "ParameterError",
     "Port",
     "ScenarioError",
+    "ScenarioManager",
     "Setting",
     "StartupSyncError",
 ]
+
+gymnasium.register(
+    "CosimGym-v0",
+    entry_point="cosimgym_env.env.single:CosimEnv",
+    vector_entry_point="cosimgym_env.env.vector:make_vector_env",
+)

@@ -1,0 +1,3 @@
+from cosimgym_env.cli import main
+
+raise SystemExit(main())

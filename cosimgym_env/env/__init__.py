@@ -1,0 +1,1 @@
+"""A running federation as a Gymnasium env: one copy, or many in one federation."""

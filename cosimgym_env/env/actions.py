@@ -1,0 +1,99 @@
+"""The action space, and from a policy's action to physical values on the agent's publications."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from cosimgym_env.errors import CosimError
+from cosimgym_env.federation.seat import Seat
+from cosimgym_env.plan.data import AGENT, Plan
+
+
+class Actions:
+    def __init__(self, plan: Plan, copies: int) -> None:
+        assert plan.agent
+        self._actions, self._copies = plan.agent.actions, copies
+        self.names = [name for action in self._actions for name in action.names]
+        widths = [len(action.names) for action in self._actions]
+        ports = plan.federates[AGENT].outputs
+        self._low = np.repeat([action.low for action in self._actions], widths)
+        self._high = np.repeat([action.high for action in self._actions], widths)
+        self._is_whole = np.repeat([ports[action.port].type != "double" for action in self._actions], widths)
+        self._rounds = bool(self._is_whole.any())
+        self._bins = np.repeat([action.bins or 0 for action in self._actions], widths)
+        self._is_binned = bool(self._bins.all())
+
+        self.space: spaces.Space[Any]
+        if self._is_binned:
+            self.space = (
+                spaces.MultiDiscrete(self._bins) if len(self.names) > 1 else spaces.Discrete(self._bins[0])
+            )
+            self._scale, self._offset = (self._high - self._low) / (self._bins - 1), self._low
+        elif plan.agent.normalize_actions:
+            self.space = spaces.Box(-1.0, 1.0, (len(self.names),), np.float32)
+            self._scale, self._offset = (self._high - self._low) / 2, (self._high + self._low) / 2
+        else:
+            self.space = spaces.Box(
+                self._low.astype(np.float32), self._high.astype(np.float32), dtype=np.float32
+            )
+            self._scale, self._offset = np.ones(len(self.names)), np.zeros(len(self.names))
+        # NumPy needs a microsecond for each operation, which a few floats do not repay.
+        self._is_few = copies == 1 and max(widths) == 1 and not (self._is_binned or self._rounds)
+        self._shape = (len(self.names),)
+        self._columns = (
+            np.column_stack([self._scale, self._offset, self._low, self._high]).tolist()
+            if self._is_few
+            else []
+        )
+        ends = np.cumsum(widths).tolist()
+        self._slices = [slice(end - width, end) for end, width in zip(ends, widths, strict=True)]
+
+    def connect(self, seat: Seat) -> None:
+        self._writers = [seat.writers[action.port].write for action in self._actions]
+
+    def publish(self, action: Any, step: int) -> NDArray[np.float64]:
+        """Publish the action of each copy, and give it as applied: flat for one copy, else a row each."""
+        if (
+            self._is_few
+            and type(action) is np.ndarray
+            and action.shape == self._shape
+            and action.dtype.kind == "f"
+        ):
+            applied = action.tolist()
+            for index, (scale, offset, low, high) in enumerate(self._columns):
+                value = applied[index] * scale + offset
+                if not low <= value <= high:
+                    value = low if value < low else high if value > high else self._refuse(action)
+                applied[index] = value
+                self._writers[index](step, value)
+            return np.array(applied)
+        physical = self.physical(action)
+        for write, columns in zip(self._writers, self._slices, strict=True):
+            values = physical[:, columns]
+            write(step, values.item() if values.size == 1 else values)
+        return physical[0] if self._copies == 1 else physical
+
+    def physical(self, action: Any) -> NDArray[np.float64]:
+        try:
+            given = np.asarray(action, float)
+        except (TypeError, ValueError):
+            self._refuse(action)
+        shape = (self._copies, len(self.names))
+        if given.size != shape[0] * shape[1] or (given.ndim == 2 and min(shape) > 1 and given.shape != shape):
+            each = f"{len(self.names)} number(s), for {', '.join(self.names[:5])}{', ...' * (len(self.names) > 5)}"
+            rows = f"{self._copies} rows of " if self._copies > 1 else ""
+            raise CosimError(f"The action has the shape {given.shape}, but must be {rows}{each}.")
+        given = given.reshape(shape)
+        if self._is_binned and (given != np.rint(given)).any():
+            self._refuse(action)
+        physical = given * self._scale + self._offset
+        np.minimum(np.maximum(physical, self._low, out=physical), self._high, out=physical)
+        if np.isnan(physical.sum()):
+            self._refuse(action)
+        return np.where(self._is_whole, np.rint(physical), physical) if self._rounds else physical
+
+    def _refuse(self, action: Any) -> Any:
+        wanted = "whole numbers, each the index of a bin" if self._is_binned else "numbers, and none NaN"
+        raise CosimError(f"The action must be {wanted}, but it is {action!r}. The env has not stepped.")

@@ -1,0 +1,169 @@
+"""The reward terms. Each turns the interval that an action governed into a number for each copy.
+
+An interval is a list of rows of equal duration, and a row holds the value of every topic that is read.
+A value is a float where one copy reads one number, else an array of copies by instances.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from math import isfinite
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosimgym_env.errors import CosimError
+from cosimgym_env.plan.data import Term
+
+Rows = list[list[Any]]
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a custom reward term sees: the interval from `now` for `dt` seconds.
+
+    `values` has each topic of `uses` in the interval's last tick, and `means` its average; a `*` topic is
+    an array. `action` is in physical units, and `state` is the term's own dict for the episode.
+    """
+
+    values: dict[str, Any]
+    means: dict[str, Any]
+    action: NDArray[np.float64]
+    now: datetime
+    dt: float
+    state: dict[Any, Any]
+
+
+@dataclass
+class Context:
+    """What terms need beside the rows. `now` gives the interval's start in one copy."""
+
+    copies: int
+    dt: float
+    hours_a_row: float
+    now: Callable[[int], datetime]
+    action: Any = None
+
+
+def total(value: Any) -> Any:
+    """The sum over instances."""
+    return value if type(value) is float else value[:, 0] if value.shape[1] == 1 else value.sum(axis=1)
+
+
+def positive(value: Any) -> Any:
+    return (value if value > 0 else 0.0) if type(value) is float else np.maximum(value, 0.0)
+
+
+class BuiltIn:
+    """`columns` says where in a row each argument is, whether it is a topic or a constant."""
+
+    def __init__(self, columns: dict[str, int], context: Context) -> None:
+        self._columns, self._hours = columns, context.hours_a_row
+
+    def reset(self, mask: NDArray[np.bool_]) -> None:
+        """Forget the last episode of those copies."""
+
+
+class Cost(BuiltIn):
+    def __call__(self, rows: Rows) -> Any:
+        power, price, cost = self._columns["power"], self._columns["price"], 0.0
+        for row in rows:
+            cost = cost - total(row[power] * row[price])
+        return cost * self._hours
+
+
+class Band(BuiltIn):
+    def __call__(self, rows: Rows) -> Any:
+        value, low, high, outside = (
+            self._columns["value"],
+            self._columns.get("low"),
+            self._columns.get("high"),
+            0.0,
+        )
+        for row in rows:
+            if low is not None:
+                outside = outside - total(positive(row[low] - row[value]))
+            if high is not None:
+                outside = outside - total(positive(row[value] - row[high]))
+        return outside * self._hours
+
+
+class Peak(BuiltIn):
+    _highest: Any = 0.0
+
+    def reset(self, mask: NDArray[np.bool_]) -> None:
+        self._highest = 0.0 if mask.all() else np.where(mask, 0.0, self._highest)
+
+    def __call__(self, rows: Rows) -> Any:
+        before = self._highest
+        for row in rows:
+            self._highest = self._highest + positive(total(row[self._columns["power"]]) - self._highest)
+        return before - self._highest
+
+
+class Custom:
+    """A user's function, called once for each copy."""
+
+    def __init__(
+        self, term: Term, function: Callable[..., Any], columns: dict[str, int], context: Context
+    ) -> None:
+        self._term, self._function, self._columns, self._context = term, function, columns, context
+        self._states: list[dict[Any, Any]] = [{} for _ in range(context.copies)]
+
+    def reset(self, mask: NDArray[np.bool_]) -> None:
+        for copy in np.flatnonzero(mask):
+            self._states[copy] = {}
+
+    def __call__(self, rows: Rows) -> Any:
+        context = self._context
+        values = {topic: rows[-1][column] for topic, column in self._columns.items()}
+        means = {topic: _mean([row[column] for row in rows]) for topic, column in self._columns.items()}
+        actions = np.array(context.action, ndmin=2)
+        results = [
+            self._call(
+                Step(
+                    _of_copy(values, copy),
+                    _of_copy(means, copy),
+                    actions[copy],
+                    context.now(copy),
+                    context.dt,
+                    state,
+                )
+            )
+            for copy, state in enumerate(self._states)
+        ]
+        return results[0] if context.copies == 1 else np.array(results)
+
+    def _call(self, step: Step) -> float:
+        try:
+            result = self._function(step, **self._term.parameters)
+        except Exception as error:
+            unlisted = isinstance(error, KeyError) and "/" in str(error)
+            hint = " List every topic that it reads under `uses`, spelt the same." if unlisted else ""
+            raise CosimError(
+                f"The reward term '{self._term.name}' raised {error!r} at {step.now}.{hint}"
+            ) from error
+        result = result.item() if getattr(result, "size", None) == 1 else result
+        if not isinstance(result, Real) or not isfinite(result):
+            raise CosimError(
+                f"The reward term '{self._term.name}' gave {result!r} at {step.now}, not one finite number."
+            )
+        return float(result)
+
+
+def _mean(values: list[Any]) -> Any:
+    is_text = isinstance(values[0], np.ndarray) and isinstance(values[0].flat[0], str)
+    return values[-1] if is_text or len(values) == 1 else sum(values[1:], values[0]) / len(values)
+
+
+def _of_copy(values: dict[str, Any], copy: int) -> dict[str, Any]:
+    own = {}
+    for topic, value in values.items():
+        row = [value] if type(value) is float else value[copy]
+        own[topic] = np.array(row) if ".*/" in topic else row[0] if type(value) is float else row.item()
+    return own
+
+
+BUILT_IN = {"cost": Cost, "band": Band, "peak": Peak}

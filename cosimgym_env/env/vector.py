@@ -1,0 +1,209 @@
+"""Many copies of `CosimGym-v0` in one federation."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.single import CosimEnv
+from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.plan.build import Blueprint, build
+from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.scenario.load import ScenarioSource
+
+logger = logging.getLogger("cosimgym_env")
+
+AnyVectorEnv = VectorEnv[Any, Any, Any]
+Mask = NDArray[np.bool_]
+
+
+def make_vector_env(
+    num_envs: int = 1,
+    scenario: ScenarioSource = "house",
+    overrides: Mapping[str, Any] | None = None,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+) -> AnyVectorEnv:
+    """What `gym.make_vec` calls: one federation for all copies or, where that cannot be, one each."""
+    modes = {name: mode for mode in AutoresetMode for name in (mode, mode.value)}
+    if autoreset_mode not in modes:
+        raise CosimError(
+            f"Unknown autoreset_mode. {suggest(autoreset_mode, [mode.value for mode in AutoresetMode])}"
+        )
+    if num_envs < 1:
+        raise CosimError(f"num_envs is {num_envs}, but must be at least 1.")
+    blueprint, mode = build(scenario, overrides), modes[autoreset_mode]
+    if reason := _why_not_batched(blueprint.plan, mode):
+        logger.info("Each of the %d copies gets a federation of its own, because %s.", num_envs, reason)
+        return SeparateFederations(blueprint, num_envs, mode)
+    return CosimVectorEnv(blueprint, num_envs, mode)
+
+
+def _why_not_batched(plan: Plan, mode: AutoresetMode) -> str | None:
+    if plan.agent is None:
+        return None
+    if plan.agent.reset == "none" and plan.agent.conditions and mode is AutoresetMode.NEXT_STEP:
+        return "a copy that goes on after terminating would have to stand still for the reset step"
+    for name, federate in plan.federates.items():
+        if federate.foreign or federate.flags.realtime or federate.flags.source_only:
+            return f"{name} cannot reset warmly"
+        if plan.federates[AGENT].period % federate.period or federate.first_tick:
+            return f"the steps of {name} do not line up with the agent's"
+    return None
+
+
+class SeparateFederations(SyncVectorEnv):
+    def __init__(self, blueprint: Blueprint, num_envs: int, mode: AutoresetMode) -> None:
+        super().__init__([partial(CosimEnv, blueprint)] * num_envs, autoreset_mode=mode)
+        self.plan = blueprint.plan
+        self.observation_names, self.action_names = (
+            self.get_attr(f"{kind}_names")[0] for kind in ("observation", "action")
+        )
+
+
+class CosimVectorEnv(AnyVectorEnv):
+    """Copy i of a batch seeded s runs exactly as a single env seeded s + i does."""
+
+    def __init__(self, blueprint: Blueprint, num_envs: int, mode: AutoresetMode) -> None:
+        self._engine = engine = Engine(blueprint, num_envs)
+        self.plan, self.num_envs, self.autoreset_mode = engine.plan, num_envs, mode
+        self.metadata = {"autoreset_mode": mode, "render_modes": []}
+        self.single_observation_space, self.observation_names = (
+            engine.observations.space,
+            engine.observations.names,
+        )
+        self.single_action_space, self.action_names = engine.actions.space, engine.actions.names
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._ended = np.zeros(num_envs, bool)
+
+    @property
+    def granted_time(self) -> float:
+        return self._engine.granted_time
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        options = dict(options or {})
+        mask = self._reset_mask(options.pop("reset_mask", None))
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+            seed = range(seed, seed + self.num_envs)
+        if seed is not None:
+            if len(seed) != self.num_envs:
+                raise CosimError(
+                    f"Got {len(seed)} seeds for {self.num_envs} copies; give one each, or one int."
+                )
+            seeded = mask & np.array([each is not None for each in seed])
+            self._engine.seed(seeded, [int(seed[copy] or 0) for copy in np.flatnonzero(seeded)])
+        self._engine.reset(mask, options)
+        self._ended &= ~mask
+        return self._observe(), self._info(mask)
+
+    def step(self, actions: Any) -> tuple[Any, NDArray[np.float64], Mask, Mask, dict[str, Any]]:
+        engine, resetting = self._engine, self._ended
+        if resetting.any():
+            return self._step_and_reset(actions, resetting)
+        applied, rewards, terms, terminated, truncated = self._step(actions)
+        self._ended = ended = terminated | truncated
+        info = self._info(np.ones_like(ended), applied, terms)
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and ended.any():
+            final = {
+                "final_obs": self._each_observation(ended),
+                "final_info": self._info(ended, applied, terms),
+            }
+            engine.reset(ended)
+            self._ended = np.zeros_like(ended)
+            info = self._info(np.ones_like(ended), applied, terms, ~ended) | _masked(final, ended)
+        return self._observe(), rewards, terminated, truncated, info
+
+    def close_extras(self, **_options: Any) -> None:
+        self._engine.close()
+
+    def _step(self, actions: Any) -> tuple[Any, NDArray[np.float64], dict[str, Any], Mask, Mask]:
+        engine, count = self._engine, self.num_envs
+        applied, reward, terms, terminated = engine.step(actions)
+        terms = {name: value if np.ndim(value) else np.full(count, value) for name, value in terms.items()}
+        truncated = engine.ends <= engine.timeline.tick
+        return (
+            applied.reshape(count, -1),
+            np.full(count, reward),
+            terms,
+            np.full(count, terminated),
+            truncated,
+        )
+
+    def _step_and_reset(
+        self, actions: Any, resetting: Mask
+    ) -> tuple[Any, NDArray[np.float64], Mask, Mask, dict[str, Any]]:
+        """The step after an episode's end: those copies ignore their action and give a first observation."""
+        engine, stepping, everyone = self._engine, ~resetting, np.ones_like(resetting)
+        if self.autoreset_mode is AutoresetMode.DISABLED:
+            raise CosimError(
+                f"The episode of copy {resetting.argmax()} has ended, and autoreset is disabled. "
+                "Call reset(options={'reset_mask': ended})."
+            )
+        if not stepping.any():
+            engine.reset(resetting)
+            self._ended = stepping
+            return (
+                self._observe(),
+                np.zeros(self.num_envs),
+                stepping.copy(),
+                stepping.copy(),
+                self._info(everyone),
+            )
+        # All copies step together. These take that step in a dry run of their new episode, not in the
+        # state that ended the last one, which a model may be unable to go on from.
+        engine.actions.physical(actions)
+        engine.reset(resetting)
+        applied, rewards, terms, terminated, truncated = self._step(actions)
+        engine.reset_again()
+        terminated, truncated = terminated & stepping, truncated & stepping
+        self._ended = terminated | truncated
+        info = self._info(everyone, applied, terms, stepping)
+        return self._observe(), np.where(stepping, rewards, 0.0), terminated, truncated, info
+
+    def _reset_mask(self, given: Any) -> Mask:
+        mask = np.ones(self.num_envs, bool) if given is None else np.array(given)
+        if mask.dtype != bool or mask.shape != (self.num_envs,) or not mask.any():
+            raise CosimError(f"reset_mask must be {self.num_envs} booleans, at least one of them true.")
+        assert self.plan.agent
+        if (
+            not mask.all()
+            and self.plan.agent.reset == "none"
+            and self.autoreset_mode is AutoresetMode.NEXT_STEP
+        ):
+            raise CosimError(
+                "With `reset: none`, a reset_mask needs the autoreset_mode SameStep or Disabled."
+            )
+        return mask
+
+    def _observe(self) -> Any:
+        observations = self._engine.observations
+        return observations.shaped(observations.rows)
+
+    def _each_observation(self, mask: Mask) -> NDArray[Any]:
+        observations, each = self._engine.observations, np.full(self.num_envs, None)
+        for copy in np.flatnonzero(mask).tolist():
+            each[copy] = observations.shaped(observations.rows[copy])
+        return each
+
+    def _info(
+        self, mask: Mask, applied: Any = None, terms: Any = None, stepped: Mask | None = None
+    ) -> dict[str, Any]:
+        info = _masked({"time": self.plan.time(self._engine.timeline.timestamps())}, mask)
+        if applied is not None:
+            stepped = mask if stepped is None else stepped
+            info |= _masked({"reward_terms": _masked(terms, stepped), "action": applied}, stepped)
+        return info
+
+
+def _masked(values: dict[str, Any], mask: Mask) -> dict[str, Any]:
+    """Gymnasium's form of a batch's info: beside each key, the copies that it holds for."""
+    return values | {f"_{key}": mask.copy() for key in values}

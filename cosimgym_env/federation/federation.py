@@ -1,0 +1,146 @@
+"""A running federation, driven from the agent's seat.
+
+The agent is a callback federate that hands each grant over to the caller through a queue and waits for
+the next request. So the caller never blocks inside HELICS, where neither Ctrl-C nor a time-out can reach.
+"""
+
+import logging
+import os
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cosimgym_env.errors import FederateError
+from cosimgym_env.federation.deployment import Deployment
+from cosimgym_env.federation.orders import STOP, Order
+from cosimgym_env.federation.reports import Report
+from cosimgym_env.federation.seat import Seat
+from cosimgym_env.federation.startup import start_inputs
+from cosimgym_env.plan.build import Blueprint
+from cosimgym_env.plan.data import AGENT
+from cosimgym_env.plan.wiring import Wiring
+
+logger = logging.getLogger("cosimgym_env")
+
+_GLANCE = 0.2  # seconds; a notebook's interrupt is only noticed between two waits
+
+
+class Federation:
+    """`begin` starts it. After any error, and after Ctrl-C, it is stopped, and a new one must be made."""
+
+    def __init__(self, blueprint: Blueprint, wiring: Wiring, logged: set[str]) -> None:
+        self._blueprint, self._wiring, self._logged = blueprint, wiring, logged
+        self._inbox: SimpleQueue[float | Report] = SimpleQueue()
+        self._requests: SimpleQueue[float | None] = SimpleQueue()
+        self._deployment: Deployment | None = None
+        self._period = wiring.nodes[AGENT].plan.period
+        self._timeout = wiring.plan.step_timeout
+        self._pid = os.getpid()
+        self.tick = 0
+        self.granted_time = 0.0
+        #: The agent holds a grant, and nothing has gone wrong.
+        self.is_ready = False
+
+    def is_ours(self) -> bool:
+        """False in a forked child, which has a copy of this object but none of its threads."""
+        return self._pid == os.getpid()
+
+    def begin(self, episodes: NDArray[Any]) -> None:
+        """Start the episodes of the masked copies, and take the agent's first grant in them."""
+        is_running, self.is_ready = self._deployment is not None, False
+        try:
+            order = self._send_order(episodes) if is_running else self._start(episodes)
+            self.tick = order.tick
+            self._requests.put(self.seat.time_of(self.tick))
+            self.granted_time = self._wait(self._timeout if is_running else self._start_timeout())
+            start_inputs(self.seat.node.plan, self.seat.inputs, {}, order.mask)
+        except BaseException:
+            self._abort()
+            raise
+        self.is_ready = True
+
+    def advance(self) -> None:
+        """Take the agent's next time grant."""
+        self.is_ready = False
+        try:
+            self.tick = tick = self.tick + self._period
+            self._requests.put(self.seat.time_of(tick))
+            self.granted_time = self._wait(self._timeout)
+        except BaseException:
+            self._abort()
+            raise
+        self.is_ready = True
+
+    def close(self) -> None:
+        deployment, was_ready = self._deployment, self.is_ready
+        self._deployment, self.is_ready = None, False
+        if deployment and self.is_ours():
+            if was_ready:
+                self.seat.give_orders(STOP)
+            self._requests.put(None)
+            deployment.stop(in_order=was_ready)
+
+    def _start(self, episodes: NDArray[Any]) -> Order:
+        wiring = self._wiring
+        # One cycle's lead gives every federate a grant in which to check its inputs before the agent's first.
+        order = Order(0, 0 if wiring.cold else wiring.cycle, episodes)
+        self._deployment = Deployment(self._blueprint, wiring, self._inbox.put)
+        core = self._deployment.connect()
+        self.seat = seat = Seat(core, wiring, AGENT, len(episodes))
+        seat.follow(order)
+        inbox, requests = self._inbox, self._requests
+
+        def hand_over(time: float) -> float | None:
+            if time:  # at time 0 the first request is already on its way
+                inbox.put(time)
+            return requests.get()
+
+        self._deployment.populate(order)
+        seat.member.run(hand_over, lambda error: inbox.put(Report.failure(AGENT, f"failed: {error}")))
+        return order
+
+    def _send_order(self, episodes: NDArray[Any]) -> Order:
+        # Each federate resets at its next grant and checks its inputs at a later one, all on its own grid.
+        longest, cycle = max(node.plan.period for node in self._wiring.nodes.values()), self._wiring.cycle
+        begins = -(-(self.tick + self.seat.shift + 2 * longest + 2) // cycle) * cycle
+        tick = 0 if episodes["mask"].all() else self.tick
+        order = Order(tick, begins - tick, episodes)
+        self.seat.follow(order)
+        self.seat.give_orders(order.encode())
+        return order
+
+    def _start_timeout(self) -> float | None:
+        plan = self._wiring.plan
+        if any(each.placement != "inprocess" for each in plan.federates.values()):
+            return plan.join_timeout
+        return plan.step_timeout and plan.step_timeout + 1 + len(plan.federates) / 50
+
+    def _wait(self, timeout: float | None) -> float:
+        deadline = None
+        while True:
+            try:
+                arrived = self._inbox.get(True, _GLANCE)
+            except Empty:
+                deadline = deadline or monotonic() - _GLANCE + (timeout or float("inf"))
+                if timeout and monotonic() >= deadline:
+                    assert self._deployment
+                    raise FederateError(
+                        self._deployment.explain_silence(timeout, not self.granted_time)
+                    ) from None
+                continue
+            if type(arrived) is float:
+                return arrived
+            assert isinstance(arrived, Report)
+            if error := arrived.error():
+                raise error from arrived.cause
+            if arrived.text not in self._logged:
+                self._logged.add(arrived.text)
+                logger.log(logging.WARNING if arrived.kind == "warn" else logging.INFO, arrived.text)
+
+    def _abort(self) -> None:
+        """Set everything to stop, without waiting for it: the caller is to hear of the error at once."""
+        if self._deployment:
+            self._deployment.abort()
+        self._requests.put(None)

@@ -1,0 +1,50 @@
+"""What the agent tells the other federates: to begin an episode, or to stop."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+STOP = b"stop"
+#: For each env copy: whether it begins, its seed, its start in seconds since 1970, and its ticks to go.
+EPISODES = np.dtype([("mask", "?"), ("seed", "u8"), ("start", "f8"), ("ticks", "i8")], align=True)
+
+
+@dataclass(frozen=True)
+class Order:
+    """The masked copies begin an episode at `tick`, which is `tick + shift` on HELICS's clock.
+
+    `tick` is 0 when all copies begin. Otherwise it is where the others stand, and they go on from there.
+    """
+
+    tick: int
+    shift: int
+    episodes: NDArray[Any]
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """A column with a row for each copy, or None if all begin."""
+        return None if self.episodes["mask"].all() else self.episodes["mask"][:, None]
+
+    def encode(self) -> bytes:
+        return np.array([self.tick, self.shift], np.int64).tobytes() + self.episodes.tobytes()
+
+    @staticmethod
+    def decode(data: bytes) -> "Order":
+        tick, shift = np.frombuffer(data, np.int64, 2).tolist()
+        return Order(tick, shift, np.frombuffer(data, EPISODES, offset=16))
+
+
+class Progress:
+    """The tick at which each copy's episode began, and the tick at which it ends."""
+
+    def __init__(self, copies: int) -> None:
+        self.origins = np.zeros((copies, 1), np.int64)
+        self.ends = np.zeros((copies, 1), np.int64)
+        self.latest_origin = 0
+
+    def follow(self, order: Order) -> None:
+        mask = order.episodes["mask"]
+        self.origins[mask] = self.latest_origin = order.tick
+        self.ends[mask, 0] = order.tick + order.episodes["ticks"][mask]

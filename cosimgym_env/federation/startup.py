@@ -1,0 +1,135 @@
+"""The check of a federate's inputs at the start of every episode."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosimgym_env.errors import StartupSyncError
+from cosimgym_env.federation.inputs import Inlet, Inputs
+from cosimgym_env.federation.taps import Tap
+from cosimgym_env.federation.writers import ABSENT, PLACEHOLDER, Mask
+from cosimgym_env.model import Port
+from cosimgym_env.plan.data import AGENT, FederatePlan
+from cosimgym_env.scenario.schema import StartupSync
+
+_NOTHING = {"string": "", "complex": 0j}
+
+
+def start_inputs(
+    federate: FederatePlan, inputs: Inputs, init_state: Mapping[str, Any], mask: Mask
+) -> list[tuple[str, str]]:
+    """Give each input its initial value. Returns what is to be logged, each with its policy."""
+    config = federate.startup_sync
+    findings: dict[str, list[str]] = {"missing": [], "invalid": []}
+    for key, inlet in inputs.inlets.items():
+        is_required = config.required_inputs is None or key in config.required_inputs
+        if is_required and (unfed := _unfed(federate, key, inlet)):
+            findings["missing"].append(f"{unfed} has no subscription, action, init_state or default")
+        initials = []
+        for tap in inlet.taps:
+            initial, faults = _screen(tap, config, mask)
+            initials.append(initial)
+            for fault in faults if _is_checked(federate, key, tap) else ():
+                # Without forced reading, what was never published is not in the buffer at all.
+                is_unread = fault == "no initial value" and not config.force_read_all_subscriptions
+                if is_required or not is_unread:
+                    findings["missing" if is_unread else "invalid"].append(
+                        f"'{key}': {tap.link.topic} gave {fault}"
+                    )
+        inlet.begin(initials, init_state[key] if key in init_state else _default(inlet.port), mask)
+    for tap in inputs.companions.values():
+        tap.begin(tap.in_units(tap.offered()), mask)
+    return _enforce(federate, findings) if config.enabled else []
+
+
+def _unfed(federate: FederatePlan, key: str, inlet: Inlet) -> str | None:
+    if None in inlet.groups or key in federate.init_state or inlet.port.default is not None:
+        return None
+    if not inlet.groups:
+        return f"'{key}'"
+    lacking = next((index for index in range(federate.n_instances) if index not in inlet.groups), None)
+    return None if lacking is None else f"'{key}' of instance {lacking}"
+
+
+def _is_checked(federate: FederatePlan, key: str, tap: Tap) -> bool:
+    """Actions and a foreign program's first values come after the start, and rewards read no initial value."""
+    source = tap.feed.channel.source
+    if source.name == AGENT or (source.foreign and tap.link.lag <= 0):
+        return False
+    return federate.name != AGENT or key in (federate.startup_sync.required_inputs or ())
+
+
+def _screen(tap: Tap, config: StartupSync, mask: Mask) -> tuple[NDArray[Any], list[str]]:
+    """The initial value in the reader's units, with NaN for what is unusable, and what is wrong with it."""
+    offered = tap.offered()
+    is_numeric = offered.dtype != object
+    numbers = offered if is_numeric else np.vectorize(_stand_in, otypes=[float])(offered)
+    if (
+        is_numeric
+        and abs(numbers).max() < 1e48
+        and not any((numbers == each).any() for each in config.invalid_numeric_sentinels)
+    ):
+        return tap.in_units(offered), []
+    absent = numbers == ABSENT
+    faults = {
+        "no initial value": absent
+        & (config.require_updated_inputs or not config.force_read_all_subscriptions),
+        "an initial value that is not finite": ~np.isfinite(numbers) & config.require_finite_numeric,
+        **{f"the sentinel {each:g}": numbers == each for each in config.invalid_numeric_sentinels},
+    }
+    unusable = absent | ~np.isfinite(numbers) | (numbers == PLACEHOLDER)
+    if config.enabled:
+        unusable |= np.any(list(faults.values()), axis=0)
+    found = [fault for fault, where in faults.items() if (where if mask is None else where & mask).any()]
+    return tap.in_units(np.where(unusable, np.nan, offered)), found
+
+
+def _stand_in(item: Any) -> float:
+    """A number that is as usable as a string, a complex number or a vector is."""
+    if isinstance(item, float):
+        return ABSENT
+    parts = np.zeros(0) if isinstance(item, str) else np.ravel(item)
+    return (
+        np.nan if not np.isfinite(parts).all() else PLACEHOLDER if (parts == PLACEHOLDER).any() else 0.5**0.5
+    )
+
+
+def _default(port: Port) -> Any:
+    if port.is_number:
+        return 0.0 if port.default is None else float(port.default)
+    return boxed(port, port.default)
+
+
+def boxed(port: Port, value: Any) -> NDArray[Any]:
+    """A string, a complex number or a vector as an array of one object, which broadcasts like a number."""
+    box = np.empty((1, 1), object)
+    if port.type == "vector":
+        box[0, 0] = np.zeros(port.size or 0) if value is None else np.array(value, float)
+    else:
+        box[0, 0] = _NOTHING[port.type] if value is None else type(_NOTHING[port.type])(value)
+    return box
+
+
+def _enforce(federate: FederatePlan, findings: dict[str, list[str]]) -> list[tuple[str, str]]:
+    config, name = federate.startup_sync, federate.name.partition("#")[0]
+    policies = {"missing": config.missing_inputs_policy, "invalid": config.invalid_inputs_policy}
+
+    def sentences(*wanted: str) -> Iterator[tuple[str, str]]:
+        for kind, policy in policies.items():
+            if findings[kind] and policy in wanted:
+                fix = (
+                    "Feed it, or give it an init_state."
+                    if kind == "missing"
+                    else "Return a usable value from the source's reset, or give it in the source's init_state."
+                )
+                yield (
+                    policy,
+                    f"Federate '{name}' has {kind} inputs at the start: {'; '.join(findings[kind])}. {fix}",
+                )
+
+    if errors := [text for _, text in sentences("error")]:
+        raise StartupSyncError("\n".join(errors))
+    going_on = " It goes on with the input's init_state, else its default, else 0."
+    return [(policy, text + going_on) for policy, text in sentences("warn", "ignore")]

@@ -1,0 +1,85 @@
+"""Plans a scenario, and runs one that has no agent."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cosimgym_env.errors import CosimError
+from cosimgym_env.model import timezones
+from cosimgym_env.plan.build import Blueprint, build
+from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.plan.wiring import wire
+from cosimgym_env.scenario.load import ScenarioSource
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Result:
+    """`frame` has a row for each tick, under the time at which it begins, and a column for each topic."""
+
+    frame: "pd.DataFrame"
+
+
+class ScenarioManager:
+    """A scenario's plan. Making one validates the scenario, and starts nothing."""
+
+    def __init__(
+        self, scenario: ScenarioSource | Blueprint, overrides: Mapping[str, Any] | None = None
+    ) -> None:
+        self._blueprint = build(scenario, overrides)
+
+    @property
+    def plan(self) -> Plan:
+        return self._blueprint.plan
+
+    def run(self, seed: int | None = None) -> Result:
+        """Simulate from `start_time` to `end_time`. A seed fixes all that is drawn."""
+        from cosimgym_env.federation.orders import EPISODES
+        from cosimgym_env.federation.session import Session
+
+        plan = self.plan
+        if plan.agent:
+            raise CosimError(
+                f"'{plan.name}' has an agent, so step it with gym.make('CosimGym-v0', scenario=...)"
+            )
+        ticks = plan.ticks_within(plan.end - plan.start - 1e-6) + 1
+        episode = np.array([(True, np.random.default_rng(seed).integers(2**63), plan.start, ticks)], EPISODES)
+        wiring = wire(plan)
+        with closing(Session(self._blueprint, wiring)) as session:
+            federation = session.begin(episode)
+            readers = [inlet.read for inlet in federation.seat.inputs.inlets.values()]
+            series = [[read(0)] for read in readers]
+            for tick in range(1, ticks):
+                federation.advance()
+                for values, read in zip(series, readers, strict=True):
+                    values.append(read(tick))
+        return Result(self._frame(wiring.nodes[AGENT].plan.links, series, ticks))
+
+    def _frame(self, links: Mapping[str, Any], series: list[list[Any]], ticks: int) -> "pd.DataFrame":
+        import pandas as pd
+
+        plan, columns = self.plan, {}
+        for (link,), values in zip(links.values(), series, strict=True):
+            source = plan.federates[link.source]
+            table = np.array(values).reshape(ticks, source.n_instances)
+            kinds = {"integer": int, "boolean": bool, "complex": complex}
+            table = table.astype(kinds.get(source.outputs[link.port].type, table.dtype), copy=False)
+            columns |= {f"{link.source}.{i}/{link.port}": table[:, i] for i in range(source.n_instances)}
+        microseconds = round(plan.start * 1e6) + np.arange(ticks) * plan.tick_microseconds
+        index = pd.DatetimeIndex(microseconds.astype("datetime64[us]"), name="time")
+        if plan.timezone:
+            index = index.tz_localize("UTC").tz_convert(timezones.zone(plan.timezone))
+        frame = pd.DataFrame(columns, index)
+        frame.attrs["units"] = {
+            f"{name}.{instance}/{key}": port.units
+            for name, federate in plan.federates.items()
+            for key, port in federate.outputs.items()
+            for instance in range(federate.n_instances)
+            if port.units
+        }
+        return frame
