@@ -1,0 +1,28 @@
+"""The small project that `cosimgym new` writes: the other files of this folder."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from cosimgym_env.errors import CosimError
+
+_NAMES = ("scenario.yaml", "tower.py", "rewards.py")
+
+
+def write_template(folder: Path) -> list[Path]:
+    """Write a scenario, its model and its reward, and give their paths with the scenario's first.
+
+    If any of them exists, nothing is written.
+    """
+    paths = [folder / name for name in _NAMES]
+    if taken := [path.name for path in paths if path.exists() or path.is_symlink()]:
+        raise CosimError(
+            f"{folder} already has {', '.join(taken)}, so nothing was written; name a new folder"
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in paths:
+            with path.open("xb") as file:
+                file.write((files(__name__) / path.name).read_bytes())
+    except OSError as error:
+        raise CosimError(f"cannot write to {folder}: {error.strerror}; name another folder") from error
+    return paths

@@ -1,0 +1,28 @@
+# An agent keeps a water tower filled, and learns to pump when electricity is cheap.
+#
+#     cosimgym plan scenario.yaml                          checks this file and shows its wiring
+#     gym.make("CosimGym-v0", scenario="scenario.yaml")    makes the env, after import cosimgym_env
+name: water_tower
+start_time: 2024-01-01T00:00:00
+end_time: 2024-02-01T00:00:00
+real_period: 30min
+
+federate_configs:
+  tariff: {model: tariff}  # `cosimgym models` lists the built-in ones
+  tower:
+    model: tower.py:WaterTower
+    parameters: {area: 50}
+    init_state: {level: {uniform: [4, 6]}}  # drawn for each episode
+
+agent:
+  observations:
+    - tower.0/level
+    - {topic: tariff.0/price, forecast: 12}
+  actions: [tower.0/pump]
+  reward:
+    - {term: cost, name: energy, power: tower.0/P_elec, price: tariff.0/price}
+    - {term: band, name: reserve, value: tower.0/level, low: 3, high: 9.5, weight: 5}
+    - term: rewards.py:wear
+      uses: [tower.0/P_elec]
+      parameters: {power: tower.0/P_elec, cost_per_kw: 0.02}
+  episode: {length: 96, reset: random, align: 1d}
