@@ -74,6 +74,11 @@ def test_the_sun_does_not_follow_daylight_saving():
     np.testing.assert_allclose(power(summer_time), power())
 
 
+def test_a_file_without_sunshine_gives_no_power(tmp_path):
+    pd.read_csv(WEATHER).assign(ghi=-2, dni=0, dhi=0).to_csv(tmp_path / "dark.csv", index=False)
+    assert set(power(**GREENSBORO | {"path": tmp_path / "dark.csv"})) == {0}
+
+
 def test_columns_may_have_other_names(tmp_path):
     path = tmp_path / "station.csv"
     path.write_text(WEATHER.read_text().replace("T_ext", "Air"))

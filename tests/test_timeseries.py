@@ -307,3 +307,11 @@ def test_a_file_is_read_once_until_it_changes(write, monkeypatch):
     assert len(reads) == 1
     path.write_text(path.read_text().replace(",3", ",30"))
     assert Run(path).values() == [1, 2, 30]
+
+
+@CHANGES
+def test_a_repeated_day_of_quarter_hours_crosses_a_clock_change(write, day, hours):
+    shown = pd.date_range(day, periods=hours * 4, freq="15min", tz=ROME)
+    expected = np.maximum.accumulate(shown.hour * 4 + shown.minute // 15)
+    run = Run(write(x=range(96), freq="15min"), day, 24, 900, ROME, repeat="end_to_end")
+    assert run.values() == list(expected)

@@ -213,9 +213,19 @@ def test_the_missing_code_of_tmy3_is_not_data(tmp_path):
 
 @pytest.mark.parametrize(
     "parameters",
-    [{"timezone": "UTC"}, {"timestamps": "begin"}, {"columns": x(source="T_ext", units="K")}],
+    [
+        {"timezone": "UTC"},
+        {"timestamps": "begin"},
+        {"decimal": ","},
+        {"columns": x(source="T_ext", units="K")},
+    ],
     ids=lambda parameters: next(iter(parameters)),
 )
 def test_what_a_weather_file_states_cannot_be_restated(parameters):
     with pytest.raises(ParameterError, match=r"(?i)remove"):
         Run(TMY3, **parameters)
+
+
+def test_times_may_be_whole_numbers(read):
+    content = text([202401122200, 202401122300, 202401130000]) + "\n\n"
+    assert read(content, time_format="%Y%m%d%H%M") == VALUES

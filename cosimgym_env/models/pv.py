@@ -128,7 +128,7 @@ def _observe(timeline: Timeline, sources: tuple[str, ...], fill: Fill | None, si
     )
     zenith, azimuth, dni_extra = np.full(len(lit), 180.0), np.zeros(len(lit)), np.ones(len(lit))
     zenith[lit], azimuth[lit] = sun["apparent_zenith"], sun["azimuth"]
-    dni_extra[lit] = pvlib.irradiance.get_extra_radiation(times)
+    dni_extra[lit] = pvlib.irradiance.get_extra_radiation(times.day_of_year.to_numpy())
 
     # 100° leaves room for twilight, and for an hour in which the sun rises.
     if (in_the_dark := ghi[(zenith > 100) & (ghi > 20)].sum()) > 0.02 * ghi.sum():

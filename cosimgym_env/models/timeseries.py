@@ -1,19 +1,26 @@
 """Recorded data as a federate."""
 
 import logging
+import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model import Clock, Episode, Port, Setting, Values, timezones
 from cosimgym_env.model.clock import DAY
 from cosimgym_env.models.tables import MAX_VALUES, Array, FileModel, Fill, Grid, Lookup, Table, Timeline
 from cosimgym_env.models.tables.noise import forecast_error
+
+
+def _check_time_of_day(text: str) -> str:
+    if not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", text):
+        raise ValueError(f"expected a time of day such as '13:00', but got {text}")
+    return text
 
 
 class Column(BaseModel):
@@ -32,7 +39,7 @@ class Column(BaseModel):
     fill: Fill | None = None
     forecast_noise: Annotated[float, Field(ge=0)] = 0.0
     #: The local time of day at which the next day's values become known.
-    published_at: Annotated[str, Field(pattern=r"^([01]?\d|2[0-3]):[0-5]\d$")] | None = None
+    published_at: Annotated[str, AfterValidator(_check_time_of_day)] | None = None
 
 
 @dataclass(kw_only=True)

@@ -76,6 +76,8 @@ def _split_times(frame: pd.DataFrame, spelling: Spelling, name: str) -> tuple[pd
 
 def _read_times(times: pd.Series, spelling: Spelling, name: str) -> tuple[Array, Array]:
     if not pd.api.types.is_datetime64_any_dtype(times):
+        if pd.api.types.is_float_dtype(times):  # a blank line makes floats of times such as 202401011200
+            times = times.convert_dtypes()
         cells = [str(cell).strip() for cell in times.to_numpy(object, na_value="")]
         return parse_stamps(cells, spelling.time_format, name)
     if times.dt.tz is None:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.models.tables.cells import to_table
+from cosimgym_env.models.tables.numbers import proven_decimal
 from cosimgym_env.models.tables.stamps import DATE
 from cosimgym_env.models.tables.table import Spelling, Table
 
@@ -21,21 +23,27 @@ def read_csv(path: Path, spelling: Spelling) -> Table:
     name, text = path.name, _read_text(path, spelling.encoding)
     sample = list(islice(io.StringIO(text[:4_000_000]), _SAMPLE_LINES))
     separator = _find_separator(sample, name)
+    header, skipped = _find_header(sample, separator, name)
+    body = text.split("\n", skipped)[-1]
+    if separator != "," and not spelling.decimal:
+        spelling = replace(spelling, decimal=proven_decimal(body[:1_000_000].replace(separator, "\n")))
+    # pandas reads numbers much faster than we do, where it is sure what 1.234 means.
+    decimal = spelling.decimal or ("." if separator == "," else None)
+    is_sure = decimal not in (None, separator)
     try:
-        header, skipped = _find_header(sample, separator, name)
         frame = pd.read_csv(
-            io.BytesIO(text.split("\n", skipped)[-1].encode()),
+            io.BytesIO(body.encode()),
             sep=separator,
             names=range(len(header)),
-            # Only between commas is 1.234 sure to mean what pandas takes it for.
-            dtype=None if separator == "," and spelling.decimal != "," else object,
+            dtype=None if is_sure else object,
+            decimal=decimal if is_sure else ".",
             skip_blank_lines=False,
             skipinitialspace=True,
             low_memory=False,
         )
-    except (csv.Error, pd.errors.ParserError) as error:
+    except pd.errors.ParserError as error:
         reason = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + skipped), str(error).strip())
-        raise ParameterError("path", f"{name} is not a table of '{separator}' cells: {reason}") from error
+        raise ParameterError("path", f"{name} is not a table of {separator!r} cells: {reason}") from error
     frame.index += skipped + 1
     named = [at for at, title in enumerate(header) if title]
     surplus = frame.iloc[:, named[-1] + 1 :].notna().any(axis=1)
@@ -62,7 +70,7 @@ def _read_text(path: Path, encoding: str) -> str:
 def _find_separator(sample: list[str], name: str) -> str:
     rows = [re.sub(r'"[^"]*"', "0", line) for line in sample if re.search(r"\d", line)]
     counts = {separator: sum(separator in row for row in rows) for separator in "\t;|,"}
-    if not any(counts.values()):
+    if not any(counts.values()) or sum(bool(line.strip()) for line in sample) < 2:
         raise ParameterError(
             "path",
             f"{name} holds no rows of data. It needs a header, then rows of a timestamp and numbers, "

@@ -13,14 +13,20 @@ _NOTHING = ("", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
-def find_decimal(columns: Iterable[pd.Series], separator: str, name: str) -> str:
-    """The decimal mark that the file's numbers prove. 1.234 and 1,234 prove nothing."""
-    text = "\n".join(["", *("\n".join(column.dropna().unique()) for column in columns), ""])
+def proven_decimal(cells: str) -> str | None:
+    """The decimal mark that these cells, each between newlines, prove. 1.234 and 1,234 prove nothing."""
     for mark, other in (",.", ".,"):
         grouped = rf"[1-9]\d{{0,2}}[{mark}]\d{{3}} *\n"
         proof = rf"\n *[-+\u2212]?(?!{grouped})[\d{other} ]*[{mark}]\d+(?:[eE][-+]?\d+)? *\n"
-        if mark in text and re.search(proof, text):
+        if mark in cells and re.search(proof, cells):
             return mark
+    return None
+
+
+def find_decimal(columns: Iterable[pd.Series], separator: str, name: str) -> str:
+    text = "\n".join(["", *("\n".join(column.dropna().unique()) for column in columns), ""])
+    if mark := proven_decimal(text):
+        return mark
     # Semicolons are what spreadsheets write where a point groups thousands.
     marks = ".," if separator == ";" else ","
     if unclear := re.search(rf"\n *([-+]?\d+[{marks}]\d{{3}}) *\n", text):

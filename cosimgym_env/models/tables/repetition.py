@@ -36,7 +36,9 @@ def end_to_end(data: Intervals, window: tuple[float, float], zone: tzinfo | None
     tiled = data.take(which, np.repeat(turns * length, len(data.rows)))
     if zone is None or length % DAY or np.ptp(offsets):
         return tiled
-    begins, ends = (localise(times + offsets[0], zone, skipped="shift_forward") for times in tiled[:2])
+    begins, ends = (localise(times + offsets[0], zone) for times in (tiled.begins, tiled.ends))
+    # Rows in a skipped hour land on those of the next, and give way to them.
+    ends = np.minimum(ends, np.append(np.minimum.accumulate(begins[:0:-1])[::-1], np.inf))
     return Intervals(begins, ends, tiled.rows).take(ends > begins)
 
 

@@ -1,5 +1,6 @@
 """The parameters that name and describe a data file, for every model that reads one."""
 
+import csv
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import lru_cache
@@ -11,6 +12,7 @@ import pandas as pd
 
 from cosimgym_env.errors import ParameterError, suggest
 from cosimgym_env.model import Model, Setting, require, timezones
+from cosimgym_env.models.quantities import Finite
 from cosimgym_env.models.tables.alignment import Timing, align
 from cosimgym_env.models.tables.cells import to_table
 from cosimgym_env.models.tables.delimited import read_csv
@@ -18,7 +20,7 @@ from cosimgym_env.models.tables.table import Spelling, Table
 from cosimgym_env.models.tables.timeline import Timeline
 from cosimgym_env.models.tables.weather import is_weather, read_weather
 
-Fill = Literal["hold", "interpolate"] | float
+Fill = Literal["hold", "interpolate"] | Finite
 
 
 @dataclass(kw_only=True)
@@ -52,8 +54,11 @@ def _read(path: Path, spelling: Spelling, version: tuple[int, int]) -> Table:
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             return _read_parquet(path, spelling)
-        return read_weather(path) if is_weather(path) else read_csv(path, spelling)
-    except OSError as error:
+        if is_weather(path):
+            spelling.refuse(vars(spelling), path.name)
+            return read_weather(path)
+        return read_csv(path, spelling)
+    except (OSError, csv.Error) as error:
         raise ParameterError("path", f"cannot read {path}: {error}") from error
 
 
@@ -65,6 +70,7 @@ def _align(table: Table, timing: Timing, setting: Setting, zone: tzinfo | None) 
 
 def _read_parquet(path: Path, spelling: Spelling) -> Table:
     require("pyarrow", "parquet")
+    spelling.refuse(["encoding"], path.name)
     try:
         frame = pd.read_parquet(path)
     except ValueError as error:

@@ -1,6 +1,6 @@
 """A data file in memory, whatever its format, before it meets a scenario."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,11 +17,17 @@ Array = NDArray[Any]
 class Spelling:
     """What a scenario says about how a file is written."""
 
-    time_column: str | None
-    time_format: str | None
-    decimal: str | None
-    missing_values: tuple[float | str, ...]
-    encoding: str
+    time_column: str | None = None
+    time_format: str | None = None
+    decimal: str | None = None
+    missing_values: tuple[float | str, ...] = ()
+    encoding: str = "utf-8"
+
+    def refuse(self, parameters: Iterable[str], name: str) -> None:
+        """Raise if one of these is set, for a file on which it has no effect."""
+        for parameter in parameters:
+            if getattr(self, parameter) != getattr(Spelling, parameter):
+                raise ParameterError(parameter, f"the format of {name} settles this; remove {parameter}")
 
 
 @dataclass(frozen=True)

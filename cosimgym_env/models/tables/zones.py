@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cosimgym_env.errors import ParameterError
-from cosimgym_env.models.tables.stamps import to_seconds
+from cosimgym_env.model.clock import DAY
+from cosimgym_env.model.timezones import to_local
 from cosimgym_env.models.tables.table import Array, Table, show
 
 
@@ -14,11 +15,18 @@ def usual_interval(stamps: Array) -> float:
     return float(np.quantile(np.diff(np.unique(stamps)), 0.5, method="lower"))
 
 
-def localise(wall: Array, zone: tzinfo, first: bool = True, skipped: str = "NaT") -> Array:
-    """UTC seconds of wall-clock times: the `first` or second of those that occur twice."""
-    times = pd.DatetimeIndex(np.rint(wall * 1e6).astype(np.int64).view("datetime64[us]"))
-    zoned = times.tz_localize(zone, ambiguous=np.full(len(wall), first), nonexistent=skipped)
-    return to_seconds(zoned.tz_convert(None))
+def localise(wall: Array, zone: tzinfo, second: Array | bool = False) -> Array:
+    """UTC seconds of wall-clock times. Of one that occurs twice, the first unless it is marked `second`.
+
+    A time that the zone skips is read on the old clock. With pandas 2, tz_localize takes ten seconds
+    for a year of minutes.
+    """
+    old, new = (wall - np.round(to_local(near, zone) - near) for near in (wall - DAY, wall + DAY))
+    return np.where(_shows(new, wall, zone) & (second | ~_shows(old, wall, zone)), new, old)
+
+
+def _shows(utc: Array, wall: Array, zone: tzinfo) -> Array:
+    return np.abs(to_local(utc, zone) - wall) < 1
 
 
 def to_utc(table: Table, zone: tzinfo, stamps_end: bool, needed: tuple[float, float]) -> Array:
@@ -29,7 +37,7 @@ def to_utc(table: Table, zone: tzinfo, stamps_end: bool, needed: tuple[float, fl
         interval = usual_interval(table.wall)
         stamps = min(stamps, _resolve(table.wall - interval, zone) + interval, key=_oddities)
 
-    nearly = localise(table.wall, zone, skipped="shift_forward")
+    nearly = localise(table.wall, zone)
     is_needed = (nearly >= needed[0]) & (nearly < needed[1])
     if (skipped := np.isnan(stamps) & is_needed).any():
         row = int(skipped.argmax())
@@ -54,9 +62,8 @@ def _resolve(wall: Array, zone: tzinfo) -> Array:
     """Of two rows in the hour that repeats, the file's order tells which is the later."""
     newest_first = np.median(np.diff(wall)) < 0
     is_later = pd.Series(wall).duplicated(keep="last" if newest_first else "first").to_numpy()
-    stamps = localise(wall, zone)
-    stamps[is_later] = localise(wall[is_later], zone, first=False)
-    return stamps
+    stamps = localise(wall, zone, second=is_later)
+    return np.where(_shows(stamps, wall, zone), stamps, np.nan)
 
 
 def _oddities(stamps: Array) -> int:
