@@ -73,9 +73,7 @@ def _parser() -> argparse.ArgumentParser:
         "--allow", action="append", default=[], metavar="MODULE|FILE.py", help="code that it may run"
     )
     worker.add_argument("--slots", type=_count, default=32, help="the most federates at a time (default: 32)")
-    worker.add_argument(
-        "--interface", default="127.0.0.1", help="this host's address, for a zmq or tcp broker"
-    )
+    worker.add_argument("--interface", default="127.0.0.1", help="this host's address, as the env reaches it")
     return parser
 
 

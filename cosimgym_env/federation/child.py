@@ -6,7 +6,7 @@ import sys
 import threading
 
 from cosimgym_env.federation.federate import Federate
-from cosimgym_env.federation.helics_api import Core
+from cosimgym_env.federation.helics_api import Core, Network
 from cosimgym_env.federation.orders import Order
 from cosimgym_env.federation.processes import HEARTBEAT, Job
 from cosimgym_env.federation.reports import Report
@@ -29,12 +29,12 @@ def main() -> None:
         from cosimgym_env.federation import remote
 
         given["plan"] = remote.connect(given["redis_url"]).get(remote.key(given["run"], "plan"))
-    wiring, model = wire(Plan.from_json(given["plan"])), find_model(job.model)
+    first = Order.decode(bytes.fromhex(job.first_order))
+    wiring, model = wire(Plan.from_json(given["plan"]), len(first.episodes)), find_model(job.model)
 
-    core = Core(1, job.core_type, job.broker, job.interface)
-    federate = Federate(
-        core, wiring, job.federate, model, Order.decode(bytes.fromhex(job.first_order)), report
-    )
+    core = Core(1, Network(job.core_type, job.broker, job.interface, wiring.message_bytes))
+    federate = Federate(core, wiring, job.federate, model, first, report)
+    report(Report("alive", job.federate))
     federate.start()
     while not core.wait(HEARTBEAT):
         report(Report("alive", job.federate, federate.where() if federate.busy_thread else ""))

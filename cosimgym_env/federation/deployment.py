@@ -11,7 +11,7 @@ from typing import Protocol
 from cosimgym_env.errors import FederateError
 from cosimgym_env.federation import helics_api
 from cosimgym_env.federation.federate import Federate
-from cosimgym_env.federation.helics_api import Broker, Core
+from cosimgym_env.federation.helics_api import Broker, Core, Network
 from cosimgym_env.federation.orders import Order
 from cosimgym_env.federation.processes import Family, Job
 from cosimgym_env.federation.reports import Report
@@ -43,9 +43,9 @@ class Deployment:
             name for name, node in wiring.nodes.items() if node.plan.placement in ("inprocess", "external")
         ]
         self._elsewhere = [each for each in self._plan.federates.values() if each.placement != "inprocess"]
-        # Other programs speak ZMQ unless told otherwise. Ours need only the broker's one port with tcp_ss.
+        # Other programs speak ZMQ unless told otherwise. TCP is faster.
         self._core_type = self._plan.broker.core_type or (
-            "zmq" if any(each.foreign for each in self._elsewhere) else "tcp_ss"
+            "zmq" if any(each.foreign for each in self._elsewhere) else "tcp"
         )
         self._core: Core | None = None
         self._broker: Broker | None = None
@@ -57,16 +57,14 @@ class Deployment:
         if not self._elsewhere:
             self._core = Core(len(self._here))
         else:
-            self._broker = self._open_broker(len(self._here) + len(self._elsewhere))
-            self._core = Core(
-                len(self._here), self._core_type, self._broker.address, self._plan.broker.interface
-            )
+            self._open_broker(len(self._here) + len(self._elsewhere))
+            self._core = Core(len(self._here), self._network)
         return self._core
 
     def populate(self, first: Order) -> None:
         assert self._core
         if self._broker:
-            self._send_out(first, self._broker.address)
+            self._send_out(first, self._network.broker)
         for name in self._here:
             if name != AGENT:
                 model = self._blueprint.models.get(name)
@@ -87,7 +85,7 @@ class Deployment:
             if absent := [each.name for each in unseen if not each.foreign] or [each.name for each in unseen]:
                 return (
                     f"Federate {' or '.join(map(repr, absent))} never joined the {self._core_type} broker at "
-                    f"{self._broker.address} within {seconds:g} s. Check that it can reach it, or raise join_timeout."
+                    f"{self._network.broker} within {seconds:g} s. Check that it can reach it, or raise join_timeout."
                 )
         suspects = busy or {each.name: "in its own program" for each in self._elsewhere if each.foreign}
         who = "; ".join(f"Federate '{name}' hangs {where}" for name, where in suspects.items())
@@ -151,7 +149,7 @@ class Deployment:
                 if part:
                     stack.callback(part.free)
 
-    def _open_broker(self, federates: int) -> Broker:
+    def _open_broker(self, federates: int) -> None:
         interface, port = self._plan.broker.interface, self._plan.broker.port
         for _ in range(1 if port else 10):  # another program may take a port between the look and the use
             try:
@@ -159,7 +157,10 @@ class Deployment:
                     free = probe.getsockname()[1]
                     if self._core_type == "zmq":  # it takes the next port too
                         more.enter_context(socket.create_server((interface, free + 1)))
-                return Broker(federates, self._core_type, interface, free)
+                address = f"tcp://{interface}:{free}"
+                self._network = Network(self._core_type, address, interface, self._wiring.message_bytes)
+                self._broker = Broker(federates, self._network)
+                return
             except (OSError, FederateError) as error:
                 reason = error
         raise FederateError(

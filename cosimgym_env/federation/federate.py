@@ -62,7 +62,8 @@ class Federate:
 
     def where(self) -> str:
         """The simulated time that it has reached."""
-        episodes, origins = self._host.episodes, self._seat.progress.origins
+        episodes = self._host.episodes if self._host.episodes["mask"].any() else self._first.episodes
+        origins = self._seat.progress.origins
         elapsed = self._plan.seconds(self._tick - origins[0].item())
         time = self._plan.time(episodes["start"][0].item() + elapsed).isoformat()
         return f"at {time} ({elapsed:g} s into the episode{' of copy 0' if len(episodes) > 1 else ''})"

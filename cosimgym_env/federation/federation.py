@@ -81,6 +81,9 @@ class Federation:
                 self.seat.give_orders(STOP)
             self._requests.put(None)
             deployment.stop(in_order=was_ready)
+            while was_ready and not self._inbox.empty():
+                if isinstance(late := self._inbox.get(), Report):
+                    self._log(late)
 
     def _start(self, episodes: NDArray[Any]) -> Order:
         wiring = self._wiring
@@ -135,9 +138,12 @@ class Federation:
             assert isinstance(arrived, Report)
             if error := arrived.error():
                 raise error from arrived.cause
-            if arrived.text not in self._logged:
-                self._logged.add(arrived.text)
-                logger.log(logging.WARNING if arrived.kind == "warn" else logging.INFO, arrived.text)
+            self._log(arrived)
+
+    def _log(self, report: Report) -> None:
+        if report.text not in self._logged:
+            self._logged.add(report.text)
+            logger.log(logging.INFO if report.kind == "ignore" else logging.WARNING, report.text)
 
     def _abort(self) -> None:
         """Set everything to stop, without waiting for it: the caller is to hear of the error at once."""

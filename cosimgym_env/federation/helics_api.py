@@ -4,6 +4,7 @@ The C functions are called directly because the Python wrapper triples the cost 
 """
 
 import atexit
+import itertools
 import json
 import threading
 import uuid
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import FederateError
 
 _CONTINUE, _HALT = 0, 5
+_SILENT = helics.HELICS_PROPERTY_INT_LOG_LEVEL, helics.HELICS_LOG_LEVEL_NO_PRINT
 _NO_ERROR = ffi.NULL  # on the hot path; a federation's failure arrives through the error callback
 # An idle caller or a slow model blocks a core's thread, and HELICS's heartbeat would take that for death.
 _COMMON = "--slow_responding --disable_timer --consoleloglevel=no_print --fileloglevel=no_print"
@@ -75,7 +77,7 @@ class Subscription:
         self.is_updated: Callable[[], int] = partial(lib.helicsInputIsUpdated, handle)
 
     def receiver(self, array: NDArray[Any]) -> Callable[[], None]:
-        """A function that fills the array with the latest publication, if there has been one."""
+        """A function that fills the array with the latest publication; before the first, with junk."""
         return partial(
             lib.helicsInputGetBytes, self._handle, ffi.from_buffer(array), array.nbytes, ffi.NULL, _NO_ERROR
         )
@@ -121,13 +123,17 @@ class Member:
     """One HELICS federate."""
 
     def __init__(self, core: str, name: str, timing: Timing) -> None:
-        self._blocking = timing.blocking
+        self._name, self._blocking, self._inputs = name, timing.blocking, itertools.count(1)
         self._callbacks: list[Any] = []  # HELICS holds bare pointers to these
         self._thread: threading.Thread | None = None
         info = lib.helicsCreateFederateInfo()
         try:
             _call(lib.helicsFederateInfoSetCoreName, info, core)
+            _call(lib.helicsFederateInfoSetIntegerProperty, info, *_SILENT)
             times = {"PERIOD": timing.period, "OFFSET": timing.offset}
+            if timing.source_only:
+                # HELICS's own flag still waits for subscriptions. This delay ends the wait, and delays no value.
+                times["INPUT_DELAY"] = 4e9
             times |= dict(zip(("RT_LAG", "RT_LEAD"), timing.real_time or (), strict=False))
             for key, value in times.items():
                 _call(
@@ -139,7 +145,6 @@ class Member:
             flags = {
                 "UNINTERRUPTIBLE": True,  # or an early grant would leave it a tick behind for ever
                 "IGNORE_TIME_MISMATCH_WARNINGS": True,
-                "SOURCE_ONLY": timing.source_only,
                 "RESTRICTIVE_TIME_POLICY": timing.restrictive,
                 "REALTIME": timing.real_time is not None,
             }
@@ -157,8 +162,11 @@ class Member:
         )
 
     def subscribe(self, name: str) -> Subscription:
-        handle = _call(lib.helicsFederateRegisterSubscription, self._handle, name, "")
+        # The input's own name is all that HELICS tells when nothing publishes under that one.
+        own_name = f"{name} (read by {self._name}, {next(self._inputs)})"
+        handle = _call(lib.helicsFederateRegisterGlobalTypeInput, self._handle, own_name, "", "")
         _call(lib.helicsInputSetOption, handle, helics.HELICS_HANDLE_OPTION_CONNECTION_REQUIRED, 1)
+        _call(lib.helicsInputAddTarget, handle, name)
         return Subscription(handle)
 
     def run(
@@ -179,8 +187,8 @@ class Member:
             self._thread.start()
             return
 
-        def contain(_kind: Any, error: BaseException, _traceback: Any) -> None:
-            on_failure(error)
+        def contain(_kind: Any, error: BaseException, traceback: Any) -> None:
+            on_failure(error.with_traceback(traceback))
 
         @ffi.callback(
             "double(double, HelicsIterationResult, HelicsIterationRequest*, void*)", onerror=contain
@@ -226,21 +234,32 @@ class Member:
         lib.helicsFederateFree(self._handle)
 
 
-class Core:
-    """The federates of one process. With no broker's address it has a broker of its own, and no port."""
+@dataclass(frozen=True)
+class Network:
+    """How to reach a broker. TCP stalls for ever on a message longer than `message_bytes`."""
 
-    def __init__(
-        self, federates: int, core_type: str = "inproc", broker: str | None = None, interface: str = ""
-    ) -> None:
+    core_type: str
+    broker: str
+    interface: str
+    message_bytes: int
+
+    def options(self) -> str:
+        return f"--local_interface=tcp://{self.interface} --maxsize={self.message_bytes}"
+
+
+class Core:
+    """The federates of one process. Without a network it has a broker of its own, and no port."""
+
+    def __init__(self, federates: int, network: Network | None = None) -> None:
         self._name = f"cosimgym-{uuid.uuid4().hex}"
         self._members: list[Member] = []
-        self._broker = None if broker else Broker(federates, "inproc")
-        if self._broker:
-            where = f"--broker={self._broker.name}"
+        self._broker: Broker | None = None
+        if network:
+            core_type = network.core_type
+            where = f"--broker_address={network.broker} {network.options()} --useosport"
         else:
-            # A tcp_ss core only connects. The others listen too, on a port that the system picks.
-            listening = "" if core_type == "tcp_ss" else f"--local_interface=tcp://{interface} --useosport"
-            where = f"--broker_address={broker} {listening}"
+            self._broker = Broker(federates)
+            core_type, where = "inproc", f"--broker={self._broker.name}"
         self._handle = _call(lib.helicsCreateCore, core_type, self._name, f"-f{federates} {where} {_COMMON}")
 
     def join(self, name: str, timing: Timing) -> Member:
@@ -265,10 +284,14 @@ class Core:
 
 
 class Broker:
-    def __init__(self, federates: int, core_type: str, interface: str = "", port: int | None = None) -> None:
+    def __init__(self, federates: int, network: Network | None = None) -> None:
         self.name = f"cosimgym-{uuid.uuid4().hex}"
-        self.address = f"tcp://{interface}:{port}"
-        where = f"--local_interface=tcp://{interface} --port={port} --reuse_address" if port else ""
+        where = (
+            f"{network.options()} --port={network.broker.rpartition(':')[2]} --reuse_address"
+            if network
+            else ""
+        )
+        core_type = network.core_type if network else "inproc"
         self._handle = _call(lib.helicsCreateBroker, core_type, self.name, f"-f{federates} {where} {_COMMON}")
 
     def federates(self) -> list[str]:

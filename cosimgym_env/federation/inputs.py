@@ -57,8 +57,8 @@ class Inlet:
         self.groups: dict[int | None, list[Tap]] = defaultdict(list)
         for each in taps:
             self.groups[each.link.reader_instance].append(each)
-        self._is_direct = len(taps) == 1 and None in self.groups and combine is None
-        is_as_it_comes = self._is_direct and (shape is None or port.type == "double")
+        is_direct = len(taps) == 1 and None in self.groups and combine is None
+        is_as_it_comes = is_direct and (shape is None or port.type == "double")
         self.read: Callable[[int], Any] = taps[0].read if is_as_it_comes else self._read
 
     def begin(self, initials: list[NDArray[Any]], fallback: Any, mask: NDArray[np.bool_] | None) -> None:
@@ -68,9 +68,11 @@ class Inlet:
         self._fallback = fallback
         for tap, initial in zip(self.taps, initials, strict=True):
             if (gaps := _gaps(initial)).any():
-                if self._is_direct and initial.dtype != object:
-                    initial = np.where(gaps, fallback, initial)
-                else:
+                if self._combine is None and initial.dtype != object:
+                    own, instance = np.atleast_2d(fallback), tap.link.reader_instance
+                    own = own if instance is None or own.shape[1] == 1 else own[:, instance, None]
+                    initial = np.where(gaps, own, initial)
+                else:  # the gap spreads through the combination, and is filled there
                     self._has_gaps = True
             tap.begin(initial, mask)
 

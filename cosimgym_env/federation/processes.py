@@ -32,7 +32,7 @@ class Job(BaseModel, frozen=True, extra="forbid"):
     federate: str
     model: str
     broker: Annotated[str, Field(pattern=rf"^tcp://{_HOST}:[0-9]+$")]
-    core_type: Literal["zmq", "tcp", "tcp_ss"]
+    core_type: Literal["zmq", "tcp"]
     interface: Annotated[str, Field(pattern=f"^{_HOST}$")]
     first_order: str
 
@@ -98,12 +98,12 @@ class Family:
     def stop(self, grace: float) -> None:
         if self._is_stopping:
             return
-        self._is_stopping, deadline = True, monotonic() + grace
+        deadline = monotonic() + grace
         try:
-            for child in self._children:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(max(0.0, deadline - monotonic()))
+            for watcher in self._watchers:
+                watcher.join(max(0.0, deadline - monotonic()))
         finally:
+            self._is_stopping = True
             os.killpg(self._guardian.pid, signal.SIGKILL)  # not yet reaped, so the id is still the group's
             for process in (self._guardian, *self._children):
                 process.kill()  # one may have left the group

@@ -22,7 +22,7 @@ class Seat:
             source_only=flags.source_only,
             restrictive=flags.restrictive_time_policy,
             real_time=(federate.rt_lag or 0.0, federate.rt_lead or 0.0) if flags.realtime else None,
-            # A callback federate ignores the wall clock, cannot publish before time 0, and holds up the others.
+            # A callback federate ignores the wall clock, cannot publish before time 0, and holds others up.
             blocking=(wiring.cold and name != AGENT) or flags.observer,
         )
         is_intake = federate.foreign and federate.outputs  # the program itself may well have this name
@@ -52,8 +52,10 @@ class Seat:
     def follow(self, order: Order) -> None:
         self.shift = order.shift
         self.progress.follow(order)
-        self._lead = order.shift + self.node.slot - 0.25
+        # HELICS grants the next point of the grid, so ask early, lest rounding overshoot it. But a grant
+        # that the wall clock forces is for the very time asked.
+        self._lead = order.shift + self.node.slot - (0 if self.node.plan.flags.realtime else 0.25)
 
     def time_of(self, tick: int) -> float:
-        """What to ask HELICS for. It grants the next point of the grid, so rounding must not overshoot."""
+        """What to ask HELICS for."""
         return (tick + self._lead) * self._tick_length

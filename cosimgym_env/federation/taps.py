@@ -26,7 +26,11 @@ class Feed:
         self.frame = np.zeros(1 + channel.depth * int(np.prod(self.shape)))
         self.frame[0] = -1
         self.ring: NDArray[Any] = self.frame[1:].reshape(channel.depth, *self.shape)
-        self.fetch = self._values.receiver(self.frame) if channel.port.is_number else self._fetch_objects
+        self.receive = self._values.receiver(self.frame) if channel.port.is_number else self._receive_objects
+
+    def fetch(self) -> None:
+        if self._values.is_updated():
+            self.receive()
 
     def initial(self) -> NDArray[Any]:
         if self.channel.source.name == AGENT:  # there is no action before the first
@@ -36,10 +40,9 @@ class Feed:
             return np.frombuffer(data).reshape(self.shape)
         return self._objects(json.loads(data)).reshape(self.shape)
 
-    def _fetch_objects(self) -> None:
-        if data := self._values.receive():
-            self.frame[0], items = json.loads(data)
-            self.ring = self._objects(items).reshape(self.ring.shape)
+    def _receive_objects(self) -> None:
+        self.frame[0], items = json.loads(self._values.receive())
+        self.ring = self._objects(items).reshape(self.ring.shape)
 
     def _objects(self, items: list[Any]) -> NDArray[Any]:
         convert: Any = {"string": str, "complex": lambda pair: complex(*pair), "vector": np.array}[
@@ -89,20 +92,20 @@ class Tap:
         return [self._covering(each) for each in range(end - self.link.span, end, resolution)]
 
     def sampler(self, earlier: int) -> Callable[[int], Any]:
-        """A function from a tick to the link's value so many ticks earlier, with all that it needs at hand."""
-        fetch, cells, lag = self.feed.fetch, self.feed.frame.data, self.link.lag + earlier
+        """A function from a tick to the link's value so many ticks earlier."""
+        receive, cells, lag = self.feed.receive, self.feed.frame.data, self.link.lag + earlier
         width, column = self.feed.shape[-1], 1 + (self._columns.start or 0)
         delay, period, depth = lag + self._first, self._period, self._depth
         scale, offset = self.link.scale, self.link.offset
 
         def read(tick: int) -> Any:
-            fetch()
+            self.feed.fetch()
             return self._covering(tick - lag)
 
         def read_float(tick: int) -> Any:
             if tick < delay:
                 return read(tick)
-            fetch()
+            receive()
             return cells[column + (tick - delay) // period % depth * width] * scale + offset
 
         return read_float if self._is_float and not self._loose else read

@@ -75,13 +75,21 @@ class Worker:
                 logger.warning("Left a job that is not in this version's form: %s", error)
                 continue
             model = self._own_reference(job.model)
-            if model is None or len(self._running) >= self._slots:
-                why = f"has all {self._slots} --slots taken" if model else f"lacks --allow for {job.model}"
+            if why := self._objection(job, model):
                 self._tell(
                     run, Report("refused", job.federate, f"The worker on {socket.gethostname()} {why}.")
                 )
             elif self._redis.lrem(jobs, 1, text):
                 self._start(run, job.model_copy(update={"model": model, "interface": self._interface}), plan)
+
+    def _objection(self, job: Job, model: str | None) -> str | None:
+        if model is None:
+            return f"lacks --allow for {job.model}"
+        if _is_loopback(self._interface) and not _is_loopback(job.interface):
+            return f"listens on loopback only; give it an --interface that {job.interface} can reach"
+        if _is_loopback(job.interface) and not _is_loopback(self._interface):
+            return "cannot reach a broker on loopback; set broker.interface in the scenario"
+        return f"has all {self._slots} --slots taken" if len(self._running) >= self._slots else None
 
     def _own_reference(self, model: str) -> str | None:
         """The model as this machine names it, or None if it is not allowed. Files match by their name."""
@@ -116,3 +124,7 @@ class Worker:
         return self._redis.publish(
             remote.key(run, "reports"), json.dumps([report.kind, report.federate, report.text])
         )
+
+
+def _is_loopback(interface: str) -> bool:
+    return interface == "localhost" or interface.startswith("127.")

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -15,7 +16,7 @@ from cosimgym_env.models import catalog
 from cosimgym_env.plan import foreign, ticks
 from cosimgym_env.plan.data import AGENT, FederatePlan, Value
 from cosimgym_env.plan.draft import AlreadyReported, Draft
-from cosimgym_env.plan.parameters import fields_of, is_number, read_value, samples
+from cosimgym_env.plan.parameters import cases, fields_of, is_number, read_value, samples
 from cosimgym_env.scenario.problems import Place
 from cosimgym_env.scenario.schema import Federate
 
@@ -96,7 +97,7 @@ def _parameters(draft: Draft, place: Place, config: Federate, model: type[Model]
             try:
                 values[name] = fields.settle(name, read_value(written, config.n_instances), draft.folder)
             except ParameterError as error:
-                raise CosimError(error.message) from None
+                draft.problems.add((*place, "parameters", *error.parameter.split(".")), error.message)
     for name in fields.required:
         if name not in config.parameters:
             draft.problems.add(
@@ -112,18 +113,35 @@ def _parameters(draft: Draft, place: Place, config: Federate, model: type[Model]
 def _with_ports(draft: Draft, place: Place, federate: FederatePlan, model: type[Model]) -> FederatePlan:
     if draft.frame.end <= draft.frame.start and implements(model, "prepare"):
         raise AlreadyReported
-    fields = fields_of(model)
-    typical = {name: fields.validate(name, samples(value)[0]) for name, value in federate.parameters.items()}
-    try:
-        with users_code(model.__name__), closing(model(**typical)) as sample:
-            sample.prepare(draft.frame.setting(federate.period, federate.n_instances))
-            inputs, outputs = _ports(sample, "inputs"), _ports(sample, "outputs")
-    except ParameterError as error:
-        draft.problems.add((*place, "parameters", error.parameter), error.message)
-        raise AlreadyReported from None
     if not implements(model, "step"):
         raise CosimError(f"{model.__name__} needs a method step(self, inputs, clock)")
+    fields, found = fields_of(model), []
+    for case in cases(federate.parameters):
+        parameters = {name: fields.validate(name, value) for name, value in case.items()}
+        try:
+            with users_code(model.__name__), closing(model(**parameters)) as sample:
+                sample.prepare(draft.frame.setting(federate.period, federate.n_instances))
+                found.append((_ports(sample, "inputs"), _ports(sample, "outputs")))
+        except ParameterError as error:
+            draft.problems.add((*place, "parameters", *error.parameter.split(".")), error.message)
+            raise AlreadyReported from None
+    inputs, outputs = (reduce(_widest, side) for side in zip(*found, strict=True))
     return replace(federate, inputs=inputs, outputs=outputs)
+
+
+def _widest(ports: dict[str, Port], others: dict[str, Port]) -> dict[str, Port]:
+    """Ports whose bounds hold for both, since bounds may follow a parameter that varies."""
+    if {key: port.units for key, port in ports.items()} != {key: port.units for key, port in others.items()}:
+        raise CosimError(
+            "its parameters give its instances different ports or units; make separate federates"
+        )
+    widest = {}
+    for key, port in ports.items():
+        other = others[key]
+        low = None if port.low is None or other.low is None else min(port.low, other.low)
+        high = None if port.high is None or other.high is None else max(port.high, other.high)
+        widest[key] = replace(port, low=low, high=high)
+    return widest
 
 
 def _ports(model: Model, side: str) -> dict[str, Port]:

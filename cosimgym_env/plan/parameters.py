@@ -12,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from cosimgym_env.errors import CosimError, ParameterError, suggest
 from cosimgym_env.plan.data import Value
-from cosimgym_env.scenario.validation import explain
+from cosimgym_env.scenario.validation import explain, written_part
 
 _KINDS = ("per_instance", "uniform", "normal")
 
@@ -43,10 +43,29 @@ def is_number(value: Any) -> bool:
 
 
 def samples(value: Value) -> list[Any]:
-    """Values to check in its place; the first one is typical."""
+    """Plain values to check in its place."""
     if value.kind == "plain":
         return [value.given]
     return value.given[:1] if value.kind == "normal" else value.given
+
+
+def cases(parameters: dict[str, Value]) -> list[dict[str, Any]]:
+    """A few sets of plain parameters that between them reach the extremes of all that vary."""
+    instances = {0}
+    for value in parameters.values():
+        if value.kind == "per_instance" and all(map(is_number, value.given)):
+            instances |= {value.given.index(extreme(value.given)) for extreme in (min, max)}
+        elif value.kind == "per_instance":
+            instances |= set({repr(each): index for index, each in enumerate(value.given)}.values())
+    ends = (0, 1) if any(value.kind == "uniform" for value in parameters.values()) else (0,)
+    return [
+        {
+            name: samples(value)[{"per_instance": instance, "uniform": end}.get(value.kind, 0)]
+            for name, value in parameters.items()
+        }
+        for instance in sorted(instances)
+        for end in ends
+    ]
 
 
 class Fields:
@@ -77,12 +96,10 @@ class Fields:
             return self._adapters[name].validate_python((value,))[0]
         except ValidationError as error:
             findings = error.errors()
-        unknown_keys = [each for each in findings if each["type"] == "extra_forbidden"]
-        sentences = [
-            "".join(f"{part}: " for part in each["loc"][1:]) + explain(each, annotation)
-            for each in unknown_keys or findings
-        ]
-        raise ParameterError(name, "; ".join(sentences))
+        # Of a union's findings, one for each member, the deepest is about the member that was meant.
+        finding = max(findings, key=lambda each: len(written_part([value], each)))
+        inner = written_part([value], finding)[1:]
+        raise ParameterError(".".join(map(str, (name, *inner))), explain(finding, annotation))
 
     def default(self, name: str) -> Any:
         factories = {

@@ -30,6 +30,10 @@ class Channel:
     #: Every reader steps on multiples of this, so values in between need not be sent at once.
     grid: int = 0
 
+    @property
+    def size(self) -> int:
+        return self.depth * self.width * max(self.tail, 1)
+
 
 @dataclass(frozen=True)
 class Forecast:
@@ -67,6 +71,8 @@ class Wiring:
     cycle: int
     #: HELICS time must start at 0 for each episode, so a reset rebuilds the federation.
     cold: bool
+    #: Room for the longest message.
+    message_bytes: int
 
 
 def wire(plan: Plan, copies: int = 1) -> Wiring:
@@ -81,7 +87,8 @@ def wire(plan: Plan, copies: int = 1) -> Wiring:
     _check_sizes(plan, nodes, copies)
     _mark_last_steps(nodes)
     awaited = _chain_of_command(nodes, cold)
-    return Wiring(plan, nodes, awaited, lcm(*(each.period for each in federates.values())), cold)
+    cycle = lcm(*(each.period for each in federates.values()))
+    return Wiring(plan, nodes, awaited, cycle, cold, _message_bytes(nodes, copies))
 
 
 def outlet(name: str) -> str:
@@ -190,21 +197,28 @@ def _check_sizes(plan: Plan, nodes: dict[str, Node], copies: int) -> None:
                 f"past the limit of {limit:,}. Use fewer copies, or {fewer}."
             )
 
+    is_networked = any(each.placement != "inprocess" for each in plan.federates.values())
+    most = limits.NUMBERS_BETWEEN_PROCESSES if is_networked else limits.NUMBERS
     for name, node in nodes.items():
         check(
             f"n_instances of {name}", node.plan.n_instances, limits.INSTANCES_TIMES_COPIES, "fewer instances"
         )
         for key, each in node.channels.items():
-            size = each.depth * each.width * max(each.tail, 1)
             check(
-                f"the count of values kept of {name}/{key}",
-                size,
-                limits.NUMBERS,
-                "shorter delays and intervals",
+                f"the count of values sent for {name}/{key}", each.size, most, "shorter delays and intervals"
             )
     observations = plan.agent.observations if plan.agent else ()
     columns = sum(len(each.names) * (each.history + 1 + each.forecast) for each in observations)
     check("the count of observation columns", columns, limits.NUMBERS, "fewer observations")
+
+
+def _message_bytes(nodes: dict[str, Node], copies: int) -> int:
+    sizes = [
+        each.size * copies if each.port.is_number else limits.NUMBERS_BETWEEN_PROCESSES
+        for node in nodes.values()
+        for each in node.channels.values()
+    ]
+    return 8 * max([4 * copies, *sizes]) + 2**19  # an order has four numbers a copy; the rest is HELICS's
 
 
 def _mark_last_steps(nodes: dict[str, Node]) -> None:

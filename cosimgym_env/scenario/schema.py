@@ -100,9 +100,8 @@ class Publication(ForeignPort):
 
 
 def _by_instance(targets: Any) -> Any:
-    return (
-        {str(key): value for key, value in targets.items()} if isinstance(targets, dict) else {"*": targets}
-    )
+    by_instance = targets if isinstance(targets, dict) else {"*": targets}
+    return {str(key): topics for key, topics in by_instance.items() if topics != []}
 
 
 class Subscription(ForeignPort):
@@ -194,7 +193,7 @@ class Agent(Block):
 class Broker(Block):
     interface: Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z.-]*$")] = "127.0.0.1"
     port: Annotated[int, Field(ge=1024, le=65000)] | None = None
-    core_type: Literal["zmq", "tcp", "tcp_ss"] | None = None
+    core_type: Literal["zmq", "tcp"] | None = None
 
 
 class Scenario(Block):

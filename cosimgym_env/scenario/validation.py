@@ -21,7 +21,7 @@ def validate(data: dict[Any, Any], problems: Problems) -> Scenario:
         try:
             return Scenario.model_validate(data)
         except ValidationError as error:
-            findings = [(_written_part(data, each), each) for each in error.errors()]
+            findings = [(written_part(data, each), each) for each in error.errors()]
         for place, finding in findings if attempt == 0 else ():
             problems.add(place, explain(finding, Scenario))
         invalid = {_to_drop(data, place, finding) for place, finding in findings}
@@ -82,7 +82,7 @@ def _blocks_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _blocks_in(argument)
 
 
-def _written_part(data: Any, finding: ErrorDetails) -> Place:
+def written_part(data: Any, finding: ErrorDetails) -> Place:
     """The finding's place without the steps that pydantic adds, such as the member of a union."""
     place: Place = ()
     for part in finding["loc"]:

@@ -1,0 +1,62 @@
+import logging
+import os
+import shutil
+import socket
+import subprocess
+import time
+
+import gymnasium as gym
+import pytest
+from hypothesis import HealthCheck, settings
+
+import cosimgym_env  # noqa: F401
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def make():
+    """`gym.make`, or `gym.make_vec` with num_envs, for envs that are closed after the test."""
+    envs = []
+
+    def make(scenario="house", **options):
+        maker = gym.make_vec if "num_envs" in options else gym.make
+        envs.append(maker("CosimGym-v0", scenario=scenario, **options))
+        return envs[-1]
+
+    yield make
+    for env in envs:
+        env.close()
+
+
+@pytest.fixture
+def warned(caplog):
+    """The package's warnings so far."""
+    return lambda: [
+        record.getMessage()
+        for record in caplog.records
+        if record.name == "cosimgym_env" and record.levelno == logging.WARNING
+    ]
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    if not shutil.which("redis-server"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = ["--port", str(port), "--bind", "127.0.0.1", "--save", "", "--requirepass", "s3cret"]
+    server = subprocess.Popen(
+        ["redis-server", *options], cwd=tmp_path_factory.mktemp("redis"), stdout=subprocess.DEVNULL
+    )
+    for _ in range(200):
+        with socket.socket() as client:
+            if client.connect_ex(("127.0.0.1", port)) == 0:
+                break
+        time.sleep(0.05)
+    yield f"redis://:s3cret@127.0.0.1:{port}/0"
+    server.kill()
+    server.wait()
