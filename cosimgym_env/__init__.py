@@ -38,7 +38,7 @@ gymnasium.register(
     "CosimGym-v0",
     entry_point="cosimgym_env.env.single:CosimEnv",
     vector_entry_point="cosimgym_env.env.vector:make_vector_env",
-    # Gymnasium's passive checker cannot step an env whose very first reset raised. The tests run the full one.
+    # Gymnasium's passive checker cannot step an env whose first reset raised. The tests run the full one.
     disable_env_checker=True,
 )
 

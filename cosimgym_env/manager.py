@@ -11,6 +11,7 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model import timezones
 from cosimgym_env.plan.build import Blueprint, build
 from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.wiring import wire
 from cosimgym_env.scenario.load import ScenarioSource
 
@@ -36,6 +37,11 @@ class ScenarioManager:
     @property
     def plan(self) -> Plan:
         return self._blueprint.plan
+
+    @property
+    def test_episodes(self) -> list[dict[str, Any]]:
+        """The episodes of the test periods, each as the arguments of `env.reset`."""
+        return listed(self.plan, "test")
 
     def run(self, seed: int | None = None) -> Result:
         """Simulate from `start_time` to `end_time`. A seed fixes all that is drawn."""
@@ -63,7 +69,8 @@ class ScenarioManager:
     def _frame(self, links: Mapping[str, Any], series: list[list[Any]], ticks: int) -> "pd.DataFrame":
         import pandas as pd
 
-        plan, columns = self.plan, {}
+        plan = self.plan
+        columns: dict[str, Any] = {}
         for (link,), values in zip(links.values(), series, strict=True):
             source = plan.federates[link.source]
             table = np.array(values).reshape(ticks, source.n_instances)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cosimgym_env.env.vector import make_vector_env
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model import require
+from cosimgym_env.plan.build import Blueprint
 from cosimgym_env.scenario.load import ScenarioSource
 
 require("stable_baselines3", "train")
@@ -29,7 +30,10 @@ class CosimVecEnv(VecEnv):
     """
 
     def __init__(
-        self, scenario: ScenarioSource = "house", n_envs: int = 1, overrides: Mapping[str, Any] | None = None
+        self,
+        scenario: ScenarioSource | Blueprint = "house",
+        n_envs: int = 1,
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
         self._envs = make_vector_env(n_envs, scenario, overrides, AutoresetMode.DISABLED)
         super().__init__(n_envs, self._envs.single_observation_space, self._envs.single_action_space)

@@ -46,4 +46,10 @@ agent:
     - {term: cost, name: energy, power: heat_pump.*/P_elec, price: tariff.0/price}
     - {term: band, name: comfort, value: building.*/T_indoor, low: 20, high: 23, weight: 0.5}
     - {term: peak, power: heat_pump.*/P_elec, weight: 1}  # EUR for each kW of the day's highest total
-  episode: {length: 96, reset: random, align: 1d}
+  episode:
+    length: 96
+    reset: random
+    align: 1d
+    test:
+      - {start: 2024-01-25, end: 2024-02-01}
+      - {start: 2024-02-23, end: 2024-03-01}

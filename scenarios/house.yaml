@@ -40,4 +40,10 @@ agent:
     - {term: cost, name: energy, power: heat_pump.0/P_elec, price: tariff.0/price}
     - {term: band, name: comfort, value: building.0/T_indoor, low: 20, high: 23, weight: 0.5}
   terminate: [{topic: building.0/T_indoor, below: 5, above: 40, penalty: 100}]
-  episode: {length: 96, reset: random, align: 1d}
+  episode:
+    length: 96
+    reset: random
+    align: 1d
+    test:                           # no drawn episode touches these days
+      - {start: 2024-01-25, end: 2024-02-01}
+      - {start: 2024-02-23, end: 2024-03-01}

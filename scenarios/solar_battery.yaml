@@ -51,4 +51,12 @@ agent:
   reward:
     - {term: cost, name: import, power: meter.0/P_import, price: tariff.0/price}
     - {term: cost, name: export, power: meter.0/P_export, price: feed_in.0/price}
-  episode: {length: 192, reset: random, align: 1d}    # two days, from midnight
+  episode:
+    length: 192                     # two days, from midnight
+    reset: random
+    align: 1d
+    test:                           # two weeks of each season, which no drawn episode touches
+      - {start: 2024-02-01, end: 2024-02-15}
+      - {start: 2024-05-01, end: 2024-05-15}
+      - {start: 2024-08-01, end: 2024-08-15}
+      - {start: 2024-11-01, end: 2024-11-15}

@@ -7,10 +7,12 @@ import subprocess
 import sys
 from datetime import datetime
 
+import gymnasium as gym
 import numpy as np
 import pandapower as pp
 import pytest
 
+import cosimgym_env
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model import Clock, Episode, Setting
 from cosimgym_env.models.grid import Grid
@@ -229,3 +231,49 @@ def test_a_file_cannot_name_any_class_it_likes(street_file, tmp_path):
     (tmp_path / "net.json").write_text(json.dumps(content))
     with pytest.raises(ParameterError, match=r"cannot read net\.json.*not allowed"):
         started(path=tmp_path / "net.json")
+
+
+def scenario(federates, **keys):
+    span = {"start_time": "2024-01-01T00:00:00", "end_time": "2024-01-01T01:00:00", "real_period": "15min"}
+    return span | {"federate_configs": federates} | keys
+
+
+def test_fifty_houses_feed_fifty_named_loads(street, street_file, caplog):
+    watts = np.random.default_rng(0).uniform(0, 3000, 50)
+    federates = {
+        "house": {
+            "model": "battery",
+            "n_instances": 50,
+            "init_state": {"P_set": {"per_instance": watts.tolist()}},
+        },
+        "grid": {
+            "model": "pandapower",
+            "parameters": {"path": str(street_file), "groups": HOUSES},
+            "subscribes": [
+                {"key": "houses.P", "targets": ["house.*/P_elec"], "multi_input_handling": "vectorize"}
+            ],
+        },
+    }
+    last = cosimgym_env.ScenarioManager(scenario(federates)).run().frame.iloc[-1]
+    outputs = {topic.removeprefix("grid.0/"): value for topic, value in last.items()}
+    assert_agrees(outputs | {"converged": bool(outputs["converged"])}, with_houses(street, watts / 1e3))
+    assert not caplog.messages
+
+
+def test_a_failed_power_flow_can_end_the_episode(street_file):
+    parameters = {"path": str(street_file), "groups": {"mill": {"load": 49}}, "buses": "Bus 10"}
+    agent = {
+        "observations": ["grid/voltage.Bus 10", "grid/voltage"],
+        "actions": [{"topic": "grid/mill.P", "low": 0, "high": 1e4}],
+        "terminate": [{"topic": "grid/converged", "below": 1, "penalty": 100}],
+    }
+    # The street's own loads are beyond it, so a second group takes them off.
+    parameters["groups"] |= HOUSES
+    grid = {"model": "pandapower", "parameters": parameters, "init_state": {"houses.P": [0.0] * 50}}
+    with gym.make("CosimGym-v0", scenario=scenario({"grid": grid}, agent=agent)) as env:
+        first = env.reset(seed=0)[0]
+        assert first[0] == first[1 + 11] == pytest.approx(1, abs=0.01)
+        assert env.step(np.array([-0.99], np.float32))[1:3] == (0, False)
+        observation, reward, terminated, _, _ = env.step(np.array([1], np.float32))
+        assert (observation.any(), reward, terminated) == (False, -100, True)
+        assert env.reset(seed=0)[0].tolist() == first.tolist()

@@ -42,13 +42,18 @@ class Actions:
         # NumPy needs a microsecond for each operation, which a few floats do not repay.
         self._is_few = copies == 1 and max(widths) == 1 and not (self._is_binned or self._rounds)
         self._shape = (len(self.names),)
-        self._columns = (
+        self._conversions = (
             np.column_stack([self._scale, self._offset, self._low, self._high]).tolist()
             if self._is_few
             else []
         )
         ends = np.cumsum(widths).tolist()
         self._slices = [slice(end - width, end) for end, width in zip(ends, widths, strict=True)]
+        #: Where a name is in a row: a column's, or a topic as the scenario has it.
+        self.columns: dict[str, int | slice] = {
+            action.port: columns for action, columns in zip(self._actions, self._slices, strict=True)
+        }
+        self.columns |= {name: column for column, name in enumerate(self.names)}
 
     def connect(self, seat: Seat) -> None:
         self._writers = [seat.writers[action.port].write for action in self._actions]
@@ -62,7 +67,7 @@ class Actions:
             and action.dtype.kind == "f"
         ):
             applied = action.tolist()
-            for index, (scale, offset, low, high) in enumerate(self._columns):
+            for index, (scale, offset, low, high) in enumerate(self._conversions):
                 value = applied[index] * scale + offset
                 if not low <= value <= high:
                     value = low if value < low else high if value > high else self._refuse(action)
@@ -82,7 +87,7 @@ class Actions:
             self._refuse(action)
         shape = (self._copies, len(self.names))
         if given.size != shape[0] * shape[1] or (given.ndim == 2 and min(shape) > 1 and given.shape != shape):
-            each = f"{len(self.names)} number(s), for {', '.join(self.names[:5])}{', ...' * (len(self.names) > 5)}"
+            each = f"{shape[1]} number(s), for {', '.join(self.names[:5])}{', ...' * (shape[1] > 5)}"
             rows = f"{self._copies} rows of " if self._copies > 1 else ""
             raise CosimError(f"The action has the shape {given.shape}, but must be {rows}{each}.")
         given = given.reshape(shape)
@@ -93,6 +98,11 @@ class Actions:
         if np.isnan(physical.sum()):
             self._refuse(action)
         return np.where(self._is_whole, np.rint(physical), physical) if self._rounds else physical
+
+    def from_physical(self, physical: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The action that comes nearest to those values."""
+        action = (np.clip(physical, self._low, self._high) - self._offset) / self._scale
+        return np.rint(action) if self._is_binned else action
 
     def _refuse(self, action: Any) -> Any:
         wanted = "whole numbers, each the index of a bin" if self._is_binned else "numbers, and none NaN"

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.env import pilot
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.env.observations import Observations
 from cosimgym_env.env.rewards import Rewards
 from cosimgym_env.env.schedule import Schedule
+from cosimgym_env.env.watch import Watch
 from cosimgym_env.errors import CosimError, ScenarioError, suggest
 from cosimgym_env.federation.federation import Federation
 from cosimgym_env.federation.session import Session
@@ -35,6 +37,8 @@ class Engine:
         self.observations = Observations(plan, copies)
         self.actions = Actions(plan, copies)
         self.rewards = Rewards(blueprint, copies, self.timeline.interval_start)
+        self.watch = Watch(plan)
+        self._warmup, self._warmup_steps = blueprint.warmup, plan.agent.warmup
         self._session = Session(blueprint, wiring)
         self._is_new = np.ones(copies, bool)
         self.federation: Federation | None = None
@@ -50,7 +54,7 @@ class Engine:
         self._is_new |= mask
 
     def reset(self, mask: NDArray[np.bool_], options: Mapping[str, Any] | None = None) -> None:
-        """Begin an episode in the masked copies, and leave their first observations in `observations.rows`."""
+        """Begin an episode in the masked copies. Their first observations are then in `observations.rows`."""
         options = options or {}
         for key in options.keys() - {"start_time"}:
             logger.warning(
@@ -61,10 +65,15 @@ class Engine:
             raise CosimError(
                 "No episode is under way, so all copies must reset. Call reset() without a mask."
             )
-        if self._carries_on and start_time is None and self._session.is_ready():
-            restarts = mask & (self._is_new | ~self.schedule.fits(self.timeline.timestamps()))
+        if self._carries_on and start_time is None:
+            going_on = mask & ~self._is_new & self._session.is_ready()
+            self.schedule.rewind(mask)
+            restarts = (mask & ~going_on) | self.schedule.go_on(self.timeline.timestamps(), going_on)
         if restarts.any():
+            if self._warmup and not restarts.all():
+                raise CosimError("Copies warm up together, so with `warmup` all of them must reset at once.")
             self._restart(self.schedule.next(restarts, start_time))
+            self._warm_up()
         self._open(mask)
 
     def reset_again(self) -> None:
@@ -76,12 +85,19 @@ class Engine:
         federation = self._session.begin(episodes)
         if federation is not self.federation:
             self.federation = federation
-            for part in (self.observations, self.actions, self.rewards):
+            for part in (self.observations, self.actions, self.rewards, self.watch):
                 part.connect(federation.seat)
         self._episodes, mask = episodes, episodes["mask"]
         self._is_new &= ~mask
         self.timeline.begin(federation.tick, episodes)
         self.observations.begin(federation.tick, mask)
+
+    def _warm_up(self) -> None:
+        if self._warmup:
+            controllers = [pilot.start(*self._warmup) for _ in self.ends]
+            driver = pilot.Pilot(controllers, self.observations.names, self.actions)
+            for _ in range(self._warmup_steps):
+                self.step(driver.act(self.observations.rows, self.timeline.times()))
 
     def step(self, action: Any) -> tuple[Any, Any, dict[str, Any], Any]:
         """One time grant. Gives the action as applied, the reward, its terms, and whether it terminates."""
@@ -119,6 +135,9 @@ class Timeline:
 
     def timestamps(self) -> NDArray[np.float64]:
         return self._starts + self._plan.seconds(self.tick - self._origins)
+
+    def times(self) -> list[datetime]:
+        return [self._plan.time(each) for each in self.timestamps().tolist()]
 
     def interval_start(self, copy: int) -> datetime:
         ticks = self.tick - self._period - self._origins.item(copy)

@@ -1,6 +1,7 @@
 """When each copy's next episode starts, and with which seed."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.orders import EPISODES
 from cosimgym_env.model import randomness
-from cosimgym_env.model.clock import DAY
 from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.plan.episodes import SLACK, Grid, windows
 from cosimgym_env.plan.ticks import timestamp
 
 
@@ -21,76 +22,101 @@ class Schedule:
     def __init__(self, plan: Plan, copies: int) -> None:
         assert plan.agent
         self._plan, self._agent = plan, plan.agent
-        self._step = plan.seconds(plan.federates[AGENT].period)
-        self._duration = self._agent.length * self._step
-        #: The latest start, after `start_time`, that leaves room for the episode and for looking ahead.
-        self._room = max(0.0, plan.end - plan.start - self._duration - plan.seconds(self._agent.lookahead))
-        self._days = self._aligned_days() if self._agent.reset == "random" else None
+        period = plan.federates[AGENT].period
+        self._step = plan.seconds(period)
+        self._warmup = self._agent.warmup * self._step
+        self._ticks = (self._agent.warmup + self._agent.length) * period
+        if self._agent.reset == "none":
+            self._ticks = plan.ticks_within(plan.end - plan.start)
+        self._firsts, self._lasts = np.array(windows(plan)).T
+        self._choices = _Choices(plan) if self._agent.reset == "random" else None
         self._seeds = np.random.default_rng().integers(2**63, size=copies, dtype=np.uint64)
         self._counts = np.zeros(copies, np.uint64)
-        self._next_start = np.full(copies, plan.start)
+        self._next_start = np.full(copies, self._firsts[0])
 
     def seed(self, mask: NDArray[np.bool_], seeds: list[int]) -> None:
-        self._seeds[mask] = [seed % 2**64 for seed in seeds]
-        self._counts[mask], self._next_start[mask] = 0, self._plan.start
+        self._seeds[mask] = randomness.derive(np.array([seed % 2**64 for seed in seeds], np.uint64), 0)
+        self._counts[mask], self._next_start[mask] = 0, self._firsts[0]
 
-    def fits(self, start: Any) -> Any:
-        return start - self._plan.start <= self._room + 1e-6
+    def go_on(self, times: NDArray[np.float64], mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Let the masked copies' next episodes start at those times, and tell which have to start elsewhere."""
+        window = np.searchsorted(self._lasts, times - SLACK)
+        firsts = self._firsts[window % len(self._firsts)]
+        moves = (window == len(self._firsts)) | (times < firsts - SLACK)
+        self._next_start[mask] = np.where(moves, firsts, times)[mask]
+        return moves & mask
+
+    def rewind(self, mask: NDArray[np.bool_]) -> None:
+        self._next_start[mask] = self._firsts[0]
 
     def next(self, mask: NDArray[np.bool_], start_time: Any = None) -> NDArray[Any]:
-        """The episodes for an order, in which the masked copies begin."""
-        plan, agent = self._plan, self._agent
+        """The episodes for an order, in which the masked copies begin. They include the warm-up."""
         episodes = np.empty(len(mask), EPISODES)
-        episodes["mask"], episodes["seed"] = (
-            mask,
-            randomness.derive(randomness.derive(self._seeds, 0), self._counts),
-        )
+        episodes["seed"] = seeds = randomness.derive(self._seeds, self._counts)
         if start_time is not None:
             starts = self._chosen(start_time)
-        elif agent.reset == "random":
-            starts = self._drawn(episodes["seed"])
         else:
-            starts = self._next_start if agent.reset == "rolling" else plan.start
-        episodes["start"] = starts
-        ticks = agent.length * plan.federates[AGENT].period
-        episodes["ticks"] = plan.ticks_within(plan.end - plan.start) if agent.reset == "none" else ticks
+            starts = self._choices.draw(seeds) if self._choices else self._next_start
+        episodes["mask"], episodes["start"], episodes["ticks"] = mask, starts - self._warmup, self._ticks
         self._counts += mask
-        if agent.reset == "rolling":
-            later = episodes["start"][mask] + agent.rolling_window * self._step
-            self._next_start[mask] = np.where(self.fits(later), later, plan.start)
+        if self._agent.reset == "rolling":
+            self.go_on(starts + self._agent.rolling_window * self._step, mask)
         return episodes
 
-    def _drawn(self, seeds: NDArray[np.uint64]) -> Any:
+    def _chosen(self, start_time: Any) -> NDArray[np.float64]:
+        plan, copies = self._plan, len(self._seeds)
+        given = each_start(start_time, copies)
+        earliest, latest = plan.start + self._warmup, plan.end - self._agent.length * self._step
+        starts = {each: timestamp(_as_time(each), plan.timezone) for each in set(given)}
+        for time, start in starts.items():
+            if not earliest - SLACK <= start <= latest + SLACK:
+                raise CosimError(
+                    f"The option start_time is {time}, but an episode must start between "
+                    f"{plan.time(earliest)} and {plan.time(latest)}."
+                )
+        return np.array([starts[each] for each in given])
+
+
+class _Choices:
+    """The starts that `reset: random` draws from."""
+
+    def __init__(self, plan: Plan) -> None:
+        assert plan.agent
+        grid = Grid(plan)
+        runs = [grid.within(first, last) for first, last in windows(plan)]
+        if not any(runs):
+            raise CosimError(
+                "No multiple of agent.episode.align leaves room for an episode; make it smaller."
+            )
+        self._plan, self._align = plan, plan.agent.align
+        self._ends = np.cumsum([len(run) for run in runs])
+        self._skipped = np.array([run.start + len(run) for run in runs]) - self._ends
+        self._days = np.array([grid.time(n) for run in runs for n in run]) if grid.is_on_wall_clock else None
+
+    def draw(self, seeds: NDArray[np.uint64]) -> NDArray[np.float64]:
+        index = (seeds % np.uint64(self._ends[-1])).astype(np.int64)
         if self._days is not None:
-            return self._days[seeds % np.uint64(len(self._days))]
-        choices = int((self._room + 1e-6) // self._agent.align) + 1
-        return self._plan.start + seeds % np.uint64(choices) * self._agent.align
-
-    def _aligned_days(self) -> NDArray[Any] | None:
-        """Whole days are counted on the wall clock, so that midnight stays midnight in summer time."""
-        plan, align = self._plan, self._agent.align
-        if plan.timezone is None or align % DAY:
-            return None
-        first = plan.time(plan.start)
-        days = np.array(
-            [(first + timedelta(0, n * align)).timestamp() for n in range(int(self._room // align) + 2)]
+            return self._days[index]
+        return (
+            self._plan.start + (index + self._skipped[self._ends.searchsorted(index, "right")]) * self._align
         )
-        return days[self.fits(days)]
 
-    def _chosen(self, start_time: Any) -> float:
-        plan = self._plan
-        try:
-            time = TypeAdapter(datetime).validate_python(
-                start_time if isinstance(start_time, date) else str(start_time)
-            )
-        except ValidationError:
-            raise CosimError(
-                f"The option start_time is {start_time!r}; write such as '2024-01-31T06:00'."
-            ) from None
-        start = timestamp(time, plan.timezone)
-        if not plan.start <= start <= plan.end - self._duration + 1e-6:
-            raise CosimError(
-                f"The option start_time is {time}, but an episode must start between "
-                f"{plan.time(plan.start)} and {plan.time(plan.end - self._duration)}."
-            )
-        return start
+
+def each_start(start_time: Any, copies: int) -> list[date | str]:
+    """The option `start_time`, which is one for all copies or a list, as one for each."""
+    given = list(start_time) if isinstance(start_time, list | tuple | np.ndarray) else [start_time] * copies
+    if len(given) != copies:
+        raise CosimError(f"The option start_time lists {len(given)} times; give one, or {copies}.")
+    return [each if isinstance(each, date) else str(each) for each in given]
+
+
+def _as_time(given: date | str) -> datetime:
+    try:
+        return _times().validate_python(given)
+    except ValidationError:
+        raise CosimError(f"The option start_time is {given!r}; write such as '2024-01-31T06:00'.") from None
+
+
+@cache
+def _times() -> TypeAdapter[datetime]:
+    return TypeAdapter(datetime)

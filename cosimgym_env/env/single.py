@@ -10,6 +10,7 @@ import numpy as np
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import Blueprint, build
+from cosimgym_env.plan.episodes import listed
 from cosimgym_env.scenario.load import ScenarioSource
 
 _THE_COPY = np.ones(1, bool)
@@ -45,6 +46,11 @@ class CosimEnv(gym.Env[Any, Any]):
     def granted_time(self) -> float:
         """The agent's HELICS time. It goes on across warm resets."""
         return self._engine.granted_time
+
+    @property
+    def test_episodes(self) -> list[dict[str, Any]]:
+        """The episodes of the test periods, each as the arguments of `reset`."""
+        return listed(self.plan, "test")
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium import Wrapper
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.schedule import each_start
 from cosimgym_env.env.single import CosimEnv
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.plan.build import Blueprint, build
@@ -25,7 +26,7 @@ Mask = NDArray[np.bool_]
 
 def make_vector_env(
     num_envs: int = 1,
-    scenario: ScenarioSource = "house",
+    scenario: ScenarioSource | Blueprint = "house",
     overrides: Mapping[str, Any] | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
 ) -> AnyVectorEnv:
@@ -49,6 +50,8 @@ def _why_not_batched(plan: Plan, mode: AutoresetMode) -> str | None:
         return None
     if plan.agent.reset == "none" and plan.agent.conditions and mode is AutoresetMode.NEXT_STEP:
         return "a copy that goes on after terminating would have to stand still for the reset step"
+    if plan.agent.warmup and plan.agent.conditions:
+        return "a copy that terminates would have to warm up alone"
     for name, federate in plan.federates.items():
         if federate.foreign or federate.flags.realtime or federate.flags.source_only:
             return f"{name} cannot reset warmly"
@@ -59,11 +62,30 @@ def _why_not_batched(plan: Plan, mode: AutoresetMode) -> str | None:
 
 class SeparateFederations(SyncVectorEnv):
     def __init__(self, blueprint: Blueprint, num_envs: int, mode: AutoresetMode) -> None:
-        super().__init__([partial(CosimEnv, blueprint)] * num_envs, autoreset_mode=mode)
+        super().__init__([lambda: _StartsAt(CosimEnv(blueprint))] * num_envs, autoreset_mode=mode)
         self.plan = blueprint.plan
         self.observation_names, self.action_names = (
             self.get_attr(f"{kind}_names")[0] for kind in ("observation", "action")
         )
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        # Gymnasium hands the same options to every env, so each gets its own start on the side.
+        options = dict(options or {})
+        if (start_time := options.pop("start_time", None)) is not None:
+            mask = options.get("reset_mask", [True] * self.num_envs)
+            for env, start, resets in zip(
+                self.envs, each_start(start_time, self.num_envs), mask, strict=True
+            ):
+                env.set_wrapper_attr("start_time", start if resets else None)
+        return super().reset(seed=seed, options=options)
+
+
+class _StartsAt(Wrapper[Any, Any, Any, Any]):
+    start_time: Any = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        chosen, self.start_time = {"start_time": self.start_time}, None
+        return self.env.reset(seed=seed, options=(options or {}) | chosen)
 
 
 class CosimVectorEnv(AnyVectorEnv):
@@ -100,7 +122,7 @@ class CosimVectorEnv(AnyVectorEnv):
                     f"Got {len(seed)} seeds for {self.num_envs} copies; give one each, or one int."
                 )
             seeded = mask & np.array([each is not None for each in seed])
-            self._engine.seed(seeded, [int(seed[copy] or 0) for copy in np.flatnonzero(seeded)])
+            self._engine.seed(seeded, [int(seed[copy] or 0) for copy in np.flatnonzero(seeded).tolist()])
         self._engine.reset(mask, options)
         self._ended &= ~mask
         return self._observe(), self._info(mask)

@@ -27,7 +27,8 @@ Selection = int | str | list[int | str]
 _TO_MEGA = {"load": 1e-3, "storage": 1e-3, "sgen": -1e-3, "gen": -1e-3}
 _BRANCHES = ("line", "trafo", "trafo3w", "impedance", "dcline")
 _VOLTAGE: dict[str, Any] = {"units": "pu", "low": 0, "high": 2}
-_LOADING: dict[str, Any] = {"units": "%", "low": 0, "high": 1000}
+_LOADING: dict[str, Any] = {"units": "%", "low": 0, "high": 1e4}
+_ANY_POWER = 1e9  # in kW, more than any grid carries
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,9 @@ class Grid(Model):
             "line_loading": Port(**_LOADING, type="vector", size=len(net.line), description="of every line"),
             "line_loading_max": Port(**_LOADING, description="highest of the lines"),
             "trafo_loading_max": Port(**_LOADING, description="highest of the transformers"),
-            "losses": Port(units="kW", low=0, description="in lines and transformers"),
-            "P": Port(units="kW", description="drawn from the external grid"),
-            "Q": Port(units="kvar", description="drawn from the external grid"),
+            "losses": Port("kW", 0, _ANY_POWER, description="in lines and transformers"),
+            "P": Port("kW", -_ANY_POWER, _ANY_POWER, description="drawn from the external grid"),
+            "Q": Port("kvar", -_ANY_POWER, _ANY_POWER, description="drawn from the external grid"),
         } | {name: Port(**_VOLTAGE) for name in self._watched}
 
     def reset(self, episode: Episode) -> Values:

@@ -7,7 +7,7 @@ from cosimgym_env import limits
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model import Port
 from cosimgym_env.model.base import implements
-from cosimgym_env.plan import terms, ticks, units
+from cosimgym_env.plan import episodes, terms, ticks, units
 from cosimgym_env.plan.data import AGENT, Action, AgentPlan, FederatePlan, Link, Observation
 from cosimgym_env.plan.draft import Draft, Wire, in_units
 from cosimgym_env.scenario import schema
@@ -38,7 +38,8 @@ def add_agent(draft: Draft, config: schema.Agent) -> AgentPlan:
         missing_inputs_policy="error",
         invalid_inputs_policy="error",
     )
-    length = _episode_length(draft, config.episode, agent.period, lookahead)
+    train, test = episodes.periods(draft, config.episode)
+    length = episodes.length(draft, config.episode, train, agent.period, lookahead)
     plan = AgentPlan(
         observations,
         actions,
@@ -51,6 +52,9 @@ def add_agent(draft: Draft, config: schema.Agent) -> AgentPlan:
         config.episode.rolling_window or length,
         config.episode.align or draft.frame.seconds(agent.period),
         lookahead,
+        train,
+        test,
+        episodes.warmup(draft, config.episode.warmup, actions),
     )
     draft.federates[AGENT] = replace(agent, startup_sync=check)
     return plan
@@ -118,21 +122,3 @@ def _act(draft: Draft, place: Place, agent: FederatePlan, config: schema.Action)
     draft.wires.append(Wire(target.source, target.port, link, place, config.aggregate))
     names = [f"{target.source}.{instance}/{target.port}" for instance in draft.instances(target)]
     return Action(key, names, low, high, config.bins, seen.units)
-
-
-def _episode_length(draft: Draft, config: schema.Episodes, period: int, lookahead: int) -> int:
-    place, problems = (AGENT, "episode"), draft.problems
-    for key, mode in (("rolling_window", "rolling"), ("align", "random")):
-        if getattr(config, key) and config.reset != mode and (*place, "reset") not in problems.overridden:
-            problems.warn((*place, key), f"this has no effect without `reset: {mode}`")
-    span = draft.frame.ticks_within(draft.frame.end - draft.frame.start)
-    room = (span - (lookahead if config.reset == "random" else 0)) // period
-    length = config.length or max(room, 1)
-    if draft.frame.end > draft.frame.start and length > room and ("real_period",) not in problems.dropped:
-        ahead = ", with room for the last observation and its forecasts" if room < span // period else ""
-        problems.add(
-            (*place, "length"),
-            f"{length} steps do not fit between start_time and end_time; at most {max(room, 0)} do{ahead}. "
-            "Shorten the episode, or move end_time.",
-        )
-    return length

@@ -1,12 +1,12 @@
 """Planning from end to end."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cosimgym_env.model import Model
-from cosimgym_env.plan import ticks
+from cosimgym_env.plan import ticks, watching
 from cosimgym_env.plan.agent import add_agent
 from cosimgym_env.plan.combinations import check_combinations
 from cosimgym_env.plan.data import Plan
@@ -14,7 +14,7 @@ from cosimgym_env.plan.draft import Draft
 from cosimgym_env.plan.federates import add_federates
 from cosimgym_env.plan.ordering import order
 from cosimgym_env.plan.subscriptions import add_subscriptions, check_feeds
-from cosimgym_env.scenario.load import ScenarioSource, load
+from cosimgym_env.scenario.load import Loaded, ScenarioSource, load
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -26,10 +26,17 @@ class Blueprint:
     plan: Plan
     models: dict[str, type[Model]]
     functions: dict[str, Callable[..., float]]
-    redis_url: str | None = field(repr=False)
+    warmup: tuple[Any, dict[str, Any]] | None
+    loaded: Loaded = field(repr=False)
+
+    @property
+    def redis_url(self) -> str | None:
+        return self.loaded.scenario.redis_url
 
 
-def build(source: ScenarioSource | Blueprint, overrides: Mapping[str, Any] | None = None) -> Blueprint:
+def build(
+    source: ScenarioSource | Blueprint, overrides: Mapping[str, Any] | None = None, watch: Sequence[str] = ()
+) -> Blueprint:
     """Plan a scenario, or raise one `ScenarioError` with all that is wrong with it."""
     if isinstance(source, Blueprint):
         return source
@@ -40,6 +47,7 @@ def build(source: ScenarioSource | Blueprint, overrides: Mapping[str, Any] | Non
     add_federates(draft)
     add_subscriptions(draft)
     agent = add_agent(draft, scenario.agent) if scenario.agent else None
+    agent = agent and watching.watch(draft, agent, watch)
     check_feeds(draft)
     order(draft)
     check_combinations(draft, agent)
@@ -50,4 +58,4 @@ def build(source: ScenarioSource | Blueprint, overrides: Mapping[str, Any] | Non
         logger.warning(warning)
     federates = dict(sorted(draft.federates.items(), key=lambda item: (item[1].stage, item[0])))
     plan = replace(draft.frame, federates=federates, agent=agent)
-    return Blueprint(plan, draft.models, draft.functions, scenario.redis_url)
+    return Blueprint(plan, draft.models, draft.functions, draft.warmup, loaded)

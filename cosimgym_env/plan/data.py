@@ -10,7 +10,8 @@ from typing import Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from cosimgym_env.model import Port, Setting, timezones
-from cosimgym_env.scenario.schema import Broker, Causality, Combine, Flags, ResetMode, StartupSync
+from cosimgym_env.scenario.episodes import ResetMode
+from cosimgym_env.scenario.schema import Broker, Causality, Combine, Flags, StartupSync
 
 AGENT = "agent"
 
@@ -140,7 +141,10 @@ class Condition:
 
 @dataclass(frozen=True)
 class AgentPlan:
-    """`length` and `rolling_window` count steps, `align` seconds, and `lookahead` ticks past the end."""
+    """`length`, `rolling_window` and `warmup` count steps, and `lookahead` ticks past the end.
+
+    `align` is in seconds, and the periods of `train` and `test` in seconds since 1970.
+    """
 
     observations: list[Observation]
     actions: list[Action]
@@ -153,6 +157,11 @@ class AgentPlan:
     rolling_window: int
     align: float
     lookahead: int
+    train: list[tuple[float, float]]
+    test: list[tuple[float, float]]
+    warmup: int
+    #: The link of each topic that is read only to be recorded or measured.
+    watched: dict[str, str] = field(default_factory=dict)
 
 
 @with_config(ConfigDict(ser_json_inf_nan="constants"))

@@ -42,6 +42,8 @@ class Draft:
     wires: list[Wire] = field(default_factory=list)
     models: dict[str, Any] = field(default_factory=dict)
     functions: dict[str, Any] = field(default_factory=dict)
+    #: The warm-up's controller and its parameters.
+    warmup: tuple[Any, dict[str, Any]] | None = None
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[Place]:

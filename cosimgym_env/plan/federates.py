@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -59,6 +60,18 @@ def users_code(doing: str) -> Iterator[None]:
         is_named = isinstance(error, SyntaxError) or frame.filename.startswith("<")
         where = "" if is_named else f" ({frame.filename}, line {frame.lineno})"
         raise CosimError(f"{doing} raised {type(error).__name__}: {error}{where}") from error
+
+
+def find_code(reference: Any, folder: Path) -> Any:
+    """The function or class that a `file.py:name` or `module:name` refers to. A dict may hold it directly."""
+    if isinstance(reference, str) and ":" in reference:
+        with users_code(f"loading {reference}"):
+            found = catalog.load(catalog.anchor(reference, folder))
+    else:
+        found = reference
+    if not callable(found):
+        raise CosimError(f"{reference!r} is not a function or a class; write file.py:name or module:name")
+    return found
 
 
 def _with_model(draft: Draft, place: Place, config: Federate, federate: FederatePlan) -> FederatePlan:

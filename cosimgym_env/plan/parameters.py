@@ -132,6 +132,4 @@ class Fields:
         return Value(paths[0] if value.kind == "plain" else paths, value.kind)
 
 
-@lru_cache(maxsize=256)
-def fields_of(model: type) -> Fields:
-    return Fields(model)
+fields_of: Callable[[type], Fields] = lru_cache(maxsize=256)(Fields)

@@ -7,11 +7,10 @@ from typing import Any
 
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model import Port
-from cosimgym_env.models import catalog
 from cosimgym_env.plan import units
 from cosimgym_env.plan.data import AGENT, Condition, FederatePlan, Term
 from cosimgym_env.plan.draft import Draft, Wire, in_units
-from cosimgym_env.plan.federates import users_code
+from cosimgym_env.plan.federates import find_code
 from cosimgym_env.plan.parameters import is_number
 from cosimgym_env.scenario import schema
 from cosimgym_env.scenario.problems import Place
@@ -116,14 +115,7 @@ class _Reading:
         self.number("power", wanted or "kW")
 
     def custom(self, term: schema.RewardTerm) -> None:
-        with users_code(f"loading {term.term}"):
-            function = (
-                catalog.load(catalog.anchor(term.term, self.draft.folder))
-                if isinstance(term.term, str)
-                else term.term
-            )
-        if not callable(function):
-            raise CosimError(f"{term.term!r} is not a function f(step, **parameters)")
+        function = find_code(term.term, self.draft.folder)
         uses, nested = self.arguments.pop("uses", None) or [], self.arguments.pop("parameters", None) or {}
         uses = [uses] if isinstance(uses, str) else uses
         if not isinstance(uses, list) or not all(isinstance(topic, str) for topic in uses):

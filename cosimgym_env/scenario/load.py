@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from cosimgym_env.scenario.schema import Scenario
 from cosimgym_env.scenario.validation import validate
 
 ScenarioSource = str | os.PathLike[str] | Mapping[str, Any]
+#: The `folder` of the bundled scenarios, wherever the package is installed.
+BUNDLED = "bundled"
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,18 @@ class Loaded:
     problems: Problems
     folder: Path
     name: str
+    #: The scenario as written, with its overrides applied.
+    data: dict[str, Any] = field(repr=False)
+
+
+def bundled_folder() -> Path:
+    package = Path(__file__).parents[1]
+    folder = package / "scenarios"  # in a wheel; a checkout keeps them beside the package
+    return folder if folder.is_dir() else package.parent / "scenarios"
 
 
 def bundled() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
-    folder = package / "scenarios"  # in a wheel; a checkout keeps them beside the package
-    folder = folder if folder.is_dir() else package.parent / "scenarios"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(bundled_folder().glob("*.yaml"))}
 
 
 def load(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> Loaded:
@@ -55,7 +62,13 @@ def load(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> 
         )
         raise problems.error()
     scenario = validate(data, problems)
-    return Loaded(scenario, problems, folder, scenario.name or name)
+    if scenario.folder:
+        folder = (
+            bundled_folder() if scenario.folder == BUNDLED else folder / Path(scenario.folder).expanduser()
+        )
+        if not folder.is_dir():
+            problems.add(("folder",), f"there is no folder {folder}; name the one where relative paths start")
+    return Loaded(scenario, problems, folder, scenario.name or name, data)
 
 
 def _find(source: str | os.PathLike[str]) -> Path:
@@ -67,7 +80,8 @@ def _find(source: str | os.PathLike[str]) -> Path:
     if not path.is_file():
         nearby = [*bundled(), *(str(each) for each in path.parent.glob("*.y*ml"))]
         raise ScenarioError(
-            f"'{source}' is not a bundled scenario, and there is no file {path.absolute()}. {suggest(source, nearby)}"
+            f"'{source}' is not a bundled scenario, and there is no file {path.absolute()}. "
+            + suggest(source, nearby)
         )
     return path
 

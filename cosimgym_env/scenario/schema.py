@@ -1,38 +1,24 @@
 """Every key of a scenario, with its type and default. docs/scenario.md says what each one does."""
 
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from cosimgym_env import limits
 from cosimgym_env.model.base import ValueType
+from cosimgym_env.scenario.block import Block
+from cosimgym_env.scenario.episodes import Episodes
+from cosimgym_env.scenario.evaluation import Evaluation
 from cosimgym_env.scenario.quantities import Duration, Number, Ticks, Tolerance, Units, WrittenTime, Zone
+from cosimgym_env.scenario.training import Training
 
 Causality = Literal["same_step", "next_step"]
 Aggregate = Literal["last", "mean"]
 Combine = Literal["sum", "average", "min", "max", "vectorize"]
 Policy = Literal["error", "warn", "ignore"]
-ResetMode = Literal["full", "rolling", "random", "none"]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-
-
-class Block(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=(), defer_build=True)
-    #: The key whose value may stand for the whole block.
-    shorthand: ClassVar[str | None] = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand(cls, data: Any) -> Any:
-        if cls.shorthand and isinstance(data, str):
-            return {cls.shorthand: data}
-        if not isinstance(data, dict):
-            return data
-        # A key with nothing after it, as when its entries are commented out, keeps its default.
-        blank = {key for key in data if data[key] is None and key in cls.model_fields} - {"step_timeout"}
-        return {key: value for key, value in data.items() if key not in blank}
 
 
 class AutoOffset(Block):
@@ -171,13 +157,6 @@ class Termination(Block):
     units: Units | None = None
 
 
-class Episodes(Block):
-    length: Annotated[int, Field(ge=1)] | None = None
-    reset: ResetMode = "full"
-    rolling_window: Annotated[int, Field(ge=1)] | None = None
-    align: Duration | None = None
-
-
 class Agent(Block):
     observations: Annotated[list[Observation], Field(min_length=1)]
     actions: Annotated[list[Action], Field(min_length=1)]
@@ -198,6 +177,7 @@ class Broker(Block):
 
 class Scenario(Block):
     name: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    folder: str | None = None
     start_time: Annotated[datetime, WrittenTime]
     end_time: Annotated[datetime, WrittenTime]
     timezone: Zone | None = None
@@ -211,3 +191,5 @@ class Scenario(Block):
     synchronization: Synchronization = Field(default_factory=Synchronization)
     federate_configs: Annotated[dict[str, Federate], Field(min_length=1)]
     agent: Agent | None = None
+    training: Training = Field(default_factory=Training)
+    evaluation: Evaluation = Field(default_factory=Evaluation)

@@ -1,6 +1,7 @@
 """What an FMU file declares about itself. Nothing here loads its binary."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -21,6 +22,12 @@ _KINDS: dict[str, ValueType] = {
     "Boolean": "boolean",
     "String": "string",
 }
+_CASTS: dict[ValueType, Callable[[Any], Any]] = {
+    "double": float,
+    "integer": round,
+    "boolean": bool,
+    "string": str.encode,
+}
 
 
 @dataclass(frozen=True)
@@ -35,15 +42,24 @@ class Variable:
     tunable: bool
     port: Port
 
+    @property
+    def cast(self) -> Callable[[Any], Any]:
+        """Makes one element fit the FMI type."""
+        return _CASTS[_kind(self.fmi_type)]
+
     def encode(self, value: Any) -> list[Any]:
         """The value as the FMU takes it: a list with one entry for each element."""
-        kind = _kind(self.fmi_type)
-        elements = np.ravel(value).tolist() if self.port.size is not None else [value]
+        elements = [value] if self.port.size is None else np.ravel(value).tolist()
         if self.port.size not in (None, len(elements)):
             raise CosimError(f"'{self.name}' has {self.port.size} elements, but got {len(elements)}")
-        if kind == "integer":
-            return [round(each) for each in elements]
-        return [bool(each) for each in elements] if kind == "boolean" else elements
+        return list(map(self.cast, elements))
+
+    def decode(self, elements: Iterator[Any]) -> Any:
+        """The port's value, taken from the front of what the FMU gave."""
+        if self.port.size is not None:
+            return np.fromiter(elements, float, self.port.size)
+        element = next(elements)
+        return (element or b"").decode(errors="replace") if self.fmi_type == "String" else self.cast(element)
 
     def check_start(self, value: Any) -> None:
         """Refuse what cannot be this variable's start value."""
@@ -214,4 +230,4 @@ def _start(text: str | None, kind: ValueType, size: int | None) -> Any:
     numbers = [float(word.lower() in ("true", "1") if kind == "boolean" else word) for word in text.split()]
     if size is not None:
         return numbers * size if len(numbers) == 1 else numbers
-    return {"double": float, "integer": int, "boolean": bool}[kind](numbers[0])
+    return _CASTS[kind](numbers[0])

@@ -1,9 +1,8 @@
 """One running instance of an FMU, with the differences between FMI 2 and 3 hidden."""
 
 from collections.abc import Iterable, Mapping
+from ctypes import c_uint
 from typing import Any
-
-import numpy as np
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model import Values, require
@@ -12,44 +11,40 @@ from cosimgym_env.models.fmu.description import Description, Variable
 
 
 class Batch:
-    """Variables of one FMI type, which one call gets or sets."""
+    """Variables of one FMI type, which one call gets or sets.
 
-    def __init__(self, fmu: Any, variables: list[Variable]) -> None:
-        fmi_type = variables[0].fmi_type
-        self._get, self._set = getattr(fmu, f"get{fmi_type}"), getattr(fmu, f"set{fmi_type}")
+    It keeps its C arrays, since FMPy's getReal and the like take longer to build them than to make the call.
+    """
+
+    def __init__(self, fmu: Any, fmi: int, variables: list[Variable]) -> None:
+        fmi_type, types = variables[0].fmi_type, require(f"fmpy.fmi{fmi}", "fmu")
+        length = sum(1 if each.port.size is None else each.port.size for each in variables)
+        references = (c_uint * len(variables))(*(each.reference for each in variables))
+        self._buffer = (getattr(types, f"fmi{fmi}{fmi_type}") * length)()
+        self._arguments = (references, len(variables), self._buffer, *([length] if fmi == 3 else []))
+        self._get, self._set = (getattr(fmu, f"fmi{fmi}{verb}{fmi_type}") for verb in ("Get", "Set"))
         self._variables = variables
-        self._names = [each.name for each in variables]
-        self._references = [each.reference for each in variables]
-        self._all_doubles = all(each.port.type == "double" for each in variables)
-        self._length = sum(1 if each.port.size is None else each.port.size for each in variables)
+        self._plain = fmi_type != "String" and all(each.port.size is None for each in variables)
+        self._slots = [(index, each.name, each.cast) for index, each in enumerate(variables)]
 
-    def write(self, values: Mapping[str, Any]) -> None:
-        if self._all_doubles:
-            flat = [values[name] for name in self._names]
+    def write(self, component: Any, values: Mapping[str, Any]) -> None:
+        buffer = self._buffer
+        if self._plain:
+            for index, name, cast in self._slots:
+                buffer[index] = cast(values[name])
         else:
-            flat = [element for each in self._variables for element in each.encode(values[each.name])]
-        self._set(self._references, flat)
+            buffer[:] = [element for each in self._variables for element in each.encode(values[each.name])]
+        self._set(component, *self._arguments)
 
-    def read_into(self, values: Values) -> None:
-        if self._all_doubles:
-            values.update(zip(self._names, self._get(self._references), strict=True))
-            return
-        # Only FMI 3 has arrays, and only its getters take a length.
-        length = () if self._length == len(self._references) else (self._length,)
-        flat = iter(self._get(self._references, *length))
-        for variable in self._variables:
-            port = variable.port
-            value = next(flat) if port.size is None else np.fromiter(flat, float, port.size)
-            if isinstance(value, bytes):
-                value = value.decode(errors="replace")
-            values[variable.name] = bool(value) if port.type == "boolean" else value
-
-
-def _batches(fmu: Any, variables: Iterable[Variable]) -> list[Batch]:
-    by_type: dict[str, list[Variable]] = {}
-    for variable in variables:
-        by_type.setdefault(variable.fmi_type, []).append(variable)
-    return [Batch(fmu, each) for each in by_type.values()]
+    def read_into(self, component: Any, values: Values) -> None:
+        self._get(component, *self._arguments)
+        buffer = self._buffer
+        if self._plain:
+            for index, name, cast in self._slots:
+                values[name] = cast(buffer[index])
+        else:
+            elements = iter(buffer[:])
+            values.update((each.name, each.decode(elements)) for each in self._variables)
 
 
 class Instance:
@@ -78,7 +73,7 @@ class Instance:
     def step(self, inputs: Values, time: float, dt: float) -> Values:
         try:
             for batch in self._writers:
-                batch.write(inputs)
+                batch.write(self._fmu.component, inputs)
             outcome = self._fmu.doStep(time, dt)
             if self._description.fmi == 3 and outcome[1]:
                 raise CosimError("it asked to end the simulation.")
@@ -112,8 +107,8 @@ class Instance:
             self._unload()  # its state is in the library's globals, which a new instance may inherit
         if self._fmu is None:
             self._fmu = files.load()
-            self._writers = _batches(self._fmu, self._inputs)
-            self._readers = _batches(self._fmu, self._outputs)
+            self._writers = self._batches(self._inputs)
+            self._readers = self._batches(self._outputs)
         binary.instantiate(self._fmu, self._description)
 
     def _initialise(self, time: float, start_values: Mapping[str, Any]) -> None:
@@ -122,18 +117,24 @@ class Instance:
         experiment = {"tolerance": description.tolerance, "startTime": time}
         if description.fmi == 2:
             fmu.setupExperiment(**experiment)
-        for batch in _batches(fmu, (each for each in given if each.causality != "input")):
-            batch.write(start_values)
+        for batch in self._batches(each for each in given if each.causality != "input"):
+            batch.write(fmu.component, start_values)
         fmu.enterInitializationMode(**(experiment if description.fmi == 3 else {}))
-        for batch in _batches(fmu, (each for each in given if each.causality == "input")):
-            batch.write(start_values)
+        for batch in self._batches(each for each in given if each.causality == "input"):
+            batch.write(fmu.component, start_values)
         fmu.exitInitializationMode()
         self._running = True
+
+    def _batches(self, variables: Iterable[Variable]) -> list[Batch]:
+        by_type: dict[str, list[Variable]] = {}
+        for variable in variables:
+            by_type.setdefault(variable.fmi_type, []).append(variable)
+        return [Batch(self._fmu, self._description.fmi, each) for each in by_type.values()]
 
     def _read(self) -> Values:
         outputs: Values = {}
         for batch in self._readers:
-            batch.read_into(outputs)
+            batch.read_into(self._fmu.component, outputs)
         return outputs
 
     def _free(self) -> None:

@@ -1,4 +1,4 @@
-"""The `cosimgym` command."""
+"""`cosimgym run`, `models`, `new` and `worker`."""
 
 import argparse
 import inspect
@@ -6,65 +6,26 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from cosimgym_env.cli.options import Commands, count, overrides
 from cosimgym_env.errors import CosimError
 from cosimgym_env.manager import ScenarioManager
 from cosimgym_env.models.catalog import catalog, find_model
 from cosimgym_env.plan.build import build
-from cosimgym_env.plan.describe import describe, table
+from cosimgym_env.plan.describe import table
 from cosimgym_env.plan.parameters import fields_of
-from cosimgym_env.plan.wiring import wire
-from cosimgym_env.scenario.problems import Problems
-from cosimgym_env.scenario.reader import parse_yaml
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
-    try:
-        arguments.run(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (CosimError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="cosimgym", description="HELICS co-simulations as Gymnasium environments."
-    )
-    parser.add_argument("--version", action="version", version=version("cosimgym-env"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(run: Any, takes_scenario: bool = False) -> argparse.ArgumentParser:
-        sub = commands.add_parser(run.__name__.strip("_"), help=run.__doc__, description=run.__doc__)
-        sub.set_defaults(run=run)
-        if takes_scenario:
-            sub.add_argument("scenario", help="a YAML file or a bundled name")
-            sub.add_argument(
-                "--set", action="append", default=[], metavar="KEY=VALUE", help="override a dotted key"
-            )
-        return sub
-
-    command(_plan, takes_scenario=True).add_argument(
-        "--json", action="store_true", help="print the plan as JSON"
-    )
-    run = command(_run, takes_scenario=True)
-    run.add_argument("--seed", type=_count, help="fix all that is drawn")
+def register(commands: Commands) -> None:
+    run = commands.add(_run, takes_scenario=True)
+    run.add_argument("--seed", type=count, help="fix all that is drawn")
     run.add_argument("--output", "-o", type=Path, metavar="FILE.csv", help="write every row to this file")
-    command(_models).add_argument("name", nargs="?", help="show this model's parameters and ports")
-    command(_new).add_argument("folder", type=Path)
-    worker = command(_worker)
+    commands.add(_models).add_argument("name", nargs="?", help="show this model's parameters and ports")
+    commands.add(_new).add_argument("folder", type=Path)
+    worker = commands.add(_worker)
     url = os.environ.get("COSIMGYM_REDIS_URL")
     worker.add_argument(
         "--redis", default=url, required=not url, metavar="URL", help="or set COSIMGYM_REDIS_URL"
@@ -72,39 +33,15 @@ def _parser() -> argparse.ArgumentParser:
     worker.add_argument(
         "--allow", action="append", default=[], metavar="MODULE|FILE.py", help="code that it may run"
     )
-    worker.add_argument("--slots", type=_count, default=32, help="the most federates at a time (default: 32)")
+    worker.add_argument("--slots", type=count, default=32, help="the most federates at a time (default: 32)")
     worker.add_argument("--interface", default="127.0.0.1", help="this host's address, as the env reaches it")
-    return parser
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 0 up")
-    return int(text)
-
-
-def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
-    overrides = {}
-    for setting in arguments.set:
-        key, equals, text = setting.partition("=")
-        if not equals:
-            raise CosimError(f"--set {setting}: write KEY=VALUE, such as agent.episode.length=48")
-        overrides[key] = parse_yaml(text.encode(), Problems(f"--set {key}"))
-    return overrides
-
-
-def _plan(arguments: argparse.Namespace) -> None:
-    """Validate a scenario, and show its stages, offsets and links."""
-    plan = build(arguments.scenario, _overrides(arguments)).plan
-    wire(plan)
-    print(plan.to_json(indent=2) if arguments.json else describe(plan))
 
 
 def _run(arguments: argparse.Namespace) -> None:
     """Simulate a scenario. One with an agent runs an episode of random actions."""
     if arguments.output and (arguments.output.suffix != ".csv" or not arguments.output.parent.is_dir()):
         raise CosimError(f"--output {arguments.output}: name a .csv file in a folder that exists")
-    blueprint = build(arguments.scenario, _overrides(arguments))
+    blueprint = build(arguments.scenario, overrides(arguments))
     if blueprint.plan.agent:
         frame = _random_episode(blueprint, arguments.seed)
         summary = f"\nReturn of random actions: {frame['reward'].sum():.6g}"

@@ -1,0 +1,7 @@
+"""`cosimgym convert` and `schema`."""
+
+from cosimgym_env.cli.options import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

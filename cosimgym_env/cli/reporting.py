@@ -1,0 +1,7 @@
+"""`cosimgym report`."""
+
+from cosimgym_env.cli.options import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

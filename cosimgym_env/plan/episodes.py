@@ -1,0 +1,154 @@
+"""The periods for training and for testing, and the episodes that fit into them."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import ceil, floor
+from typing import Any
+
+from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.model.clock import DAY
+from cosimgym_env.plan import ticks
+from cosimgym_env.plan.data import AGENT, Action, Plan
+from cosimgym_env.plan.draft import Draft
+from cosimgym_env.plan.federates import find_code
+from cosimgym_env.plan.parameters import is_number
+from cosimgym_env.scenario.episodes import Episodes, Period, Warmup
+
+Span = tuple[float, float]
+
+_PLACE = (AGENT, "episode")
+SLACK = 1e-6  # seconds, against rounding
+
+
+def periods(draft: Draft, config: Episodes) -> tuple[list[Span], list[Span]]:
+    """Those for training, with every test period cut out of them, and those for testing."""
+    test = _spans(draft, "test", config.test)
+    train = _spans(draft, "train", config.train) if config.train else [(draft.frame.start, draft.frame.end)]
+    for first, last in test:
+        halves = (
+            half for start, end in train for half in ((start, min(end, first)), (max(start, last), end))
+        )
+        train = [(start, end) for start, end in halves if start < end]
+    return train, test
+
+
+def _spans(draft: Draft, key: str, given: list[Period]) -> list[Span]:
+    """In order, merged where they overlap, and cut to the scenario's span."""
+    frame, spans = draft.frame, []
+    for index, period in enumerate(given):
+        start, end = (ticks.timestamp(time, frame.timezone) for time in (period.start, period.end))
+        if end <= start:
+            draft.problems.add((*_PLACE, key, index), f"{period.end} is not after its start ({period.start})")
+        elif start < frame.end and end > frame.start:
+            spans.append((max(start, frame.start), min(end, frame.end)))
+        elif not draft.problems.overridden & {("start_time",), ("end_time",)}:
+            draft.problems.warn(
+                (*_PLACE, key, index), "this lies outside start_time to end_time, so it is unused"
+            )
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            start, end = merged[-1][0], max(end, merged.pop()[1])
+        merged.append((start, end))
+    return merged
+
+
+def length(draft: Draft, config: Episodes, train: list[Span], period: int, lookahead: int) -> int:
+    """The steps of an episode: as given, or as many as the longest training period holds."""
+    frame, problems = draft.frame, draft.problems
+    for key, mode in (("rolling_window", "rolling"), ("align", "random")):
+        is_idle = config.reset != mode and not (key == "align" and config.test)
+        if getattr(config, key) and is_idle and (*_PLACE, "reset") not in problems.overridden:
+            problems.warn((*_PLACE, key), f"this has no effect without `reset: {mode}`")
+    span = frame.ticks_within(max((end - start for start, end in train), default=0))
+    warmup = config.warmup.steps if config.warmup else 0
+    room = (span - (lookahead if config.reset == "random" else 0)) // period - warmup
+    steps = config.length or max(room, 1)
+    if frame.end > frame.start and steps > room and ("real_period",) not in problems.dropped:
+        is_cut = train != [(frame.start, frame.end)]
+        needs = ["the warm-up"] * bool(warmup)
+        needs += ["the last observation and its forecasts"] * (room + warmup < span // period)
+        problems.add(
+            (*_PLACE, "length"),
+            f"{steps} steps do not fit {'into a training period' if is_cut else 'between start_time and end_time'}"
+            f"; at most {max(room, 0)} do{', with room for ' * bool(needs)}{' and '.join(needs)}. "
+            f"Shorten the episode, or {'change `train` and `test`' if is_cut else 'move end_time'}.",
+        )
+    return steps
+
+
+def warmup(draft: Draft, config: Warmup | None, actions: list[Action]) -> int:
+    """The steps of the warm-up. Its controller is left in the draft."""
+    if config is None:
+        return 0
+    with draft.at(*_PLACE, "warmup", "controller"):
+        if not isinstance(constant := config.controller, dict):
+            draft.warmup = find_code(config.controller, draft.folder), config.parameters
+        elif config.parameters or not all(map(is_number, constant.values())):
+            raise CosimError("constant actions are a number for each action's topic, and take no parameters")
+        else:
+            names = [name for action in actions for name in (action.port, *action.names)]
+            for name in constant.keys() - set(names):
+                raise CosimError(f"there is no action '{name}'. {suggest(name, names)}")
+            draft.warmup = (lambda observation, now: constant), {}
+    return config.steps
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The times at which a drawn or listed episode may start: multiples of `align` after `start_time`."""
+
+    plan: Plan
+
+    def time(self, number: int) -> float:
+        plan = self.plan
+        assert plan.agent
+        if not self.is_on_wall_clock:
+            return plan.start + number * plan.agent.align
+        return float((plan.time(plan.start) + timedelta(0, number * plan.agent.align)).timestamp())
+
+    def within(self, first: float, last: float) -> range:
+        """The numbers of the times from `first` to `last`."""
+        assert self.plan.agent
+        start, align = self.plan.start, self.plan.agent.align
+        low, high = floor((first - start) / align) - 1, ceil((last - start) / align) + 1
+        while self.time(low) < first - SLACK:
+            low += 1
+        while self.time(high) > last + SLACK:
+            high -= 1
+        return range(low, high + 1)
+
+    @property
+    def is_on_wall_clock(self) -> bool:
+        """Whole days are counted there, so that midnight stays midnight in summer time."""
+        assert self.plan.agent
+        return self.plan.timezone is not None and self.plan.agent.align % DAY == 0
+
+
+def windows(plan: Plan) -> list[Span]:
+    """The earliest and latest start in each training period, with room for the warm-up and to look ahead."""
+    agent = plan.agent
+    assert agent
+    step = plan.seconds(plan.federates[AGENT].period)
+    room = [(start + agent.warmup * step, end - agent.length * step) for start, end in agent.train]
+    ahead = plan.seconds(agent.lookahead)
+    roomy = [(first, last - ahead) for first, last in room if first <= last - ahead + SLACK]
+    return roomy or [(first, first) for first, last in room if first <= last + SLACK]
+
+
+def listed(plan: Plan, period: str, most: int | None = None) -> list[dict[str, Any]]:
+    """The arguments of `reset` for episodes that follow each other through the "test" or "train" periods.
+
+    With `most`, so many of them, spread evenly.
+    """
+    agent = plan.agent
+    if agent is None:
+        raise CosimError(f"'{plan.name}' has no agent, and so no episodes.")
+    step, grid = plan.seconds(plan.federates[AGENT].period), Grid(plan)
+    duration, earliest = agent.length * step, plan.start + agent.warmup * step
+    spans = windows(plan) if period == "train" else [(max(a, earliest), b - duration) for a, b in agent.test]
+    stride = ceil(duration / agent.align - SLACK)
+    runs = [grid.within(first, last)[::stride] for first, last in spans]
+    every = max(1, ceil(sum(map(len, runs)) / most)) if most else 1
+    starts: list[datetime] = [plan.time(grid.time(number)) for run in runs for number in run[::every]]
+    return [{"seed": seed, "options": {"start_time": start}} for seed, start in enumerate(starts[:most])]

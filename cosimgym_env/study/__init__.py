@@ -1,0 +1,1 @@
+"""Training a policy, and comparing it with baselines and the optimum."""
