@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Callable
 from functools import lru_cache
 from math import isfinite
 from numbers import Real
