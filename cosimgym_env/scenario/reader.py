@@ -48,7 +48,7 @@ def parse_yaml(content: bytes, problems: Problems) -> Any:
     raise problems.error()
 
 
-def _scalar(text: str) -> Any:
+def plain_scalar(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
@@ -86,7 +86,7 @@ class _Reader:
         self._count += 1
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event.value) if event.implicit[0] else event.value
+            value = plain_scalar(event.value) if event.implicit[0] else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, (*place, index)) for index, item in enumerate(self._children())]
         else:
@@ -104,7 +104,7 @@ class _Reader:
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
                 self._refuse(event, "a key must be plain text; quote text that begins with '{' or '['")
-            key = _scalar(event.value) if event.implicit[0] else event.value
+            key = plain_scalar(event.value) if event.implicit[0] else event.value
             first_line = self._problems.lines.get((*place, key))
             self._problems.lines[(*place, key)] = event.start_mark.line + 1
             if key in own:
