@@ -13,6 +13,7 @@ from cosimgym_env.plan.build import Blueprint, build
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.wiring import wire
+from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.scenario.load import ScenarioSource
 
 if TYPE_CHECKING:
@@ -65,6 +66,9 @@ class ScenarioManager:
                 for values, read in zip(series, readers, strict=True):
                     values.append(read(tick))
         return Result(self._frame(wiring.nodes[AGENT].plan.links, series, ticks))
+
+    def _repr_svg_(self) -> str:
+        return federation_svg(self.plan)
 
     def _frame(self, links: Mapping[str, Any], series: list[list[Any]], ticks: int) -> "pd.DataFrame":
         import pandas as pd

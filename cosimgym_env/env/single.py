@@ -1,6 +1,7 @@
 """`CosimGym-v0`."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -8,10 +9,16 @@ import gymnasium as gym
 import numpy as np
 
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.recorder import Folder, Recorder, new_recording, topics_to_watch
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import Blueprint, build
 from cosimgym_env.plan.episodes import listed
+from cosimgym_env.results.graph import federation_svg
+from cosimgym_env.results.picture import Picture
+from cosimgym_env.results.recording import Recording
 from cosimgym_env.scenario.load import ScenarioSource
+
+logger = logging.getLogger("cosimgym_env")
 
 _THE_COPY = np.ones(1, bool)
 
@@ -21,26 +28,36 @@ class CosimEnv(gym.Env[Any, Any]):
 
     `scenario` is a path, a bundled name or a dict, and `overrides` maps dotted paths in it to values.
     Making the env validates and plans; HELICS starts at the first `reset`.
+
+    `record` names a folder for Parquet files with each step's action, reward and `record_topics`, which
+    are by default the topics that the agent reads. `load_recording` loads them.
     """
 
-    metadata = {"render_modes": []}
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
 
     def __init__(
         self,
         scenario: ScenarioSource | Blueprint = "house",
         overrides: Mapping[str, Any] | None = None,
-        render_mode: None = None,
+        render_mode: str | None = None,
+        record: Folder | None = None,
+        record_topics: Sequence[str] | None = None,
     ) -> None:
-        if render_mode is not None:
-            # Stable-Baselines3 asks for rgb_array unbidden, and tries again without it on a TypeError.
-            raise TypeError(f"CosimGym-v0 has no render mode '{render_mode}'")
-        self._engine = engine = Engine(build(scenario, overrides), copies=1)
+        if render_mode not in (None, "rgb_array"):
+            raise CosimError(f"CosimGym-v0 has no render mode '{render_mode}'; use 'rgb_array'.")
+        blueprint = build(scenario, overrides, topics_to_watch(record, record_topics))
+        self._engine = engine = Engine(blueprint, copies=1)
         self.plan = engine.plan
         self.observation_space, self.observation_names = engine.observations.space, engine.observations.names
         self.action_space, self.action_names = engine.actions.space, engine.actions.names
         self._row = engine.observations.rows[0]
         self._interval = timedelta(microseconds=engine.period * engine.plan.tick_microseconds)
         self._steps_left = 0
+        self.render_mode = render_mode
+        self._picture = Picture(self.plan, self._row) if render_mode else None
+        self._recorder: Recorder | None = None
+        if record is not None:
+            self._record_in(new_recording(record, self.plan, has_copies=False))
 
     @property
     def granted_time(self) -> float:
@@ -60,7 +77,12 @@ class CosimEnv(gym.Env[Any, Any]):
         if seed is not None:
             engine.seed(_THE_COPY, [seed])
         engine.reset(_THE_COPY, options)
-        self._steps_left, self._time = engine.length, self._now()
+        self._time = self._now()
+        if self._picture:
+            self._picture.begin(self._time)
+        if self._recorder:
+            self._recorder.begin()
+        self._steps_left = engine.length
         return engine.observations.shaped(self._row), {"time": self._time}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -75,10 +97,31 @@ class CosimEnv(gym.Env[Any, Any]):
         self._steps_left = 0 if terminated else self._steps_left - 1
         self._time = self._now() if self.plan.timezone else self._time + self._interval
         info = {"time": self._time, "reward_terms": terms, "action": applied}
+        if self._picture:
+            self._picture.add(applied, reward)
+        if self._recorder:
+            self._recorder.add(applied, reward, terms, terminated, truncated)
         return engine.observations.shaped(self._row), reward, terminated, truncated, info
 
+    def render(self) -> Any:
+        """The episode so far, as an array of height by width by red, green and blue."""
+        if self._picture:
+            return self._picture.draw()
+        logger.warning("There is nothing to render, since the env was made without render_mode='rgb_array'.")
+        return None
+
     def close(self) -> None:
-        self._engine.close()
+        try:
+            self._engine.close()
+        finally:
+            if self._recorder:
+                self._recorder.flush()
+
+    def _repr_svg_(self) -> str:
+        return federation_svg(self.plan)
+
+    def _record_in(self, recording: Recording, copy: int = 0) -> None:
+        self._recorder = Recorder(self._engine, recording, copy)
 
     def _now(self) -> Any:
         return self.plan.time(self._engine.timeline.timestamps().item())

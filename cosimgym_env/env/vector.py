@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,14 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.recorder import BatchRecorder, Folder, new_recording, topics_to_watch
 from cosimgym_env.env.schedule import each_start
 from cosimgym_env.env.single import CosimEnv
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.plan.build import Blueprint, build
 from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.results.graph import federation_svg
+from cosimgym_env.results.recording import Recording
 from cosimgym_env.scenario.load import ScenarioSource
 
 logger = logging.getLogger("cosimgym_env")
@@ -29,6 +34,9 @@ def make_vector_env(
     scenario: ScenarioSource | Blueprint = "house",
     overrides: Mapping[str, Any] | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    render_mode: str | None = None,
+    record: Folder | None = None,
+    record_topics: Sequence[str] | None = None,
 ) -> AnyVectorEnv:
     """What `gym.make_vec` calls: one federation for all copies or, where that cannot be, one each."""
     modes = {name: mode for mode in AutoresetMode for name in (mode, mode.value)}
@@ -38,11 +46,13 @@ def make_vector_env(
         )
     if num_envs < 1:
         raise CosimError(f"num_envs is {num_envs}, but must be at least 1.")
-    blueprint, mode = build(scenario, overrides), modes[autoreset_mode]
-    if reason := _why_not_batched(blueprint.plan, mode):
+    blueprint = build(scenario, overrides, topics_to_watch(record, record_topics))
+    plan, mode = blueprint.plan, modes[autoreset_mode]
+    recording = new_recording(record, plan, has_copies=True) if plan.agent and record is not None else None
+    if reason := "each is rendered" if render_mode else _why_not_batched(plan, mode):
         logger.info("Each of the %d copies gets a federation of its own, because %s.", num_envs, reason)
-        return SeparateFederations(blueprint, num_envs, mode)
-    return CosimVectorEnv(blueprint, num_envs, mode)
+        return SeparateFederations(blueprint, num_envs, mode, recording, render_mode)
+    return CosimVectorEnv(blueprint, num_envs, mode, recording)
 
 
 def _why_not_batched(plan: Plan, mode: AutoresetMode) -> str | None:
@@ -61,8 +71,21 @@ def _why_not_batched(plan: Plan, mode: AutoresetMode) -> str | None:
 
 
 class SeparateFederations(SyncVectorEnv):
-    def __init__(self, blueprint: Blueprint, num_envs: int, mode: AutoresetMode) -> None:
-        super().__init__([lambda: _StartsAt(CosimEnv(blueprint))] * num_envs, autoreset_mode=mode)
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        num_envs: int,
+        mode: AutoresetMode,
+        recording: Recording | None,
+        render_mode: str | None,
+    ) -> None:
+        def make(copy: int) -> _StartsAt:
+            env = CosimEnv(blueprint, render_mode=render_mode)
+            if recording:
+                env._record_in(recording, copy)
+            return _StartsAt(env)
+
+        super().__init__([partial(make, copy) for copy in range(num_envs)], autoreset_mode=mode)
         self.plan = blueprint.plan
         self.observation_names, self.action_names = (
             self.get_attr(f"{kind}_names")[0] for kind in ("observation", "action")
@@ -79,6 +102,14 @@ class SeparateFederations(SyncVectorEnv):
                 env.set_wrapper_attr("start_time", start if resets else None)
         return super().reset(seed=seed, options=options)
 
+    def close_extras(self, **_options: Any) -> None:
+        with ExitStack() as closing:  # one that cannot flush must not leave the others running
+            for env in self.envs:
+                closing.callback(env.close)
+
+    def _repr_svg_(self) -> str:
+        return federation_svg(self.plan)
+
 
 class _StartsAt(Wrapper[Any, Any, Any, Any]):
     start_time: Any = None
@@ -91,7 +122,9 @@ class _StartsAt(Wrapper[Any, Any, Any, Any]):
 class CosimVectorEnv(AnyVectorEnv):
     """Copy i of a batch seeded s runs exactly as a single env seeded s + i does."""
 
-    def __init__(self, blueprint: Blueprint, num_envs: int, mode: AutoresetMode) -> None:
+    def __init__(
+        self, blueprint: Blueprint, num_envs: int, mode: AutoresetMode, recording: Recording | None = None
+    ) -> None:
         self._engine = engine = Engine(blueprint, num_envs)
         self.plan, self.num_envs, self.autoreset_mode = engine.plan, num_envs, mode
         self.metadata = {"autoreset_mode": mode, "render_modes": []}
@@ -103,6 +136,7 @@ class CosimVectorEnv(AnyVectorEnv):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._ended = np.zeros(num_envs, bool)
+        self._recorder = BatchRecorder(engine, recording) if recording else None
 
     @property
     def granted_time(self) -> float:
@@ -124,13 +158,31 @@ class CosimVectorEnv(AnyVectorEnv):
             seeded = mask & np.array([each is not None for each in seed])
             self._engine.seed(seeded, [int(seed[copy] or 0) for copy in np.flatnonzero(seeded).tolist()])
         self._engine.reset(mask, options)
+        self._began(mask)
         self._ended &= ~mask
         return self._observe(), self._info(mask)
 
     def step(self, actions: Any) -> tuple[Any, NDArray[np.float64], Mask, Mask, dict[str, Any]]:
-        engine, resetting = self._engine, self._ended
-        if resetting.any():
-            return self._step_and_reset(actions, resetting)
+        outcome = self._step_and_reset(actions, self._ended) if self._ended.any() else self._step_all(actions)
+        if self._recorder:  # last, so that a full disk leaves the copies in order
+            self._recorder.commit()
+        return outcome
+
+    def close_extras(self, **_options: Any) -> None:
+        try:
+            self._engine.close()
+        finally:
+            if self._recorder:
+                self._recorder.flush()
+
+    def _repr_svg_(self) -> str:
+        return federation_svg(self.plan)
+
+    def _began(self, mask: Mask) -> None:
+        if self._recorder:
+            self._recorder.begin(mask)
+
+    def _step_all(self, actions: Any) -> tuple[Any, NDArray[np.float64], Mask, Mask, dict[str, Any]]:
         applied, rewards, terms, terminated, truncated = self._step(actions)
         self._ended = ended = terminated | truncated
         info = self._info(np.ones_like(ended), applied, terms)
@@ -139,26 +191,22 @@ class CosimVectorEnv(AnyVectorEnv):
                 "final_obs": self._each_observation(ended),
                 "final_info": self._info(ended, applied, terms),
             }
-            engine.reset(ended)
+            self._engine.reset(ended)
+            self._began(ended)
             self._ended = np.zeros_like(ended)
             info = self._info(np.ones_like(ended), applied, terms, ~ended) | _masked(final, ended)
         return self._observe(), rewards, terminated, truncated, info
-
-    def close_extras(self, **_options: Any) -> None:
-        self._engine.close()
 
     def _step(self, actions: Any) -> tuple[Any, NDArray[np.float64], dict[str, Any], Mask, Mask]:
         engine, count = self._engine, self.num_envs
         applied, reward, terms, terminated = engine.step(actions)
         terms = {name: value if np.ndim(value) else np.full(count, value) for name, value in terms.items()}
         truncated = engine.ends <= engine.timeline.tick
-        return (
-            applied.reshape(count, -1),
-            np.full(count, reward),
-            terms,
-            np.full(count, terminated),
-            truncated,
-        )
+        applied, rewards = applied.reshape(count, -1), np.full(count, reward)
+        terminated = np.full(count, terminated)
+        if self._recorder:
+            self._recorder.take(~self._ended, applied, rewards, *terms.values(), terminated, truncated)
+        return applied, rewards, terms, terminated, truncated
 
     def _step_and_reset(
         self, actions: Any, resetting: Mask
@@ -172,6 +220,7 @@ class CosimVectorEnv(AnyVectorEnv):
             )
         if not stepping.any():
             engine.reset(resetting)
+            self._began(resetting)
             self._ended = stepping
             return (
                 self._observe(),
@@ -186,6 +235,7 @@ class CosimVectorEnv(AnyVectorEnv):
         engine.reset(resetting)
         applied, rewards, terms, terminated, truncated = self._step(actions)
         engine.reset_again()
+        self._began(resetting)
         terminated, truncated = terminated & stepping, truncated & stepping
         self._ended = terminated | truncated
         info = self._info(everyone, applied, terms, stepping)

@@ -1,1 +1,5 @@
 """What is kept of a simulation: recordings and pictures."""
+
+from cosimgym_env.results.loading import load_recording
+
+__all__ = ["load_recording"]

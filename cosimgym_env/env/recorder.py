@@ -1,0 +1,107 @@
+"""From an env's steps to the rows of a recording. A row describes the interval that one action governed."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.watch import Watch
+from cosimgym_env.errors import CosimError
+from cosimgym_env.plan.data import Plan
+from cosimgym_env.plan.terms import PENALTY
+from cosimgym_env.plan.watching import READ
+from cosimgym_env.results.recording import Column, Recording
+
+Folder = str | os.PathLike[str]
+
+
+def topics_to_watch(record: Folder | None, record_topics: Sequence[str] | None) -> Sequence[str]:
+    if record_topics is None:
+        return [] if record is None else [READ]
+    if record is None:
+        raise CosimError("record_topics needs a folder to record in; add record='recordings'.")
+    if not isinstance(record_topics, list | tuple) or not all(type(each) is str for each in record_topics):
+        raise CosimError(f"record_topics is {record_topics!r}, but must be a list such as ['pv.0/P'].")
+    return record_topics
+
+
+def new_recording(folder: Folder, plan: Plan, has_copies: bool) -> Recording:
+    assert plan.agent
+    agent = plan.agent
+    terms = [term.name for term in agent.terms] + [PENALTY] * bool(agent.conditions)
+    columns = [
+        Column("time", "datetime64[us]"),
+        Column("copy" if has_copies else None, "int64"),
+        Column("episode", "int64"),
+        Column("step", "int64"),
+        *(Column(name, units=topic.units) for topic in Watch(plan).topics for name in topic.names),
+        *(Column(f"action:{name}", units=action.units) for action in agent.actions for name in action.names),
+        Column("reward"),
+        *(Column(f"reward:{name}") for name in terms),
+        Column("terminated", "bool"),
+        Column("truncated", "bool"),
+    ]
+    return Recording(folder, plan, columns)
+
+
+class Recorder:
+    """For one copy, whose row is quickest as a list."""
+
+    def __init__(self, engine: Engine, recording: Recording, copy: int = 0) -> None:
+        self._timeline, self._watch, self._copy = engine.timeline, engine.watch, copy
+        self._interval = engine.period * engine.plan.tick_microseconds
+        self._is_wide = any(len(topic.names) > 1 for topic in engine.watch.topics)
+        self._recording, self.flush = recording, recording.flush
+        self._episode = -1
+
+    def begin(self) -> None:
+        self._recording.open(self)
+        self._episode, self._step = self._episode + 1, 0
+        self._start = round(self._timeline.timestamps().item() * 1e6)
+
+    def add(
+        self, applied: Any, reward: float, terms: Mapping[str, float], terminated: bool, truncated: bool
+    ) -> None:
+        tick, step = self._timeline.tick, self._step
+        self._step = step + 1
+        row: list[float] = [self._start + step * self._interval, self._copy, self._episode, step]
+        if self._is_wide:
+            for read in self._watch.means:
+                row += [value] if type(value := read(tick)) is float else value[0].tolist()
+        else:
+            for read in self._watch.means:
+                row.append(read(tick))
+        row += applied.tolist()
+        row += (reward, *terms.values(), terminated, truncated)
+        self._recording.add_row(row)
+
+
+class BatchRecorder:
+    def __init__(self, engine: Engine, recording: Recording) -> None:
+        self._timeline, self._watch, self._recording = engine.timeline, engine.watch, recording
+        self._interval = engine.period * engine.plan.tick_microseconds
+        self.flush = recording.flush
+        #: The time, copy, episode and step of each copy's next row.
+        self._places = np.zeros((len(engine.ends), 4))
+        self._places[:, 1], self._places[:, 2] = np.arange(len(engine.ends)), -1
+        self._rows = np.empty((0, 0))
+
+    def begin(self, mask: NDArray[np.bool_]) -> None:
+        self._recording.open(self)
+        self._places[mask, 0] = np.rint(self._timeline.timestamps()[mask] * 1e6)
+        self._places[mask, 2] += 1
+        self._places[mask, 3] = 0
+
+    def take(self, mask: NDArray[np.bool_], *columns: NDArray[Any]) -> None:
+        """Read the masked copies' rows, before a reset replaces the values. `commit` adds them."""
+        tick, copies = self._timeline.tick, len(mask)
+        means = [np.reshape(read(tick), (copies, -1)) for read in self._watch.means]
+        self._rows = np.column_stack([self._places, *means, *columns])[mask]
+        self._places[mask] += (self._interval, 0, 0, 1)
+
+    def commit(self) -> None:
+        rows, self._rows = self._rows, self._rows[:0]
+        self._recording.add_rows(rows)

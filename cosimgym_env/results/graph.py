@@ -1,0 +1,203 @@
+"""The federation as SVG: a column for each stage, and an arrow for what one federate reads from another."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import fmean
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.plan.describe import _duration as duration
+
+#: The colour and dashes of each kind of arrow.
+_STYLES = {
+    "same_step": ("#475569", "none"),
+    "next_step": ("#c2571a", "6 4"),
+    "reward or terminate": ("#2e7d4f", "1.5 3.5"),
+}
+_MARGIN, _HEADER, _GAP, _BEND, _LETTER = 16, 34, 14, 34, 6.6
+
+
+@dataclass(eq=False)
+class _Slot:
+    """Room in a column, for a federate or for an arrow that passes. Odd columns lie between stages."""
+
+    column: int
+    width: float
+    height: float
+    x: float = 0.0
+    y: float = 0.0
+    neighbours: list["_Slot"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class _Arrow:
+    kind: str
+    ports: list[str]
+    slots: list[_Slot]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(self.ports[:2]) + f" +{len(self.ports) - 2}" * (len(self.ports) > 2)
+
+
+def federation_svg(plan: Plan) -> str:
+    captions = {name: _caption(plan, name) for name in plan.federates}
+    boxes = {
+        name: _Slot(2 * each.stage, max(len(name) * 8.2, len(captions[name]) * _LETTER, 56) + 24, 46)
+        for name, each in plan.federates.items()
+    }
+    arrows = [
+        _route(kind, list(ports), boxes[source], boxes[reader])
+        for (source, reader, kind), ports in _reads(plan).items()
+    ]
+    width, height = _place([*boxes.values(), *(slot for arrow in arrows for slot in arrow.slots[1:-1])])
+    width, height = max(width, 440), height + 40
+
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width:.0f} {height:.0f}")
+    svg.attrib |= {"width": f"{width:.0f}", "role": "img", "font-family": "system-ui, sans-serif"}
+    svg.set("style", "max-width: 100%; height: auto")
+    _add(svg, "title", f"The federation of {plan.name}")
+    _add(svg, "rect", width="100%", height="100%", fill="white")
+    for column, x in {box.column: box.x for box in boxes.values()}.items():
+        _text(svg, f"stage {column // 2}", x, _MARGIN + 8, "#64748b")
+    ends = _ends(arrows)
+    for arrow in arrows:
+        _draw_arrow(svg, arrow, ends[arrow, 0], ends[arrow, -1])
+    for name, box in boxes.items():
+        fill, ink = ("#2563a8", "white") if name == AGENT else ("#eef3f9", "#0f172a")
+        corner = {"x": box.x - box.width / 2, "y": box.y - box.height / 2}
+        _add(
+            svg, "rect", None, **corner, width=box.width, height=box.height, rx=7, fill=fill, stroke="#2563a8"
+        )
+        _text(svg, name, box.x, box.y - 3, ink, size=13).set("font-weight", "600")
+        _text(svg, captions[name], box.x, box.y + 13, ink)
+    for index, kind in enumerate(kind for kind in _STYLES if any(arrow.kind == kind for arrow in arrows)):
+        x, y = _MARGIN + 120 * index, height - _MARGIN
+        _line(svg, f"M{x} {y - 4:.1f}h28", kind)
+        _text(svg, kind, x + 34, y, _STYLES[kind][0]).set("text-anchor", "start")
+    return tostring(svg, "unicode")
+
+
+def _caption(plan: Plan, name: str) -> str:
+    federate = plan.federates[name]
+    instances = f"{federate.n_instances:,} instances, " * (federate.n_instances > 1)
+    return f"{instances}every {duration(plan, federate.period)}"
+
+
+def _reads(plan: Plan) -> dict[tuple[str, str, str], dict[str, None]]:
+    """The ports that go from a source to a reader, for each kind of arrow."""
+    observed = {each.link for each in plan.agent.observations} if plan.agent else set()
+    watched = set(plan.agent.watched.values()) if plan.agent else set()
+    reads: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
+    for reader, federate in plan.federates.items():
+        for key, links in federate.links.items():
+            for link in links if reader != AGENT or key not in watched else ():
+                kind = "reward or terminate" if reader == AGENT and key not in observed else link.causality
+                reads[link.source, reader, kind][key if link.source == AGENT else link.port] = None
+    return reads
+
+
+def _route(kind: str, ports: list[str], source: _Slot, reader: _Slot) -> _Arrow:
+    """A slot in each column on the way keeps the arrow clear of boxes. The first one holds the label."""
+    direction = 1 if reader.column > source.column else -1
+    columns = range(source.column + direction, reader.column, direction) or [source.column + 1]
+    arrow = _Arrow(kind, ports, [source, *(_Slot(column, 0, 2) for column in columns), reader])
+    arrow.slots[1].width, arrow.slots[1].height = len(arrow.label) * _LETTER, 14
+    for one, other in pairwise(arrow.slots):
+        one.neighbours.append(other)
+        other.neighbours.append(one)
+    return arrow
+
+
+def _place(slots: list[_Slot]) -> tuple[float, float]:
+    """Sweeping to and fro, sort each column by where its neighbours are. Gives the width and height."""
+    by_column = defaultdict(list)
+    for slot in slots:
+        slot.height = max(slot.height, 5 * len(slot.neighbours) * (slot.height > 14))
+        by_column[slot.column].append(slot)
+    columns = [by_column[column] for column in sorted(by_column)]
+    left = float(_MARGIN)
+    for column in columns:
+        width = max(slot.width for slot in column)
+        for slot in column:
+            slot.x, slot.width = left + width / 2, width
+        left += width + _BEND
+        _stack(column, [0.0] * len(column))
+    for side in (-1, 1, -1, 1, -1, 0, 0):
+        for column in columns[:: -side or 1]:
+            _stack(column, [_pull(slot, side) for slot in column])
+    top = min(slot.y - slot.height / 2 for slot in slots) - _MARGIN - _HEADER
+    for slot in slots:
+        slot.y -= top
+    return left - _BEND + _MARGIN, max(slot.y + slot.height / 2 for slot in slots)
+
+
+def _pull(slot: _Slot, side: int) -> float:
+    """The mean height of its neighbours to the left (-1), to the right (1) or on both sides (0)."""
+    return fmean([each.y for each in slot.neighbours if each.column - slot.column != -side] or [slot.y])
+
+
+def _stack(column: list[_Slot], wishes: list[float]) -> None:
+    """Put the slots as near to those heights as they can be without touching."""
+    runs: list[tuple[float, int]] = []  # of slots that push each other: their mean shift, and their number
+    ordered = sorted(zip(wishes, column, strict=True), key=lambda pair: pair[0])
+    bottom = 0.0
+    for wish, slot in ordered:
+        slot.y, bottom = bottom + slot.height / 2, bottom + slot.height + _GAP
+        shift, size = wish - slot.y, 1
+        while runs and runs[-1][0] > shift:
+            earlier, more = runs.pop()
+            shift, size = (shift * size + earlier * more) / (size + more), size + more
+        runs.append((shift, size))
+    for (_, slot), shift in zip(ordered, (shift for shift, size in runs for _ in range(size)), strict=True):
+        slot.y += shift
+
+
+def _ends(arrows: list[_Arrow]) -> dict[tuple[_Arrow, int], tuple[float, float]]:
+    """Where each arrow leaves (0) and arrives (-1), spread along the side of the box."""
+    sides = defaultdict(list)
+    for arrow in arrows:
+        for end, box, near in ((0, *arrow.slots[:2]), (-1, *arrow.slots[:-3:-1])):
+            sides[box, near.column - box.column].append((near.y, arrow, end))
+    return {
+        (arrow, end): (box.x + side * box.width / 2, box.y + box.height * ((n + 1) / (len(all_) + 1) - 0.5))
+        for (box, side), all_ in sides.items()
+        for n, (_, arrow, end) in enumerate(sorted(all_, key=lambda each: each[0]))
+    }
+
+
+def _draw_arrow(svg: Element, arrow: _Arrow, start: tuple[float, float], end: tuple[float, float]) -> None:
+    label, colour = arrow.slots[1], _STYLES[arrow.kind][0]
+    leaves, arrives = (1 if label.x > start[0] else -1), (1 if end[0] > arrow.slots[-2].x else -1)
+    points = [start]
+    for slot in arrow.slots[1:-1]:
+        points += [(slot.x - leaves * slot.width / 2, slot.y), (slot.x + arrives * slot.width / 2, slot.y)]
+    points.append((end[0] - arrives * 7, end[1]))
+    path = f"M{start[0]:.1f} {start[1]:.1f}" + "".join(
+        f"C{(x0 + x1) / 2:.1f} {y0:.1f} {(x0 + x1) / 2:.1f} {y1:.1f} {x1:.1f} {y1:.1f}"
+        for (x0, y0), (x1, y1) in pairwise(points)
+    )
+    group = _add(svg, "g")
+    _add(group, "title", f"{arrow.kind}: {', '.join(arrow.ports)}")
+    _line(group, path, arrow.kind)
+    _add(group, "path", d=f"M{end[0]:.1f} {end[1]:.1f}l{-8 * arrives} -3.5v7z", fill=colour)
+    _text(group, arrow.label, label.x, label.y + (-5 if leaves == arrives else 4), colour)
+
+
+def _line(parent: Element, path: str, kind: str) -> None:
+    colour, dashes = _STYLES[kind]
+    _add(parent, "path", d=path, fill="none", stroke=colour, stroke_width=1.4, stroke_dasharray=dashes)
+
+
+def _text(parent: Element, text: str, x: float, y: float, colour: str, size: int = 11) -> Element:
+    return _add(parent, "text", text, x=x, y=y, fill=colour, font_size=size, text_anchor="middle")
+
+
+def _add(parent: Element, tag: str, text: str | None = None, /, **attributes: str | float) -> Element:
+    element = SubElement(parent, tag)
+    for name, value in attributes.items():
+        element.set(name.replace("_", "-"), value if isinstance(value, str) else f"{value:.1f}")
+    # XML has no way to write most control characters.
+    element.text = text and "".join(each if each.isprintable() else " " for each in text)
+    return element
