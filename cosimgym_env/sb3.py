@@ -26,7 +26,8 @@ class CosimVecEnv(VecEnv):
     """`n_envs` copies of a scenario in one federation, with the statistics of SB3's `Monitor` built in.
 
     A copy's info is empty until its episode ends, since a thousand full dicts would cost more than the
-    step. `info` holds the last step's for all copies, as arrays.
+    step. `info` holds the last step's for all copies, as arrays. Without `bootstrap`, an episode's end is
+    not marked as a time limit, so that the policy learns that nothing counts after it.
     """
 
     def __init__(
@@ -34,7 +35,10 @@ class CosimVecEnv(VecEnv):
         scenario: ScenarioSource | Blueprint = "house",
         n_envs: int = 1,
         overrides: Mapping[str, Any] | None = None,
+        *,
+        bootstrap: bool = True,
     ) -> None:
+        self._bootstrap = bootstrap
         self._envs = make_vector_env(n_envs, scenario, overrides, AutoresetMode.DISABLED)
         super().__init__(n_envs, self._envs.single_observation_space, self._envs.single_action_space)
         self.info: dict[str, Any] = {}
@@ -66,7 +70,7 @@ class CosimVecEnv(VecEnv):
             for copy in np.flatnonzero(dones).tolist():
                 infos[copy] = {
                     "terminal_observation": _row(observations, copy),
-                    "TimeLimit.truncated": not terminated[copy],
+                    "TimeLimit.truncated": self._bootstrap and not terminated[copy],
                     "episode": {"r": self._returns.item(copy), "l": self._lengths.item(copy), "t": seconds},
                 }
             self._returns[dones], self._lengths[dones] = 0, 0

@@ -1,7 +1,38 @@
 """`cosimgym train`."""
 
-from cosimgym_env.cli.options import Commands
+import argparse
+import signal
+from typing import get_args
+
+from cosimgym_env.cli.options import Commands, add_set, count, overrides
+from cosimgym_env.errors import CosimError
+from cosimgym_env.scenario.training import Algorithm
 
 
 def register(commands: Commands) -> None:
-    pass
+    train = commands.add(_train)
+    train.add_argument("scenario", nargs="?", help="a YAML file or a bundled name")
+    train.add_argument("--resume", metavar="RUN", help="go on from this run's last checkpoint instead")
+    train.add_argument(
+        "--output", "-o", metavar="FOLDER", help="the run's folder (default: a new one in runs)"
+    )
+    train.add_argument("--seed", type=count)
+    train.add_argument("--algorithm", type=str.upper, choices=get_args(Algorithm))
+    train.add_argument("--steps", type=count, help="env steps in all")
+    train.add_argument("--time-limit", metavar="DURATION", help="stop after this long, such as 15min")
+    add_set(train)
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    """Train a policy with Stable-Baselines3."""
+    if bool(arguments.scenario) == bool(arguments.resume):
+        raise CosimError("Name either a scenario, or a run with --resume.")
+    flags = {key: getattr(arguments, key) for key in ("seed", "algorithm", "steps", "time_limit")}
+    given = overrides(arguments) | {f"training.{key}": flags[key] for key in flags if flags[key] is not None}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cluster's time limit is a Ctrl-C
+
+    from cosimgym_env.study.training import train
+
+    source = arguments.resume or arguments.scenario
+    run = train(source, given, folder=arguments.output, resume=bool(arguments.resume))
+    print(f"Wrote {run.folder}. Compare it with the baselines by: cosimgym report {run.folder}")
