@@ -53,3 +53,20 @@ agent:
     test:
       - {start: 2024-01-25, end: 2024-02-01}
       - {start: 2024-02-23, end: 2024-03-01}
+
+# The same district for cosimgym_env.multiagent: an agent for each house, with the episodes above.
+agents:
+  house:
+    for_each: building
+    observations:
+      - weather.0/T_ext
+      - calendar.0/hour_sin
+      - calendar.0/hour_cos
+      - {topic: tariff.0/price, forecast: 8}
+      - building/T_indoor  # no instance: the agent's own
+    actions: [heat_pump/modulation]
+    reward:
+      - {term: cost, name: energy, power: heat_pump/P_elec, price: tariff.0/price}
+      - {term: band, name: comfort, value: building/T_indoor, low: 20, high: 23, weight: 0.5}
+shared_reward:
+  - {term: peak, power: heat_pump.*/P_elec, weight: 1}

@@ -8,25 +8,70 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.env.columns import action_columns
 from cosimgym_env.env.terms import BUILT_IN, Context, Custom, Rows
 from cosimgym_env.federation.seat import Seat
 from cosimgym_env.plan.build import Blueprint
-from cosimgym_env.plan.data import AGENT, Link
-from cosimgym_env.plan.terms import PENALTY
+from cosimgym_env.plan.data import AGENT, Group, Link
+from cosimgym_env.plan.terms import PENALTY, full_name
+
+Verdict = tuple[Any, dict[str, Any], Any]
 
 
 class Rewards:
+    """`judge` gives the reward, its weighted terms and whether the episode terminates.
+
+    They are numbers, or arrays by copy. Where agents are apart, a group's terms are copies by agents.
+    """
+
     def __init__(self, blueprint: Blueprint, copies: int, now: Callable[[int], datetime]) -> None:
+        agent = blueprint.plan.agent
+        assert agent
+        self._apart, self._copies = agent.apart, copies
+        self._common = _Judge(blueprint, None, copies, now)
+        self._groups = [_GroupJudge(blueprint, group, copies, now) for group in agent.groups]
+        self.judge = self._judge_all if self._groups else self._common.judge
+
+    def connect(self, seat: Seat) -> None:
+        for each in (self._common, *self._groups):
+            each.connect(seat)
+
+    def begin(self, mask: NDArray[np.bool_]) -> None:
+        for each in (self._common, *self._groups):
+            each.begin(mask)
+
+    def _judge_all(self, tick: int, action: Any) -> Verdict:
+        reward, shared, terminated = self._common.judge(tick, action)
+        terms = {}
+        for group in self._groups:
+            own, own_terms, is_met = group.judge(tick, action)
+            reward, terminated = reward + own.sum(axis=1), terminated | is_met.any(axis=1)
+            terms |= {name: value if self._apart else value.sum(axis=1) for name, value in own_terms.items()}
+        if self._apart and self._copies == 1:
+            # Given plain numbers, the single env hands the terms on as they are.
+            return reward.item(), terms | shared, terminated.item()
+        return reward, terms | shared, terminated
+
+
+class _Judge:
+    """The terms and conditions of one group, or those that belong to none."""
+
+    def __init__(
+        self, blueprint: Blueprint, group: str | None, copies: int, now: Callable[[int], datetime]
+    ) -> None:
         plan = blueprint.plan
         assert plan.agent
         agent = plan.federates[AGENT]
-        self._period = agent.period
-        keys = [key for term in plan.agent.terms for key in term.topics.values()]
-        keys += [condition.link for condition in plan.agent.conditions]
-        #: One key for each link that is read, since terms often read the same.
-        self._keys: dict[Link, str] = {agent.links[key][0]: key for key in keys}
-        column = {key: list(self._keys).index(agent.links[key][0]) for key in keys}
-        sources = [plan.federates[link.source] for link in self._keys]
+        self._period, self._penalty = agent.period, full_name(group, PENALTY)
+        terms = [term for term in plan.agent.terms if term.group == group]
+        conditions = [condition for condition in plan.agent.conditions if condition.group == group]
+        is_own = {key: key in term.own for term in terms for key in term.topics.values()}
+        is_own |= {condition.link: condition.is_own for condition in conditions}
+        reads = {key: (agent.links[key][0], own) for key, own in is_own.items()}
+        #: One key for each way in which a link is read, since terms often read the same.
+        self._keys: dict[tuple[Link, bool], str] = {read: key for key, read in reads.items()}
+        column = {key: list(self._keys).index(read) for key, read in reads.items()}
+        sources = [plan.federates[link.source] for link, _ in self._keys]
         self._resolution = gcd(agent.period, *(gcd(each.period, each.first_tick) for each in sources))
         self._context = Context(
             copies, plan.seconds(agent.period), plan.seconds(self._resolution) / 3600, now
@@ -34,7 +79,7 @@ class Rewards:
 
         self._constants: list[float] = []
         self._terms: list[tuple[str, float, Any]] = []
-        for term in plan.agent.terms:
+        for term in terms:
             columns = {role: column[key] for role, key in term.topics.items()}
             judge: Any
             if term.name in blueprint.functions:
@@ -52,7 +97,7 @@ class Rewards:
                 np.inf if each.above is None else each.above,
                 each.penalty,
             )
-            for each in plan.agent.conditions
+            for each in conditions
         ]
 
     def connect(self, seat: Seat) -> None:
@@ -63,8 +108,7 @@ class Rewards:
         for _, _, term in self._terms:
             term.reset(mask)
 
-    def judge(self, tick: int, action: Any) -> tuple[Any, dict[str, Any], Any]:
-        """The reward, its weighted terms and whether the episode terminates: numbers, or arrays by copy."""
+    def judge(self, tick: int, action: Any) -> Verdict:
         rows = self._rows(tick)
         self._context.action = action
         reward, terms, terminated = 0.0, {}, False
@@ -78,7 +122,7 @@ class Rewards:
                 is_met = (value < below) | (value > above)
                 is_met = is_met if type(value) is float else is_met.any(axis=1)
                 terminated, lost = terminated | is_met, lost - penalty * is_met
-            terms[PENALTY] = lost
+            terms[self._penalty] = lost
             reward = reward + lost
         return reward, terms, terminated
 
@@ -90,3 +134,37 @@ class Rewards:
             return [row + self._constants]
         series = [tap.series(tick, self._resolution) for tap in self._taps]
         return [[*row, *self._constants] for row in zip(*series, strict=True)]
+
+
+class _GroupJudge(_Judge):
+    """Shows the terms each agent of each copy as a copy of its own, so that they need not know of agents."""
+
+    def __init__(
+        self, blueprint: Blueprint, group: Group, copies: int, now: Callable[[int], datetime]
+    ) -> None:
+        super().__init__(blueprint, group.name, copies * group.count, lambda slot: now(slot // group.count))
+        self._shape, self._slots = (copies, group.count), copies * group.count
+        self._actions = action_columns(blueprint.plan, group)
+        self._is_own = [own for _, own in self._keys] + [False] * len(self._constants)
+
+    def begin(self, mask: NDArray[np.bool_]) -> None:
+        super().begin(mask.repeat(self._shape[1]))
+
+    def judge(self, tick: int, action: Any) -> Verdict:
+        """All of it as copies by agents."""
+        reward, terms, terminated = super().judge(tick, action[..., self._actions].reshape(self._slots, -1))
+        terms = {name: self._by_agent(value) for name, value in terms.items()}
+        return self._by_agent(reward), terms, self._by_agent(terminated)
+
+    def _by_agent(self, value: Any) -> NDArray[Any]:
+        return np.full(self._slots, value).reshape(self._shape)
+
+    def _rows(self, tick: int) -> Rows:
+        return [[*map(self._by_slot, row, self._is_own)] for row in super()._rows(tick)]
+
+    def _by_slot(self, value: Any, is_own: bool) -> Any:
+        if type(value) is float:
+            return value
+        if not is_own:
+            value = np.broadcast_to(value[:, None], (*self._shape, value.shape[1]))
+        return value.reshape(self._slots, -1)

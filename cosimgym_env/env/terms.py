@@ -161,7 +161,7 @@ def _mean(values: list[Any]) -> Any:
 def _of_copy(values: dict[str, Any], copy: int) -> dict[str, Any]:
     own = {}
     for topic, value in values.items():
-        row = [value] if type(value) is float else value[copy]
+        row: Any = [value] if type(value) is float else value[copy]
         own[topic] = np.array(row) if ".*/" in topic else row[0] if type(value) is float else row.item()
     return own
 

@@ -1,6 +1,6 @@
 """The agent as one more federate: observations lead into it, and actions out of it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from math import isfinite
 
 from cosimgym_env import limits
@@ -8,26 +8,27 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model import Port
 from cosimgym_env.model.base import implements
 from cosimgym_env.plan import episodes, terms, ticks, units
-from cosimgym_env.plan.data import AGENT, Action, AgentPlan, FederatePlan, Link, Observation
+from cosimgym_env.plan.data import AGENT, Action, AgentPlan, FederatePlan, Group, Link, Observation, Seen
 from cosimgym_env.plan.draft import Draft, Wire, in_units
+from cosimgym_env.plan.roles import Role
 from cosimgym_env.scenario import schema
 from cosimgym_env.scenario.problems import Place
 
 
-def add_agent(draft: Draft, config: schema.Agent) -> AgentPlan:
+def add_agent(draft: Draft, config: schema.Agent, roles: list[Role], apart: bool) -> AgentPlan:
     agent = FederatePlan(AGENT, period=ticks.period(ticks.timings(draft.scenario)[AGENT], draft.frame))
-    observations, actions, lookahead = [], [], 0
-    for index, observed in enumerate(config.observations):
-        with draft.at(AGENT, "observations", index) as place:
-            observations.append(_observe(draft, place, agent, observed))
-            same_step = draft.wires[-1].link.causality == "same_step"
-            lookahead = max(lookahead, (observed.forecast + same_step) * agent.period)
-    for index, action in enumerate(config.actions):
-        with draft.at(AGENT, "actions", index) as place:
-            actions.append(_act(draft, place, agent, action))
-    if len({action.bins is None for action in actions}) > 1:
-        draft.problems.add(
-            (AGENT, "actions"), "one space cannot hold both kinds; give bins to all actions or none"
+    ports, groups = _Ports(draft, agent), []
+    for role in roles:
+        seen, driven = ports.observe(role), ports.act(role)
+        if role.name:
+            groups.append(
+                Group(role.name, role.for_each, role.count, seen, driven, config.observation_format)
+            )
+    observations, actions, lookahead = ports.observations, ports.actions, ports.lookahead
+    if groups and not apart and _are_mixed(actions):
+        draft.problems.warn(
+            ("agents",),
+            "only some agents have bins, so one env for all has none; parallel_env keeps them",
         )
     if config.real_period and config.timing_configs.real_period:
         draft.problems.add((AGENT, "real_period"), "timing_configs gives a period too; keep one")
@@ -43,10 +44,10 @@ def add_agent(draft: Draft, config: schema.Agent) -> AgentPlan:
     plan = AgentPlan(
         observations,
         actions,
-        terms.reward_terms(draft, agent, config),
-        terms.conditions(draft, agent, config),
+        terms.reward_terms(draft, agent, roles),
+        [condition for role in roles for condition in terms.conditions(draft, agent, role)],
         config.normalize_actions,
-        config.observation_format,
+        "flat" if apart else config.observation_format,
         length,
         config.episode.reset,
         config.episode.rolling_window or length,
@@ -55,9 +56,64 @@ def add_agent(draft: Draft, config: schema.Agent) -> AgentPlan:
         train,
         test,
         episodes.warmup(draft, config.episode.warmup, actions),
+        groups=groups,
+        apart=apart,
     )
     draft.federates[AGENT] = replace(agent, startup_sync=check)
     return plan
+
+
+@dataclass
+class _Ports:
+    """The observations and actions of all roles."""
+
+    draft: Draft
+    agent: FederatePlan
+    observations: list[Observation] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    lookahead: int = 0
+    #: What several agents observe is read once.
+    _positions: dict[schema.Observation, int] = field(default_factory=dict)
+
+    def observe(self, role: Role) -> dict[str, Seen]:
+        seen: dict[str, Seen] = {}
+        for index, written in enumerate(role.config.observations):
+            with self.draft.at(*role.place, "observations", index) as place:
+                topic, is_own = role.locate(self.draft, written.topic)
+                config = written.model_copy(update={"topic": topic})
+                if role.name is None or config not in self._positions:
+                    self.observations.append(_observe(self.draft, place, self.agent, config))
+                    self._positions[config] = len(self.observations) - 1
+                    same_step = self.draft.wires[-1].link.causality == "same_step"
+                    self.lookahead = max(self.lookahead, (config.forecast + same_step) * self.agent.period)
+                position = self._positions[config]
+                if not is_own:
+                    times = config.history + 1 + config.forecast
+                    role.check_size(len(self.observations[position].names) * times)
+                seen[terms.unused(written.topic, seen)] = Seen(position, is_own)
+        return seen
+
+    def act(self, role: Role) -> list[int]:
+        first = len(self.actions)
+        for index, written in enumerate(role.config.actions):
+            with self.draft.at(*role.place, "actions", index) as place:
+                topic, is_own = role.locate(self.draft, written.topic)
+                config = written.model_copy(update={"topic": topic})
+                self.actions.append(_act(self.draft, place, self.agent, config))
+                if role.for_each and not is_own:
+                    raise CosimError(
+                        f"every agent would drive '{topic}'. Write federate/key, without an instance, "
+                        f"for a federate with as many instances as {role.for_each}"
+                    )
+        if _are_mixed(self.actions[first:]):
+            self.draft.problems.add(
+                (*role.place, "actions"), "one space cannot hold both kinds; give bins to all actions or none"
+            )
+        return [*range(first, len(self.actions))]
+
+
+def _are_mixed(actions: list[Action]) -> bool:
+    return len({action.bins is None for action in actions}) > 1
 
 
 def _observe(draft: Draft, place: Place, agent: FederatePlan, config: schema.Observation) -> Observation:

@@ -13,6 +13,7 @@ from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.draft import Draft
 from cosimgym_env.plan.federates import add_federates
 from cosimgym_env.plan.ordering import order
+from cosimgym_env.plan.roles import cast
 from cosimgym_env.plan.subscriptions import add_subscriptions, check_feeds
 from cosimgym_env.scenario.load import Loaded, ScenarioSource, load
 
@@ -35,9 +36,17 @@ class Blueprint:
 
 
 def build(
-    source: ScenarioSource | Blueprint, overrides: Mapping[str, Any] | None = None, watch: Sequence[str] = ()
+    source: ScenarioSource | Blueprint,
+    overrides: Mapping[str, Any] | None = None,
+    watch: Sequence[str] = (),
+    *,
+    apart: bool = False,
 ) -> Blueprint:
-    """Plan a scenario, or raise one `ScenarioError` with all that is wrong with it."""
+    """Plan a scenario, or raise one `ScenarioError` with all that is wrong with it.
+
+    With `apart` the plan is for the `agents`, each on its own. Without, it is for one env: that of the
+    `agent` block or, if that does not act, of all `agents` together.
+    """
     if isinstance(source, Blueprint):
         return source
     loaded = load(source, overrides)
@@ -46,7 +55,8 @@ def build(
 
     add_federates(draft)
     add_subscriptions(draft)
-    agent = add_agent(draft, scenario.agent) if scenario.agent else None
+    roles, settings = cast(draft, apart), scenario.agent_settings
+    agent = add_agent(draft, settings, roles, apart) if settings else None
     agent = agent and watching.watch(draft, agent, watch)
     check_feeds(draft)
     order(draft)

@@ -124,11 +124,15 @@ class Action:
 
 @dataclass(frozen=True)
 class Term:
+    """`group` is None for a term of all agents. Of the `own` topics, each agent reads its own instance."""
+
     name: str
     term: str
     weight: float
     topics: dict[str, str]
     parameters: dict[str, Any]
+    group: str | None = None
+    own: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,32 @@ class Condition:
     below: float | None
     above: float | None
     penalty: float
+    group: str | None = None
+    is_own: bool = False
+
+
+@dataclass(frozen=True)
+class Seen:
+    """An observation of a group, by its position among all."""
+
+    position: int
+    is_own: bool
+
+
+@dataclass(frozen=True)
+class Group:
+    """An entry of `agents`, which stands for `count` agents. `actions` are positions among all."""
+
+    name: str
+    for_each: str | None
+    count: int
+    observations: dict[str, Seen]
+    actions: list[int]
+    observation_format: str
+
+    @property
+    def agents(self) -> list[str]:
+        return [f"{self.name}_{index}" for index in range(self.count)] if self.for_each else [self.name]
 
 
 @dataclass(frozen=True)
@@ -162,6 +192,10 @@ class AgentPlan:
     warmup: int
     #: The link of each topic that is read only to be recorded or measured.
     watched: dict[str, str] = field(default_factory=dict)
+    #: The agents among which the observations, actions and terms above are divided, if there are several.
+    groups: list[Group] = field(default_factory=list)
+    #: A group's terms are reported for each of its agents, and not as their sum.
+    apart: bool = False
 
 
 @with_config(ConfigDict(ser_json_inf_nan="constants"))

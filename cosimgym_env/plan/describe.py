@@ -58,7 +58,16 @@ def _agent(plan: Plan, agent: AgentPlan) -> list[str]:
         )
         for each in agent.terms
     ]
+    groups = [
+        (
+            f"{each.name}_0 to {each.name}_{each.count - 1}" if each.for_each else each.name,
+            ", ".join(each.observations),
+            ", ".join(agent.actions[position].port for position in each.actions),
+        )
+        for each in agent.groups
+    ]
     return [
+        *([table(("AGENT", "OBSERVES", "DRIVES"), groups)] if groups else []),
         table(("OBSERVATION", "UNITS", "CAUSALITY", "LOOKS"), observations),
         table(("ACTION", "UNITS", "RANGE", "ACTION 0 MEANS"), actions),
         *([table(("REWARD TERM", "WEIGHT", "READS"), terms)] if terms else []),

@@ -12,6 +12,7 @@ from cosimgym_env.plan.data import AGENT, Condition, FederatePlan, Term
 from cosimgym_env.plan.draft import Draft, Wire, in_units
 from cosimgym_env.plan.federates import find_code
 from cosimgym_env.plan.parameters import is_number
+from cosimgym_env.plan.roles import Role
 from cosimgym_env.scenario import schema
 from cosimgym_env.scenario.problems import Place
 
@@ -29,37 +30,62 @@ def unused(name: str, taken: Container[str]) -> str:
     return candidate
 
 
-def reward_terms(draft: Draft, agent: FederatePlan, config: schema.Agent) -> list[Term]:
+def reward_terms(draft: Draft, agent: FederatePlan, roles: list[Role]) -> list[Term]:
+    common, *groups = roles
+    taken = [PENALTY] * any(role.config.terminate for role in roles)
+    shared = _terms_of(draft, agent, common, taken)
+    taken += [term.name for term in shared]
+    return [term for role in groups for term in _terms_of(draft, agent, role, taken)] + shared
+
+
+def full_name(group: str | None, name: str) -> str:
+    """A term's name among those of all agents."""
+    return name if group is None else f"{group}/{name}"
+
+
+def _terms_of(draft: Draft, agent: FederatePlan, role: Role, taken: list[str]) -> list[Term]:
     terms: dict[str, Term] = {}
-    given_names = [term.name for term in config.reward if term.name]
-    for index, term in enumerate(config.reward):
-        with draft.at(AGENT, "reward", index) as place:
-            if term.name in terms or (term.name == PENALTY and config.terminate):
+    reserved = [*taken, PENALTY, *(term.name for term in role.config.reward)]
+    for index, term in enumerate(role.config.reward):
+        with draft.at(*role.reward_place, index) as place:
+            if term.name in terms or term.name in taken:
                 raise CosimError(f"the name '{term.name}' is taken; choose another")
             reference = (
                 term.term if isinstance(term.term, str) else f":{getattr(term.term, '__name__', 'custom')}"
             )
-            name = term.name or unused(reference.rpartition(":")[2], [*terms, *given_names, PENALTY])
-            reading = _Reading(draft, place, agent, name, dict(term.model_extra or {}))
+            name = term.name or unused(reference.rpartition(":")[2], [*terms, *reserved])
+            reading = _Reading(
+                draft, place, agent, role, full_name(role.name, name), dict(term.model_extra or {})
+            )
             if ":" in reference:
                 reading.custom(term)
             else:
                 reading.built_in(reference, term.units)
-            terms[name] = Term(name, reference, term.weight, reading.topics, reading.arguments)
+            terms[name] = Term(
+                reading.name,
+                reference,
+                term.weight,
+                reading.topics,
+                reading.arguments,
+                role.name,
+                reading.own,
+            )
     return list(terms.values())
 
 
-def conditions(draft: Draft, agent: FederatePlan, config: schema.Agent) -> list[Condition]:
+def conditions(draft: Draft, agent: FederatePlan, role: Role) -> list[Condition]:
     found = []
-    for index, each in enumerate(config.terminate):
-        with draft.at(AGENT, "terminate", index) as place:
+    for index, each in enumerate(role.config.terminate):
+        with draft.at(*role.place, "terminate", index) as place:
             if each.below is None and each.above is None:
                 raise CosimError("say when the episode ends, with below or above")
             if each.below is not None and each.above is not None and each.below > each.above:
                 raise CosimError(f"every value is below {each.below:g} or above {each.above:g}; swap them")
-            reading = _Reading(draft, place, agent, f"terminate {index}", {"topic": each.topic})
+            name = full_name(role.name, f"terminate {index}")
+            reading = _Reading(draft, place, agent, role, name, {"topic": each.topic})
             reading.number("topic", each.units)
-            found.append(Condition(reading.topics["topic"], each.below, each.above, each.penalty))
+            link = reading.topics["topic"]
+            found.append(Condition(link, each.below, each.above, each.penalty, role.name, bool(reading.own)))
     return found
 
 
@@ -70,9 +96,11 @@ class _Reading:
     draft: Draft
     place: Place
     agent: FederatePlan
+    role: Role
     name: str
     arguments: dict[str, Any]
     topics: dict[str, str] = field(default_factory=dict)
+    own: list[str] = field(default_factory=list)
     counts: set[int] = field(default_factory=set)
 
     def built_in(self, term: str, wanted: str | dict[str, str] | None) -> None:
@@ -92,7 +120,7 @@ class _Reading:
         self.number("power", "kW", needs_units=True)
         price = self.arguments["price"]
         if isinstance(price, str):
-            own = self.draft.output(price)[1].units
+            own = self._port(price).units
             self.number(
                 "price", f"{currency}/kWh" if currency else own and units.per_kwh(own), needs_units=True
             )
@@ -144,21 +172,28 @@ class _Reading:
         topic = self.arguments.pop(key)
         if not isinstance(topic, str):
             raise CosimError(f"{key} is a topic, but got {topic!r}")
-        own = self.draft.output(topic)[1]
+        own = self._port(topic)
         if not own.is_number:
             raise CosimError(f"{topic} is a {own.type}, but a number is needed")
         if needs_units and own.units is None:
             raise CosimError(f"{topic} has no units, so its cost is unknown; give its port or column units")
         return self._wire(key, topic, wanted)
 
-    def _wire(self, role: str, topic: str, wanted: str | None) -> Port:
+    def _port(self, topic: str) -> Port:
+        return self.draft.output(self.role.locate(self.draft, topic)[0])[1]
+
+    def _wire(self, argument: str, topic: str, wanted: str | None) -> Port:
+        topic, is_own = self.role.locate(self.draft, topic)
         link, own = self.draft.output(topic)
+        count = 1 if is_own else self.draft.count(link)
+        self.role.check_size(count)
         if wanted and own.units is None:
             units.check(wanted)
         link, port = in_units(link, own, wanted)
-        key = self.topics[role] = unused(f"{self.name}: {role}", self.agent.inputs)
+        key = self.topics[argument] = unused(f"{self.name}: {argument}", self.agent.inputs)
         self.agent.inputs[key] = port
-        self.counts.add(self.draft.count(link))
+        self.own += [key] * is_own
+        self.counts.add(count)
         self.draft.wires.append(Wire(AGENT, key, link, self.place, judges=True))
         return port
 

@@ -14,11 +14,14 @@ _LEAST_JOIN_TIMEOUT = 10.0  # a new Python process needs seconds, however quick 
 
 def timings(scenario: Scenario) -> dict[str, Timing]:
     """Each federate's timing, the agent's too, with the period that it has by default filled in."""
-    given = {name: (each.timing_configs, None) for name, each in scenario.federate_configs.items()}
-    agent = {AGENT: (scenario.agent.timing_configs, scenario.agent.real_period)} if scenario.agent else {}
+    given: dict[str, tuple[Timing, float | None]] = {
+        name: (each.timing_configs, None) for name, each in scenario.federate_configs.items()
+    }
+    if agent := scenario.agent_settings:
+        given[AGENT] = agent.timing_configs, agent.real_period
     return {
         name: timing.model_copy(update={"real_period": timing.real_period or period or scenario.real_period})
-        for name, (timing, period) in {**given, **agent}.items()
+        for name, (timing, period) in given.items()
     }
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from cosimgym_env import limits
 from cosimgym_env.model.base import ValueType
@@ -158,8 +158,10 @@ class Termination(Block):
 
 
 class Agent(Block):
-    observations: Annotated[list[Observation], Field(min_length=1)]
-    actions: Annotated[list[Action], Field(min_length=1)]
+    """Beside `agents` it needs no observations and actions, and its other settings hold for all of them."""
+
+    observations: Annotated[list[Observation], Field(min_length=1)] = []
+    actions: Annotated[list[Action], Field(min_length=1)] = []
     reward: list[RewardTerm] = []
     terminate: list[Termination] = []
     episode: Episodes = Field(default_factory=Episodes)
@@ -167,6 +169,26 @@ class Agent(Block):
     timing_configs: Timing = Field(default_factory=Timing)
     normalize_actions: bool = True
     observation_format: Literal["flat", "dict"] = "flat"
+
+
+class Member(Block):
+    """An entry of `agents`: one agent or, with `for_each`, one for each instance of that federate."""
+
+    for_each: str | None = None
+    observations: Annotated[list[Observation], Field(min_length=1)]
+    actions: Annotated[list[Action], Field(min_length=1)]
+    reward: list[RewardTerm] = []
+    terminate: list[Termination] = []
+
+
+def _member_name(name: str) -> str:
+    if name in Agent.model_fields or name == "shared_reward":
+        home = "at the top" if name == "shared_reward" else "inside an agent's entry"
+        home = home if name in (*Member.model_fields, "shared_reward") else "under `agent`, for all agents"
+        raise ValueError(f"the keys of `agents` are the agents' names; write `{name}` {home}")
+    if not name or "/" in name:
+        raise ValueError("rename this agent: a name is not empty, and has no /")
+    return name
 
 
 class Broker(Block):
@@ -191,5 +213,12 @@ class Scenario(Block):
     synchronization: Synchronization = Field(default_factory=Synchronization)
     federate_configs: Annotated[dict[str, Federate], Field(min_length=1)]
     agent: Agent | None = None
+    agents: dict[Annotated[str, AfterValidator(_member_name)], Member] = {}
+    shared_reward: list[RewardTerm] = []
     training: Training = Field(default_factory=Training)
     evaluation: Evaluation = Field(default_factory=Evaluation)
+
+    @property
+    def agent_settings(self) -> Agent | None:
+        """The `agent` block, or its defaults where there are only `agents`."""
+        return self.agent or (Agent() if self.agents else None)

@@ -1,0 +1,93 @@
+"""Who observes, acts and is rewarded: the `agent` block, or the entries of `agents`."""
+
+from dataclasses import dataclass
+
+from cosimgym_env import limits
+from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.plan.data import AGENT
+from cosimgym_env.plan.draft import AlreadyReported, Draft
+from cosimgym_env.scenario import schema
+from cosimgym_env.scenario.problems import Place
+
+
+@dataclass(frozen=True)
+class Role:
+    """An entry of `agents` or, without a name, the single agent or what all agents share."""
+
+    config: schema.Agent | schema.Member
+    place: Place = (AGENT,)
+    reward_place: Place = (AGENT, "reward")
+    name: str | None = None
+    for_each: str | None = None
+    count: int = 1
+
+    def locate(self, draft: Draft, topic: str) -> tuple[str, bool]:
+        """The topic that serves all agents of this role, and whether each has an instance of its own."""
+        name, slash, key = topic.partition("/")
+        if not (self.for_each and slash and name in draft.federates):
+            return topic, False
+        count = draft.federates[name].n_instances
+        if count not in (1, self.count):
+            raise CosimError(
+                f"{name} has {count} instances and {self.for_each} has {self.count}, so an agent has none of "
+                f"its own; give both the same n_instances, or write {name}.0/{key} or {name}.*/{key}"
+            )
+        return (f"{name}.*/{key}", True) if count == self.count else (topic, False)
+
+    def check_size(self, values: int) -> None:
+        """For something of which each agent reads so many values."""
+        if self.count > 1 and self.count * values > limits.INSTANCES_TIMES_COPIES:
+            raise CosimError(
+                f"{values:,} values for each of {self.count:,} agents are past the limit of "
+                f"{limits.INSTANCES_TIMES_COPIES:,}; read a sum, or move a term to shared_reward"
+            )
+
+
+def cast(draft: Draft, apart: bool) -> list[Role]:
+    """The role without a name, and after it the entries of `agents` if the plan is for them."""
+    scenario, problems = draft.scenario, draft.problems
+    config = scenario.agent or schema.Agent()
+    has_agents = bool(scenario.agents) or any(place[0] == "agents" for place in problems.dropped)
+    if apart and not has_agents:
+        problems.add(("agents",), "this block is required for several agents; add it, or use gym.make")
+    if scenario.shared_reward and not has_agents:
+        problems.add(("shared_reward",), "there are no `agents` to share it; list its terms in agent.reward")
+
+    own_keys = config.model_fields_set & {"observations", "actions", "reward"}
+    acts = bool(scenario.agent and (own_keys or not has_agents))
+    for key in ("observations", "actions"):
+        if acts and not getattr(config, key):
+            otherwise = f", or move {' and '.join(sorted(own_keys))} to `agents` or `shared_reward`"
+            problems.add((AGENT, key), "this key is required; add it" + otherwise * has_agents)
+    if not has_agents or (acts and not apart):
+        return [Role(config)]
+
+    common = config.model_copy(update={"observations": [], "actions": [], "reward": scenario.shared_reward})
+    roles = [Role(common, reward_place=("shared_reward",))]
+    for name, member in scenario.agents.items():
+        place = ("agents", name)
+        with draft.at(*place, "for_each"):
+            if (*place, "for_each") not in problems.dropped:
+                count = _count(draft, member.for_each)
+                roles.append(Role(member, place, (*place, "reward"), name, member.for_each, count))
+    _check_names(draft, roles)
+    return roles
+
+
+def _count(draft: Draft, federate: str | None) -> int:
+    declared = draft.scenario.federate_configs
+    if federate is None:
+        return 1
+    if federate in draft.federates:
+        return draft.federates[federate].n_instances
+    if federate in declared or ("federate_configs", federate) in draft.problems.dropped:
+        raise AlreadyReported
+    raise CosimError(f"there is no federate '{federate}'. {suggest(federate, declared)}")
+
+
+def _check_names(draft: Draft, roles: list[Role]) -> None:
+    counts = {role.name: role.count for role in roles if role.for_each}
+    for role in roles:
+        stem, _, index = (role.name or "").rpartition("_")
+        if not role.for_each and index.isdecimal() and int(index) < counts.get(stem, 0):
+            draft.problems.add(role.place, f"one of the agents of '{stem}' has this name; choose another")
