@@ -67,3 +67,20 @@ agent:
     reset: random
     align: 1d
     test: [{start: 2024-06-10, end: 2024-06-17}]
+
+evaluation:
+  rule:
+    controller: rules.py:PeakShaving
+    tune:
+      near_limit: [1000, 9000]
+      far_limit: [1000, 9000]
+      trust: [0, 1]
+      bias: [-200, 200]
+      night_soc: [0, 0.5]
+      night_power: [0, 2000]
+      fill_from: [8, 18]
+      reserve: [0, 1]
+      sell_from: [18, 24]
+  tuning: {episodes: 16, generations: 15}
+  kpis:
+    stored_energy: {topic: battery.*/E_stored, measure: change}

@@ -47,3 +47,22 @@ agent:
     test:                           # no drawn episode touches these days
       - {start: 2024-01-25, end: 2024-02-01}
       - {start: 2024-02-23, end: 2024-03-01}
+
+evaluation:
+  rule:
+    controller: rules.py:Preheat
+    tune:
+      setpoint: [19.5, 21]
+      boost: [21, 23.5]
+      gain: [0, 1]
+      outdoor_gain: [0, 0.04]
+      mass_gain: [0, 0.4]
+      heating_limit: [5, 25]
+      night_hours: [0, 7]
+      night_charge: [0, 0.4]
+      day_hours: [0, 6]
+      day_charge: [0, 0.2]
+  tuning: {episodes: 48, generations: 40}
+  optimum: optima.py:linear
+  kpis:
+    stored_heat: {topic: building.*/E_stored, measure: change}

@@ -60,3 +60,20 @@ agent:
       - {start: 2024-05-01, end: 2024-05-15}
       - {start: 2024-08-01, end: 2024-08-15}
       - {start: 2024-11-01, end: 2024-11-15}
+
+evaluation:
+  rule:
+    controller: rules.py:SelfConsumption
+    tune:
+      night_soc: [0, 1]
+      night_hours: [0, 7]
+      reserve: [0, 1]
+      top_up_soc: [0, 1]
+      top_up_hours: [0, 4]
+      trust: [0, 1]
+      bias: [-0.2, 0.2]
+      dear_bias: [-0.2, 0.2]
+  tuning: {episodes: 48, generations: 25}
+  optimum: optima.py:battery_behind_meter
+  kpis:
+    stored_energy: {topic: battery.*/E_stored, measure: change}

@@ -49,6 +49,7 @@ class Battery(Model):
             "W", -ANY_POWER, ANY_POWER, description="power at the terminals; charging is positive"
         ),
         "soc": _SOC,
+        "E_stored": Port("kWh", 0, ANY_POWER, description="soc times capacity"),
     }
 
     def prepare(self, setting: Setting) -> None:
@@ -62,7 +63,7 @@ class Battery(Model):
 
     def reset(self, episode: Episode) -> Values:
         self.soc = _initial_soc(episode, (self.min_soc + self.max_soc) / 2)
-        return {"P_elec": 0.0, "soc": self.soc}
+        return {"P_elec": 0.0, "soc": self.soc, "E_stored": self.soc * self.capacity}
 
     def step(self, inputs: Values, clock: Clock) -> Values:
         asked = clip(inputs["P_set"], -self.max_power, self.max_power)
@@ -73,7 +74,7 @@ class Battery(Model):
         soc = clip(unlimited, lowest, highest)
         power = where(soc == unlimited, asked, (soc - self.soc) / soc_per_watt)
         self.soc = soc
-        return {"P_elec": power, "soc": soc}
+        return {"P_elec": power, "soc": soc, "E_stored": soc * self.capacity}
 
 
 @dataclass

@@ -12,6 +12,7 @@ from cosimgym_env.models.elementwise import anywhere, clip, maximum, minimum, pl
 from cosimgym_env.models.linear import Relaxation
 from cosimgym_env.models.quantities import (
     ANY_POWER,
+    KWH,
     OUTDOOR_TEMPERATURE,
     Efficiency,
     NonNegative,
@@ -42,6 +43,9 @@ class Building(Model):
     outputs = {
         "T_indoor": Port("degC", -60, 150, description="air temperature"),
         "T_mass": Port("degC", -60, 150, description="temperature of walls and floors"),
+        "E_stored": Port(
+            "kWh", -ANY_POWER, ANY_POWER, description="heat in the air and the mass, above 0 degC"
+        ),
     }
 
     def prepare(self, setting: Setting) -> None:
@@ -57,10 +61,14 @@ class Building(Model):
         to_air = self.mass_coupling / self.mass_capacity
         self._relaxation = Relaxation(-to_outdoors - to_mass, to_mass, to_air, -to_air, setting.dt)
 
+    def _outputs(self) -> Values:
+        stored = (self.air_capacity * self.T_indoor + self.mass_capacity * self.T_mass) / KWH
+        return {"T_indoor": self.T_indoor, "T_mass": self.T_mass, "E_stored": stored}
+
     def reset(self, episode: Episode) -> Values:
         self.T_indoor = episode.init_state.get("T_indoor", 20.0)
         self.T_mass = episode.init_state.get("T_mass", self.T_indoor)
-        return {"T_indoor": self.T_indoor, "T_mass": self.T_mass}
+        return self._outputs()
 
     def step(self, inputs: Values, clock: Clock) -> Values:
         sun = inputs["ghi"] * self.solar_aperture
@@ -68,7 +76,7 @@ class Building(Model):
         steady_mass = steady_air + sun / self.mass_coupling
         air, mass = self._relaxation.step(self.T_indoor - steady_air, self.T_mass - steady_mass)
         self.T_indoor, self.T_mass = steady_air + air, steady_mass + mass
-        return {"T_indoor": self.T_indoor, "T_mass": self.T_mass}
+        return self._outputs()
 
 
 @dataclass

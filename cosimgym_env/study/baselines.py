@@ -1,0 +1,108 @@
+"""What a policy is measured against, and the episodes to measure and to tune on."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from cosimgym_env.errors import CosimError
+from cosimgym_env.plan.build import Blueprint
+from cosimgym_env.plan.data import Plan
+from cosimgym_env.plan.episodes import listed
+from cosimgym_env.plan.federates import find_code
+from cosimgym_env.study import drivers, foresight
+from cosimgym_env.study.rollout import Bench, Episode
+from cosimgym_env.study.traces import Trace
+from cosimgym_env.study.tuning import tune
+
+_WITHOUT_TEST_PERIODS = 16
+_TUNING_SEEDS = 1_000_000  # far from those of the test episodes, whose draws tuning must not see
+_CONSTANT_GENERATIONS = 10
+
+
+def evaluation_episodes(plan: Plan, most: int | None) -> list[Episode]:
+    assert plan.agent
+    if not plan.agent.test:
+        return _training_episodes(plan, most or _WITHOUT_TEST_PERIODS)
+    if found := listed(plan, "test", most):
+        return found
+    raise CosimError(
+        f"No episode of {plan.agent.length} steps fits into a test period of '{plan.name}'. "
+        "Lengthen agent.episode.test, or shorten agent.episode.length."
+    )
+
+
+def _training_episodes(plan: Plan, most: int, first_seed: int = 0) -> list[Episode]:
+    assert plan.agent
+    found = listed(plan, "train", most)
+    if not found:
+        raise CosimError("No multiple of agent.episode.align leaves room for an episode; make it smaller.")
+    if plan.agent.reset == "full":  # training knows one start, and its episodes differ only in their draws
+        found = found[:1] * most
+    return [each | {"seed": seed} for seed, each in enumerate(found, first_seed)]
+
+
+class Baselines:
+    """Runs those that the scenario asks for. One that does not fit the scenario is left out, with a note."""
+
+    def __init__(self, blueprint: Blueprint, bench: Bench, episodes: list[Episode]) -> None:
+        self._blueprint, self._bench, self._episodes = blueprint, bench, episodes
+        self._config = config = blueprint.loaded.scenario.evaluation
+        self._rule = self._find("rule", config.rule and config.rule.controller)
+        self._optimum = self._find("optimum", config.optimum)
+        self.traces: dict[str, list[Trace]] = {}
+        self.parameters: dict[str, dict[str, Any]] = {}
+        self.notes: list[str] = []
+
+    def run(self, others: Mapping[str, list[Trace]]) -> None:
+        """`others` are the traces that the optimum must match or beat, beside those of the baselines."""
+        bench, episodes, config = self._bench, self._episodes, self._config
+        if "random" in config.baselines:
+            with self._optional("random"):
+                self.traces["random"] = bench.traces(episodes, drivers.at_random(bench, episodes))
+        if "constant" in config.baselines:
+            with self._optional("constant"):
+                ranges = {action.port: (action.low, action.high) for action in bench.agent.actions}
+                generations = min(config.tuning.generations, _CONSTANT_GENERATIONS * len(ranges))
+                self._run_tuned("constant", drivers.Constant, {}, ranges, generations)
+        if self._rule and config.rule:
+            with self._optional("rule"):
+                given, ranges_ = config.rule.parameters, config.rule.tune
+                self._run_tuned("rule", self._rule, given, ranges_, config.tuning.generations)
+        if self._optimum:
+            with self._optional("optimum"):
+                best = foresight.optimal(self._blueprint, bench, episodes, self._optimum)
+                foresight.check_unbeaten(best, {**self.traces, **others})
+                self.traces["optimum"] = best
+                self.notes.append(
+                    "The optimum knows each episode in advance. Replayed in the env, it earned what it claimed."
+                )
+
+    def _run_tuned(
+        self, name: str, controller: Any, given: dict[str, Any], ranges: Mapping[str, Any], generations: int
+    ) -> None:
+        bench = self._bench
+        training = _training_episodes(bench.plan, self._config.tuning.episodes, _TUNING_SEEDS)
+        found = tune(bench, training, controller, given, ranges, generations)
+        self.traces[name] = bench.traces(self._episodes, drivers.controlled(controller, found))
+        self.parameters[name] = found
+        if ranges:
+            values = ", ".join(f"{key} = {found[key]:.4g}" for key in ranges)
+            overridden = ", overrides included" * bool(self._blueprint.loaded.problems.overridden)
+            self.notes.append(
+                f"The {name} was tuned on {len(training)} training episodes of this scenario{overridden}: {values}."
+            )
+
+    def _find(self, name: str, reference: Any) -> Any:
+        if reference is None or name not in self._config.baselines:
+            return None
+        loaded = self._blueprint.loaded
+        with loaded.problems.at(("evaluation", name)):
+            return find_code(reference, loaded.folder)
+        raise loaded.problems.error()
+
+    @contextmanager
+    def _optional(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except CosimError as error:
+            self.notes.append(f"The baseline '{name}' is left out: {str(error).rstrip('.')}.")

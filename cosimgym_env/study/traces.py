@@ -1,0 +1,79 @@
+"""What happened in one episode."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosimgym_env.plan.data import AGENT, Plan, Term
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the traces of a scenario share. An interval is the time for which every topic holds a value."""
+
+    plan: Plan
+    observation_names: list[str]
+    action_names: list[str]
+    #: For each topic, the name of each instance.
+    topic_names: dict[str, list[str]]
+    #: Of each topic, and of each column of a trace's frame that has any.
+    units: dict[str, str | None]
+    intervals_a_step: int
+
+    @property
+    def step_seconds(self) -> float:
+        return self.plan.seconds(self.plan.federates[AGENT].period)
+
+    @property
+    def interval_hours(self) -> float:
+        return self.step_seconds / self.intervals_a_step / 3600
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Arrays have a row a step, and those of `topics` a row an interval and a column an instance."""
+
+    layout: Layout
+    start: float
+    observations: NDArray[np.float32]
+    actions: Array
+    rewards: Array
+    terms: dict[str, Array]
+    topics: dict[str, Array]
+    #: Each topic as the episode began.
+    initial: dict[str, Array]
+    terminated: bool
+
+    def arguments(self, term: Term) -> dict[str, Array]:
+        """Those of a built-in reward term, in the term's units, as intervals by instances."""
+        links = self.layout.plan.federates[AGENT].links
+        shape = (len(self.rewards) * self.layout.intervals_a_step, 1)
+        found = {role: np.full(shape, float(number)) for role, number in term.parameters.items()}
+        for role, key in term.topics.items():
+            (link,) = links[key]
+            found[role] = self.topics[link.topic] * link.scale + link.offset
+        return found
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        """A row a step, under the time at which it began: each topic's mean, the action and the reward."""
+        import pandas as pd
+
+        layout, steps = self.layout, len(self.rewards)
+        columns: dict[str, Any] = {}
+        for topic, values in self.topics.items():
+            means = values.reshape(steps, layout.intervals_a_step, -1).mean(axis=1)
+            columns |= zip(layout.topic_names[topic], means.T, strict=True)
+        columns |= zip((f"action/{name}" for name in layout.action_names), self.actions.T, strict=True)
+        columns |= {"reward": self.rewards} | {f"reward/{name}": each for name, each in self.terms.items()}
+        times = [layout.plan.time(self.start + step * layout.step_seconds) for step in range(steps)]
+        frame = pd.DataFrame(columns, index=pd.DatetimeIndex(times, name="time"))
+        frame.attrs["units"] = {name: layout.units.get(name) for name in columns}
+        return frame

@@ -1,0 +1,50 @@
+"""Finds the parameters with which a controller earns most."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cosimgym_env.model import require
+from cosimgym_env.study.drivers import controlled
+from cosimgym_env.study.rollout import Bench, Episode
+from cosimgym_env.study.traces import Array
+
+
+def tune(
+    bench: Bench,
+    episodes: Sequence[Episode],
+    controller: Any,
+    parameters: Mapping[str, Any],
+    ranges: Mapping[str, Sequence[float]],
+    generations: int,
+) -> dict[str, Any]:
+    """The parameters, with the best value found in each range. A value that is given is among those tried."""
+    if not ranges:
+        return dict(parameters)
+    low, high = np.array(list(ranges.values())).T
+
+    def losses(candidates: Array) -> Array:
+        """A whole generation runs as one batch: each candidate, which is a column, in every episode."""
+        varying = dict(zip(ranges, candidates.repeat(len(episodes), axis=1), strict=True))
+        count = candidates.shape[1]
+        returns = bench.returns(list(episodes) * count, controlled(controller, parameters, varying))
+        return -returns.reshape(count, -1).mean(axis=1)
+
+    shares = require("scipy.stats", "train").qmc.LatinHypercube(len(low), seed=0).random(4 + 3 * len(low))
+    shares[:2] = [[0], [1]]  # the best constant is often "off" or "full"
+    population = low + shares * (high - low)
+    population[2] = [parameters.get(name, sum(ends) / 2) for name, ends in ranges.items()]
+    best = require("scipy.optimize", "train").differential_evolution(
+        losses,
+        list(ranges.values()),
+        init=population,
+        maxiter=generations,
+        tol=1e-4,
+        mutation=(0.4, 0.9),
+        seed=0,
+        polish=False,
+        vectorized=True,
+        updating="deferred",
+    )
+    return {**parameters, **dict(zip(ranges, best.x.tolist(), strict=True))}

@@ -1,0 +1,147 @@
+"""What a control engineer would install in the bundled scenarios. `cosimgym evaluate` tunes the fields.
+
+Each rule reads only what the policy observes. They are vectorised, so that tuning tries thousands of
+episodes at once: observations and fields are then arrays, and `np.where` stands for `if`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+def hour_of(observation: dict[str, Any]) -> Any:
+    angle = np.arctan2(observation["calendar.0/hour_sin"], observation["calendar.0/hour_cos"])
+    return np.round(angle * 12 / np.pi, 3) % 24
+
+
+@dataclass
+class Preheat:
+    """A weather-compensated thermostat that charges the walls before each rise of the tariff."""
+
+    setpoint: float = 20.0  # degC
+    boost: float = 23.0  # degC, the air's setpoint while it charges
+    gain: float = 0.6  # modulation for each K below the setpoint
+    outdoor_gain: float = 0.02  # for each K that it is colder outdoors
+    mass_gain: float = 0.3  # for each K that the walls are colder
+    heating_limit: float = 15.0  # degC outdoors, above which nothing is stored
+    night_hours: float = 4.0  # of charging before cheap_until
+    night_charge: float = 0.15  # K in the walls for each K below the heating limit
+    day_hours: float = 2.0  # of charging before dear_from
+    day_charge: float = 0.05
+    cheap_until: float = 7.0
+    dear_from: float = 17.0
+
+    vectorised = True
+
+    def act(self, observation: dict[str, Any], now: Any) -> dict[str, Any]:
+        hour, outdoors = hour_of(observation), observation["weather.0/T_ext"]
+        air, mass = observation["building.0/T_indoor"], observation["building.0/T_mass"]
+        charge = self.night_charge * _before(self.cheap_until, self.night_hours, hour)
+        charge = charge + self.day_charge * _before(self.dear_from, self.day_hours, hour)
+        wanted = self.setpoint + charge * (self.heating_limit - outdoors)
+        target = np.where((charge > 0) & (mass < wanted), self.boost, self.setpoint)
+        holding = self.outdoor_gain * (target - outdoors) + self.mass_gain * (target - mass)
+        return {"heat_pump.0/modulation": holding + self.gain * (target - air)}
+
+
+@dataclass
+class SelfConsumption:
+    """Stores the solar surplus and covers the load, and buys ahead for the morning and the dear hours."""
+
+    night_soc: float = 0.3  # bought before cheap_until
+    night_hours: float = 3.0
+    reserve: float = 0.4  # kept by day for the dear hours
+    top_up_soc: float = 0.3  # bought before dear_from
+    top_up_hours: float = 1.5
+    trust: float = 0.5  # in the solar forecast, against the last measurement
+    bias: float = 0.0  # kW
+    dear_bias: float = 0.0  # kW, in the dear hours
+    cheap_until: float = 7.0
+    dear_from: float = 17.0
+    dear_until: float = 21.0
+    gain: float = 25.0  # kW for the whole state of charge: about what a step can move
+
+    vectorised = True
+
+    def act(self, observation: dict[str, Any], now: Any) -> dict[str, Any]:
+        hour, soc = hour_of(observation), observation["battery.0/soc"]
+        surplus = _surplus(observation, self.trust)
+        is_dear = _before(self.dear_until, self.dear_until - self.dear_from, hour)
+        kept = np.where(hour < self.cheap_until, self.night_soc, self.reserve * (hour < self.dear_from))
+        bought = self.night_soc * _before(self.cheap_until, self.night_hours, hour)
+        bought = bought + self.top_up_soc * _before(self.dear_from, self.top_up_hours, hour)
+        floor = np.maximum(np.minimum(kept, soc), bought)
+        power = np.maximum(surplus + np.where(is_dear, self.dear_bias, self.bias), self.gain * (floor - soc))
+        return {"battery.0/P_set": 1000 * power}
+
+
+@dataclass
+class PeakShaving:
+    """Self-consumption that keeps room for noon: it stores what exceeds an export limit, and sells it later."""
+
+    near_limit: float = 4000.0  # W of export, for the home nearest the transformer
+    far_limit: float = 4000.0  # for the farthest, whose export lifts the voltage most
+    trust: float = 0.5  # in the solar forecast, against the last measurement
+    bias: float = 0.0  # W
+    night_soc: float = 0.1  # bought before cheap_until
+    night_power: float = 500.0  # W, low enough for all homes at once
+    fill_from: float = 15.0  # the hour from which any surplus is stored, up to the reserve
+    reserve: float = 0.3  # for the evening
+    sell_from: float = 21.0  # the hour from which the rest is sold
+    cheap_until: float = 7.0
+
+    vectorised = True
+
+    def act(self, observation: dict[str, Any], now: Any) -> dict[str, Any]:
+        hour, soc = hour_of(observation), observation["battery.*/soc"]
+        surplus = _surplus(observation, self.trust) + self.bias
+        limit = self.near_limit + (self.far_limit - self.near_limit) * np.linspace(0, 1, soc.shape[-1])
+        power = np.maximum(np.minimum(surplus, 0), surplus - limit)
+        power = np.where((hour >= self.fill_from) & (soc < self.reserve), surplus, power)
+        power = np.where(hour >= self.sell_from, surplus - limit, power)
+        power = np.where(hour < self.cheap_until, self.night_power * (soc < self.night_soc), power)
+        return {"battery.*/P_set": power}
+
+
+@dataclass
+class Staggered:
+    """Thermostats for many houses that preheat gently, under a shared cap on their total power."""
+
+    setpoint: float = 20.3  # degC
+    gain: float = 0.5  # modulation for each K below the setpoint
+    outdoor_gain: float = 0.015  # for each K that it is colder outdoors
+    boost: float = 22.5  # degC, up to which spare capacity preheats
+    heating_limit: float = 15.0  # degC outdoors, above which nothing is stored
+    night_level: float = 0.03  # mean modulation before cheap_until, for each K below the heating limit
+    day_level: float = 0.02  # the same before dear_from
+    day_hours: float = 3.0
+    cap: float = 0.5  # of the mean modulation
+    cheap_until: float = 7.0
+    dear_from: float = 17.0
+
+    vectorised = True
+
+    def act(self, observation: dict[str, Any], now: Any) -> dict[str, Any]:
+        hour, outdoors = hour_of(observation), observation["weather.0/T_ext"]
+        air = observation["building.*/T_indoor"]
+        holding = self.outdoor_gain * (self.setpoint - outdoors)
+        needed = np.clip(holding + self.gain * (self.setpoint - air), 0, 1)
+        level = self.night_level * (hour < self.cheap_until)
+        level = level + self.day_level * _before(self.dear_from, self.day_hours, hour)
+        storing = np.minimum(
+            level * (self.heating_limit - outdoors), holding + self.gain * (self.boost - air)
+        )
+        wanted = np.clip(storing, needed, 1)
+        mean = wanted.mean(axis=-1, keepdims=True)
+        return {"heat_pump.*/modulation": wanted * self.cap / np.maximum(mean, self.cap)}
+
+
+def _before(end: Any, hours: Any, hour: Any) -> Any:
+    return (end - hours <= hour) & (hour < end)
+
+
+def _surplus(observation: dict[str, Any], trust: Any) -> Any:
+    """The solar power that the home is expected to leave over in the coming step."""
+    solar = trust * observation["pv.0/P_elec[+1]"] + (1 - trust) * observation["pv.0/P_elec"]
+    return -solar - observation["household.0/P_elec"]
