@@ -12,7 +12,7 @@ import fmpy
 import fmus
 import numpy as np
 import pytest
-from fmus import room, tank
+from fmus import room
 
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model import Clock, Episode, Port, Setting
@@ -270,27 +270,3 @@ def test_a_library_that_does_not_load_leaves_the_working_directory(make, tmp_pat
 def test_bad_parameters_are_refused(make, parameters, message):
     with pytest.raises(ParameterError, match=message):
         make(room(3), **parameters)
-
-
-def test_pythonfmu_agrees_with_simulate_fmu(make):
-    model = make(tank(), start_values={"area": 4})
-    run(model, [{"inflow": 1.0}])
-    ours = [each["level"] for each in run(model, [{"inflow": 0.002}] * 8)]
-    theirs = fmpy.simulate_fmu(
-        tank(), stop_time=8 * DT, output_interval=DT, start_values={"area": 4, "inflow": 0.002}
-    )
-    assert ours == theirs["level"].tolist()
-
-
-def test_pythonfmu_reports_its_exception_and_starts_again(make):
-    model = make(tank())
-    with pytest.raises(CosimError, match="the pump cannot run backwards"):
-        run(model, [{"inflow": -1.0}])
-    assert run(model, []) == [{"level": 1.0}]
-
-
-def test_a_rebuilt_pythonfmu_runs_its_new_code(make, tmp_path):
-    script = tmp_path / fmus.TANK.name
-    script.write_text(fmus.TANK.read_text().replace("0.0, 1.0, 2.0", "0.0, 7.0, 2.0"))
-    old, new = make(tank()), make(fmus.build_with_pythonfmu(script, tmp_path))
-    assert [run(model, [])[0]["level"] for model in (old, new, old, new)] == [1, 7, 1, 7]

@@ -1,29 +1,18 @@
 """FMUs as federates, through HELICS."""
 
-import gc
-import sys
 import tempfile
 
 import gymnasium as gym
 import numpy as np
-import psutil
 import pytest
 from fmpy import simulate_fmu
-from fmus import edited, room, tank
+from fmus import edited, room
+from fmus.usage import check_2000_resets, episode, fmu, scenario
 
 import cosimgym_env
 from cosimgym_env.errors import FederateError, ScenarioError
 
 DAY = 86400
-
-
-def scenario(federates, agent=None, end="2023-07-01T06:00:00"):
-    span = {"start_time": "2023-07-01T00:00:00", "end_time": end, "real_period": "15min"}
-    return span | {"federate_configs": federates} | ({"agent": agent} if agent else {})
-
-
-def fmu(path, **keys):
-    return {"model": "fmu", "parameters": {"path": str(path)} | keys.pop("parameters", {})} | keys
 
 
 def heated(path, **keys):
@@ -33,11 +22,6 @@ def heated(path, **keys):
         "episode": {"length": 8, "reset": "random"},
     }
     return scenario({"room": fmu(path, **keys)}, agent, end="2023-12-01T00:00:00")
-
-
-def episode(env, seed):
-    actions = np.random.default_rng(0).uniform(-1, 1, (4, *env.action_space.shape)).astype(np.float32)
-    return np.array([env.reset(seed=seed)[0]] + [env.step(action)[0] for action in actions])
 
 
 @pytest.mark.parametrize("fmi", [2, 3])
@@ -129,28 +113,8 @@ def test_two_fmus_that_each_need_a_process():
     assert frame[["a.0/energy", "b.0/energy"]].iloc[-1].tolist() == [0, 3000 * 6 * 3600]
 
 
-@pytest.mark.parametrize("kind", ["FMI 2", "FMI 3", "pythonfmu"])
-def test_2000_resets_leave_memory_and_temporary_files_flat(kind, tmp_path, monkeypatch):
-    if kind == "pythonfmu":
-        agent = {"observations": ["tank/level"], "actions": [{"topic": "tank/inflow", "low": 0, "high": 1}]}
-        config = scenario({"tank": fmu(tank())}, agent)
-    else:
-        config = heated(room(3 if kind == "FMI 3" else 2))
+@pytest.mark.parametrize("fmi", [2, 3])
+def test_2000_resets_leave_memory_and_temporary_files_flat(fmi, tmp_path, monkeypatch):
+    config = heated(room(fmi))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    process = psutil.Process()
-
-    def after_resets(count):
-        for _ in range(count):
-            env.reset()
-            env.step(np.zeros(1, np.float32))
-        gc.collect()
-        return process.memory_info().rss, (set(tmp_path.rglob("*")), process.num_fds(), len(sys.path))
-
-    with gym.make("CosimGym-v0", scenario=config) as env:
-        first = episode(env, seed=1)
-        memory, held = after_resets(100)
-        memory_later, held_later = after_resets(2000)
-        assert episode(env, seed=1).tolist() == first.tolist()
-    assert held_later == held
-    assert memory_later - memory < 3e6
-    assert not list(tmp_path.iterdir())
+    check_2000_resets(config)

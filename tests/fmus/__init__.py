@@ -15,7 +15,7 @@ from fmpy.fmi2 import FMU2Slave
 from fmpy.fmi3 import FMU3Slave
 
 HERE = Path(__file__).parent
-TANK = HERE / "draining_tank.py"
+TANKS = {2: HERE / "draining_tank.py", 3: HERE / "draining_tank3.py"}
 
 
 @cache
@@ -60,12 +60,13 @@ def edited(fmu: Path, target: Path, replacements: Mapping[str, str]) -> Path:
 
 
 @cache
-def tank() -> Path:
-    return build_with_pythonfmu(TANK, _new_folder())
+def tank(fmi: int) -> Path:
+    return build_with_pythonfmu(fmi, TANKS[fmi], _new_folder())
 
 
-def build_with_pythonfmu(script: Path, folder: Path) -> Path:
-    subprocess.run([sys.executable, "-m", "pythonfmu", "build", "-f", script, "-d", folder], check=True)
+def build_with_pythonfmu(fmi: int, script: Path, folder: Path) -> Path:
+    tool = "pythonfmu" if fmi == 2 else "pythonfmu3"
+    subprocess.run([sys.executable, "-m", tool, "build", "-f", script, "-d", folder], check=True, timeout=60)
     return next(folder.glob("*.fmu"))
 
 

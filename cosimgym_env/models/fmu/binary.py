@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import shutil
-import sys
 import tempfile
 import threading
 import weakref
@@ -16,6 +15,7 @@ from typing import Any
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model import require
+from cosimgym_env.models.fmu import scripted
 from cosimgym_env.models.fmu.description import Description
 
 logger = logging.getLogger("cosimgym_env")
@@ -38,6 +38,8 @@ class Unpacked:
         """FMPy's wrapper of the shared library, not yet instantiated."""
         fmi = self.description.fmi
         wrapper = getattr(require(f"fmpy.fmi{fmi}", "fmu"), f"FMU{fmi}Slave")
+        if self.description.by_pythonfmu:
+            wrapper = type(wrapper.__name__, (scripted.HoldsTheGil, wrapper), {})
         # FMPy enters the library's folder to load it, and stays there if that fails.
         with _loading, contextlib.chdir(Path.cwd()):
             return wrapper(
@@ -70,20 +72,19 @@ def unpack(description: Description) -> Unpacked:
 
 def _remove(folder: str, owner: int) -> None:
     if os.getpid() == owner:
+        scripted.forget(folder)
         shutil.rmtree(folder, ignore_errors=True)  # Windows keeps a library that is still loaded
 
 
 def instantiate(fmu: Any, description: Description) -> None:
     """Make an instance whose messages come here rather than to the console."""
-    if description.by_pythonfmu:
-        # It imports its scripts by name, and would run those of an earlier build or of another FMU.
-        for script in Path(fmu.unzipDirectory, "resources").glob("*.py"):
-            sys.modules.pop(script.stem, None)
-    if description.fmi == 3:
-        fmu.instantiate(logMessage=lambda _, status, __, text: _record(status, text))
-    else:
-        # Other FMUs report errors unasked, and would slow down with their debug log on.
-        fmu.instantiate(callbacks=_fmi2_callbacks(), loggingOn=description.by_pythonfmu)
+    fmi, by_pythonfmu = description.fmi, description.by_pythonfmu
+    with scripted.instantiating(fmu, fmi) if by_pythonfmu else contextlib.nullcontext():
+        if fmi == 3:
+            fmu.instantiate(logMessage=lambda _, status, __, text: _record(status, text))
+        else:
+            # Other FMUs report errors unasked, and would slow down with their debug log on.
+            fmu.instantiate(callbacks=_fmi2_callbacks(), loggingOn=by_pythonfmu)
 
 
 @cache
