@@ -10,7 +10,7 @@ from cosimgym_env.scenario.load import ScenarioSource
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
 
-    from cosimgym_env.env.parallel import CosimParallelEnv
+    from cosimgym_env.multiagent.parallel import CosimParallelEnv
 
 __all__ = ["parallel_env", "shared_policy_env"]
 
@@ -23,7 +23,7 @@ def parallel_env(
     `scenario` is a path, a bundled name or a dict, and `overrides` maps dotted paths in it to values.
     """
     require("pettingzoo", "multiagent")
-    from cosimgym_env.env.parallel import CosimParallelEnv
+    from cosimgym_env.multiagent.parallel import CosimParallelEnv
 
     return CosimParallelEnv(build(scenario, overrides, apart=True))
 
@@ -32,6 +32,6 @@ def shared_policy_env(
     scenario: ScenarioSource = "district", copies: int = 1, overrides: Mapping[str, Any] | None = None
 ) -> "VecEnv":
     """A Stable-Baselines3 `VecEnv` with a slot for each agent of each copy, to train one policy for all."""
-    from cosimgym_env.sb3_agents import SharedPolicyVecEnv
+    from cosimgym_env.multiagent.slots import SharedPolicyVecEnv
 
     return SharedPolicyVecEnv(build(scenario, overrides, apart=True), copies)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.crews import Crew
 from cosimgym_env.errors import CosimError
+from cosimgym_env.multiagent.crews import Crew
 from cosimgym_env.plan.build import Blueprint
 from cosimgym_env.sb3 import CosimVecEnv
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from pettingzoo import ParallelEnv
 
 from cosimgym_env.env.actions import Actions
-from cosimgym_env.env.crews import Crew
 from cosimgym_env.env.observations import Observations
 from cosimgym_env.env.single import CosimEnv
 from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.multiagent.crews import Crew
 from cosimgym_env.plan.build import Blueprint
 
 ByAgent = dict[str, Any]
