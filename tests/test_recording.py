@@ -62,13 +62,13 @@ def test_a_row_is_the_interval_that_its_action_governed(make, tmp_path):
         "step": [0, 1, 0],
         "clock.0/y": [0.5, 2.5, 0.5],
         "plant.0/y": [50, 100, 0],
-        "action:plant.0/x": [50, 100, 0],
+        "action/plant.0/x": [50, 100, 0],
         "reward": pytest.approx([-49, -99, 0]),
-        "reward:over": pytest.approx([-49, -99, 0]),
+        "reward/over": pytest.approx([-49, -99, 0]),
         "terminated": [False, False, False],
         "truncated": [False, True, False],
     }
-    assert frame.attrs["units"] == {"plant.0/y": "kW", "action:plant.0/x": "kW"}
+    assert frame.attrs["units"] == {"plant.0/y": "kW", "action/plant.0/x": "kW"}
 
 
 def test_recording_changes_no_result_and_explains_the_reward(make, tmp_path):
@@ -79,7 +79,7 @@ def test_recording_changes_no_result_and_explains_the_reward(make, tmp_path):
     frame = load_recording(tmp_path)
     assert frame["reward"].tolist() == [step[1] for step in steps]
     cost = frame["heat_pump.0/P_elec"] / 1000 / 4 * frame["tariff.0/price"]
-    np.testing.assert_allclose(frame["reward:energy"], -cost)
+    np.testing.assert_allclose(frame["reward/energy"], -cost)
 
 
 def test_nothing_is_written_unasked(make, tmp_path, monkeypatch):
@@ -231,8 +231,8 @@ def test_a_full_disk_is_an_error_that_loses_nothing(tmp_path):
 def test_a_recording_of_format_1_opens():
     frame = load_recording(Path(__file__).parent / "recording_format_1")
     assert frame.index.strftime("%F %R%z").tolist() == ["2024-01-01 00:00+0100", "2024-01-01 00:02+0100"]
-    assert frame[["step", "plant.0/y", "action:plant.0/x"]].values.tolist() == [[0, 50, 50], [1, 100, 100]]
-    assert frame["reward:over"].tolist() == pytest.approx([-49, -99])
+    assert frame[["step", "plant.0/y", "action/plant.0/x"]].values.tolist() == [[0, 50, 50], [1, 100, 100]]
+    assert frame["reward/over"].tolist() == pytest.approx([-49, -99])
     assert frame.attrs["units"]["plant.0/y"] == "kW"
 
 

@@ -38,9 +38,9 @@ def new_recording(folder: Folder, plan: Plan, has_copies: bool) -> Recording:
         Column("episode", "int64"),
         Column("step", "int64"),
         *(Column(name, units=topic.units) for topic in Watch(plan).topics for name in topic.names),
-        *(Column(f"action:{name}", units=action.units) for action in agent.actions for name in action.names),
+        *(Column(f"action/{name}", units=action.units) for action in agent.actions for name in action.names),
         Column("reward"),
-        *(Column(f"reward:{name}") for name in terms),
+        *(Column(f"reward/{name}") for name in terms),
         Column("terminated", "bool"),
         Column("truncated", "bool"),
     ]
