@@ -11,11 +11,15 @@ from typing import Any
 
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model import Model
+from cosimgym_env.models.original.reward import as_term
 
 ENTRY_POINT_GROUP = "cosimgym_env.models"
+#: Before a reference, this marks a reward function of the original CosimGym's signature.
+_ORIGINAL = "original:"
 
 # Named rather than imported, so that a scenario loads only the libraries that it uses.
 _BUILT_IN = {
+    "base_csv_reader": "original.readers:BaseCSVReader",
     "battery": "storage:Battery",
     "building": "thermal:Building",
     "calendar": "schedules:Calendar",
@@ -27,10 +31,14 @@ _BUILT_IN = {
     "pandapower": "grid:Grid",
     "pid": "controllers:PID",
     "pv": "pv:PV",
+    "simple_building": "original.heating:SimpleBuilding",
+    "simple_heatpump": "original.heating:SimpleHeatPump",
+    "simple_pid_controller": "original.heating:SimplePID",
     "spring": "spring:Spring",
     "tariff": "schedules:Tariff",
     "thermostat": "controllers:Thermostat",
     "timeseries": "timeseries:TimeSeries",
+    "weather_csv_reader": "original.readers:WeatherCSVReader",
 }
 
 
@@ -45,6 +53,8 @@ def catalog() -> dict[str, str]:
 def anchor(reference: str, folder: Path) -> str:
     """The reference, with the path of a `file.py:Name` made absolute."""
     module, _, name = reference.rpartition(":")
+    if module.startswith(_ORIGINAL):
+        return _ORIGINAL + anchor(reference.removeprefix(_ORIGINAL), folder)
     return f"{(folder / Path(module).expanduser()).resolve()}:{name}" if module.endswith(".py") else reference
 
 
@@ -56,7 +66,7 @@ def find_model(reference: str | type) -> type[Model]:
                 f"unknown model '{reference}'. {suggest(reference, catalog())} "
                 "Your own model is named as file.py:Class or module:Class."
             )
-        found = load(catalog().get(reference, reference))
+        found = _import(catalog().get(reference, reference))
     if not (isinstance(found, type) and issubclass(found, Model)):
         raise CosimError(f"{reference} is not a subclass of cosimgym_env.Model")
     return found
@@ -64,6 +74,12 @@ def find_model(reference: str | type) -> type[Model]:
 
 def load(reference: str) -> Any:
     """What a `module:name` or an anchored `file.py:name` refers to."""
+    if reference.rpartition(":")[0].startswith(_ORIGINAL):
+        return as_term(_import(reference.removeprefix(_ORIGINAL)))
+    return _import(reference)
+
+
+def _import(reference: str) -> Any:
     source, _, name = reference.rpartition(":")
     module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     try:

@@ -1,4 +1,4 @@
-"""Finds a scenario, applies overrides to it and validates it."""
+"""Finds a scenario, translates it if it is nested, applies overrides to it and validates it."""
 
 import os
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from typing import Any
 
 from cosimgym_env import limits
 from cosimgym_env.errors import CosimError, ScenarioError, suggest
+from cosimgym_env.scenario import nested
 from cosimgym_env.scenario.problems import Place, Problems
 from cosimgym_env.scenario.reader import read_yaml
 from cosimgym_env.scenario.schema import Scenario
@@ -26,7 +27,7 @@ class Loaded:
     problems: Problems
     folder: Path
     name: str
-    #: The scenario as written, with its overrides applied.
+    #: The scenario in the short form, with its overrides applied.
     data: dict[str, Any] = field(repr=False)
 
 
@@ -51,9 +52,12 @@ def load(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> 
     if not isinstance(data, dict):
         problems.add((), "expected a mapping with start_time, end_time and federate_configs")
         raise problems.error()
-    for dotted, value in (overrides or {}).items():
-        with problems.at(()):
-            problems.overridden.add(_override(data, dotted, _copy(value)))
+    overrides, is_nested = dict(overrides or {}), nested.is_nested(data)
+    if is_nested:
+        early = {key: overrides.pop(key) for key in list(overrides) if not nested.is_short_key(key)}
+        _apply(early, data, problems)
+        data = nested.translate(data, _start(data.get("folder"), folder), problems)
+    _apply(overrides, data, problems)
     federates = data.get("federate_configs")
     if isinstance(federates, dict) and len(federates) > limits.FEDERATES:
         problems.add(
@@ -62,13 +66,25 @@ def load(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> 
         )
         raise problems.error()
     scenario = validate(data, problems)
-    if scenario.folder:
-        folder = (
-            bundled_folder() if scenario.folder == BUNDLED else folder / Path(scenario.folder).expanduser()
-        )
-        if not folder.is_dir():
-            problems.add(("folder",), f"there is no folder {folder}; name the one where relative paths start")
+    if is_nested and (roomy := nested.with_room_for_episodes(scenario)) is not scenario:
+        scenario, data["end_time"] = roomy, roomy.end_time.isoformat()
+    folder = _start(scenario.folder, folder)
+    if not folder.is_dir():
+        problems.add(("folder",), f"there is no folder {folder}; name the one where relative paths start")
     return Loaded(scenario, problems, folder, scenario.name or name, data)
+
+
+def _start(written: Any, own: Path) -> Path:
+    """Where relative paths start, given the key `folder` and the file's own."""
+    if not isinstance(written, str):
+        return own
+    return bundled_folder() if written == BUNDLED else own / Path(written).expanduser()
+
+
+def _apply(overrides: Mapping[str, Any], data: dict[Any, Any], problems: Problems) -> None:
+    for dotted, value in overrides.items():
+        with problems.at(()):
+            problems.overridden.add(_override(data, dotted, _copy(value)))
 
 
 def _find(source: str | os.PathLike[str]) -> Path:

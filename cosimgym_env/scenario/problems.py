@@ -17,6 +17,8 @@ class Problems:
     file: str
     lines: dict[Place, int] = field(default_factory=dict)
     overridden: set[Place] = field(default_factory=set)
+    #: Where a part of a translated scenario stands in the file.
+    origins: dict[Place, Place] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     #: What was left out because it is invalid, so that the rest could still be checked.
     dropped: set[Place] = field(default_factory=set)
@@ -29,8 +31,8 @@ class Problems:
 
     def add(self, place: Place, message: str, *, cycle: bool = False) -> None:
         place = self._as_written(place)
-        if not any(place[:length] in self.dropped for length in range(len(place) + 1)):
-            self._found[self._describe(place, message)] = self._line(place) or 0
+        if not _is_within(place, self.dropped):
+            self._found[self._describe(place, message)] = self._line(self._in_file(place)) or 0
             self._has_cycle |= cycle
 
     def warn(self, place: Place, message: str) -> None:
@@ -68,15 +70,25 @@ class Problems:
             written += (part,)
         return written
 
+    def _in_file(self, place: Place) -> Place:
+        length = next((n for n in range(len(place), 0, -1) if place[:n] in self.origins), 0)
+        return (*self.origins.get(place[:length], ()), *place[length:])
+
     def _line(self, place: Place) -> int | None:
         return next(
             (self.lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self.lines), None
         )
 
     def _describe(self, place: Place, message: str) -> str:
-        if any(place[:length] in self.overridden for length in range(len(place) + 1)):
+        if not _is_within(place, self.overridden):
+            place = self._in_file(place)
+        if _is_within(place, self.overridden):
             where = f"{self.file}, overrides"
         else:
             where = f"{self.file}, line {line}" if (line := self._line(place)) else self.file
         key = ".".join(map(str, place))
         return f"{where}: {key}: {message}" if key else f"{where}: {message}"
+
+
+def _is_within(place: Place, places: set[Place]) -> bool:
+    return any(place[:length] in places for length in range(len(place) + 1))

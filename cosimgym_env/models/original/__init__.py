@@ -1,0 +1,1 @@
+"""What scenario files of the original CosimGym expect: five models, and its way to call a reward."""
