@@ -81,6 +81,7 @@ evaluation:
       fill_from: [8, 18]
       reserve: [0, 1]
       sell_from: [18, 24]
-  tuning: {episodes: 16, generations: 15}
+    generations: 0
+  tuning_episodes: 12
   kpis:
     stored_energy: {topic: battery.*/E_stored, measure: change}

@@ -57,12 +57,14 @@ evaluation:
       gain: [0, 1]
       outdoor_gain: [0, 0.04]
       mass_gain: [0, 0.4]
-      heating_limit: [5, 25]
       night_hours: [0, 7]
-      night_charge: [0, 0.4]
+      night_limit: [0, 25]
+      night_charge: [0, 0.8]
       day_hours: [0, 6]
-      day_charge: [0, 0.2]
-  tuning: {episodes: 48, generations: 40}
+      day_limit: [0, 25]
+      day_charge: [0, 0.4]
+    generations: 20
+  tuning_episodes: 48
   optimum: optima.py:linear
   kpis:
     stored_heat: {topic: building.*/E_stored, measure: change}

@@ -24,10 +24,11 @@ class Preheat:
     gain: float = 0.6  # modulation for each K below the setpoint
     outdoor_gain: float = 0.02  # for each K that it is colder outdoors
     mass_gain: float = 0.3  # for each K that the walls are colder
-    heating_limit: float = 15.0  # degC outdoors, above which nothing is stored
     night_hours: float = 4.0  # of charging before cheap_until
-    night_charge: float = 0.15  # K in the walls for each K below the heating limit
-    day_hours: float = 2.0  # of charging before dear_from
+    night_limit: float = 15.0  # degC outdoors, above which nothing is stored
+    night_charge: float = 0.15  # K in the walls for each K below that
+    day_hours: float = 2.0  # the same three before dear_from
+    day_limit: float = 15.0
     day_charge: float = 0.05
     cheap_until: float = 7.0
     dear_from: float = 17.0
@@ -37,10 +38,11 @@ class Preheat:
     def act(self, observation: dict[str, Any], now: Any) -> dict[str, Any]:
         hour, outdoors = hour_of(observation), observation["weather.0/T_ext"]
         air, mass = observation["building.0/T_indoor"], observation["building.0/T_mass"]
-        charge = self.night_charge * _before(self.cheap_until, self.night_hours, hour)
-        charge = charge + self.day_charge * _before(self.dear_from, self.day_hours, hour)
-        wanted = self.setpoint + charge * (self.heating_limit - outdoors)
-        target = np.where((charge > 0) & (mass < wanted), self.boost, self.setpoint)
+        night = self.night_charge * (self.night_limit - outdoors)
+        day = self.day_charge * (self.day_limit - outdoors)
+        charge = night * _before(self.cheap_until, self.night_hours, hour)
+        charge = charge + day * _before(self.dear_from, self.day_hours, hour)
+        target = np.where(charge > np.maximum(mass - self.setpoint, 0), self.boost, self.setpoint)
         holding = self.outdoor_gain * (target - outdoors) + self.mass_gain * (target - mass)
         return {"heat_pump.0/modulation": holding + self.gain * (target - air)}
 
@@ -57,6 +59,7 @@ class SelfConsumption:
     trust: float = 0.5  # in the solar forecast, against the last measurement
     bias: float = 0.0  # kW
     dear_bias: float = 0.0  # kW, in the dear hours
+    sell_above: float = 1.0  # the charge that the night needs; the rest is sold to make room for the sun
     cheap_until: float = 7.0
     dear_from: float = 17.0
     dear_until: float = 21.0
@@ -73,12 +76,14 @@ class SelfConsumption:
         bought = bought + self.top_up_soc * _before(self.dear_from, self.top_up_hours, hour)
         floor = np.maximum(np.minimum(kept, soc), bought)
         power = np.maximum(surplus + np.where(is_dear, self.dear_bias, self.bias), self.gain * (floor - soc))
+        selling = np.minimum(power, self.gain * (self.sell_above - soc))
+        power = np.where(hour >= self.dear_until, selling, power)
         return {"battery.0/P_set": 1000 * power}
 
 
 @dataclass
 class PeakShaving:
-    """Self-consumption that keeps room for noon: it stores what exceeds an export limit, and sells it later."""
+    """Self-consumption with room for noon: it stores what exceeds an export limit, and sells it later."""
 
     near_limit: float = 4000.0  # W of export, for the home nearest the transformer
     far_limit: float = 4000.0  # for the farthest, whose export lifts the voltage most

@@ -73,7 +73,9 @@ evaluation:
       trust: [0, 1]
       bias: [-0.2, 0.2]
       dear_bias: [-0.2, 0.2]
-  tuning: {episodes: 48, generations: 25}
+      sell_above: [0, 1]
+    generations: 10
+  tuning_episodes: 48
   optimum: optima.py:battery_behind_meter
   kpis:
     stored_energy: {topic: battery.*/E_stored, measure: change}

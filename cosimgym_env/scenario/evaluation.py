@@ -1,8 +1,9 @@
 """The keys of `evaluation`, which `cosimgym evaluate` reads. The code that they name is loaded only then."""
 
+from numbers import Real
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from cosimgym_env.scenario.block import Block
 from cosimgym_env.scenario.quantities import Number, Units
@@ -22,11 +23,18 @@ class Rule(Block):
     controller: Any
     parameters: dict[str, Any] = {}
     tune: dict[str, Annotated[list[Number], AfterValidator(_range)]] = {}
+    generations: Annotated[int, Field(ge=0)] = 10
 
-
-class Tuning(Block):
-    episodes: Annotated[int, Field(ge=1)] = 16
-    generations: Annotated[int, Field(ge=1)] = 10
+    @model_validator(mode="after")
+    def _starts_in_range(self) -> "Rule":
+        for name, (low, high) in self.tune.items():
+            start = self.parameters.get(name, low)
+            if not (isinstance(start, Real) and low <= float(start) <= high):
+                raise ValueError(
+                    f"the parameter {name} is {start!r}, but is tuned from {low:g} to {high:g}; "
+                    "widen the range, or take it out of `tune`"
+                )
+        return self
 
 
 class Kpi(Block):
@@ -39,6 +47,6 @@ class Evaluation(Block):
     baselines: list[Baseline] = list(get_args(Baseline))
     episodes: Annotated[int, Field(ge=1)] | None = None
     rule: Rule | None = None
-    tuning: Tuning = Field(default_factory=Tuning)
+    tuning_episodes: Annotated[int, Field(ge=1)] = 16
     optimum: Any = None
     kpis: dict[str, Kpi] = {}

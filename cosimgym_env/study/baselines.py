@@ -9,6 +9,7 @@ from cosimgym_env.plan.build import Blueprint
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.federates import find_code
+from cosimgym_env.scenario.evaluation import Rule
 from cosimgym_env.study import drivers, foresight
 from cosimgym_env.study.rollout import Bench, Episode
 from cosimgym_env.study.traces import Trace
@@ -16,7 +17,7 @@ from cosimgym_env.study.tuning import tune
 
 _WITHOUT_TEST_PERIODS = 16
 _TUNING_SEEDS = 1_000_000  # far from those of the test episodes, whose draws tuning must not see
-_CONSTANT_GENERATIONS = 10
+_GENERATIONS_AN_ACTION = 6
 
 
 def evaluation_episodes(plan: Plan, most: int | None) -> list[Episode]:
@@ -62,35 +63,42 @@ class Baselines:
         if "constant" in config.baselines:
             with self._optional("constant"):
                 ranges = {action.port: (action.low, action.high) for action in bench.agent.actions}
-                generations = min(config.tuning.generations, _CONSTANT_GENERATIONS * len(ranges))
+                generations = _GENERATIONS_AN_ACTION * len(ranges)
                 self._run_tuned("constant", drivers.Constant, {}, ranges, generations)
         if self._rule and config.rule:
             with self._optional("rule"):
-                given, ranges_ = config.rule.parameters, config.rule.tune
-                self._run_tuned("rule", self._rule, given, ranges_, config.tuning.generations)
+                self._run_rule(config.rule)
         if self._optimum:
             with self._optional("optimum"):
                 best = foresight.optimal(self._blueprint, bench, episodes, self._optimum)
                 foresight.check_unbeaten(best, {**self.traces, **others})
                 self.traces["optimum"] = best
                 self.notes.append(
-                    "The optimum knows each episode in advance. Replayed in the env, it earned what it claimed."
+                    "The optimum has perfect foresight. Replayed in the env, it earned what it claimed."
                 )
+
+    def _run_rule(self, rule: Rule) -> None:
+        ranges = rule.tune if rule.generations else {}
+        self._run_tuned("rule", self._rule, rule.parameters, ranges, rule.generations)
+        if not ranges:
+            how = " To tune it, set evaluation.rule.generations." * bool(rule.tune)
+            self.notes.append(
+                f"The rule has its stored parameters, and was not tuned in this evaluation.{how}"
+            )
 
     def _run_tuned(
         self, name: str, controller: Any, given: dict[str, Any], ranges: Mapping[str, Any], generations: int
     ) -> None:
         bench = self._bench
-        training = _training_episodes(bench.plan, self._config.tuning.episodes, _TUNING_SEEDS)
+        training = _training_episodes(bench.plan, self._config.tuning_episodes, _TUNING_SEEDS)
         found = tune(bench, training, controller, given, ranges, generations)
         self.traces[name] = bench.traces(self._episodes, drivers.controlled(controller, found))
         self.parameters[name] = found
         if ranges:
             values = ", ".join(f"{key} = {found[key]:.4g}" for key in ranges)
             overridden = ", overrides included" * bool(self._blueprint.loaded.problems.overridden)
-            self.notes.append(
-                f"The {name} was tuned on {len(training)} training episodes of this scenario{overridden}: {values}."
-            )
+            where = f"{len(training)} training episodes of this scenario{overridden}"
+            self.notes.append(f"The {name} was tuned on {where}: {values}.")
 
     def _find(self, name: str, reference: Any) -> Any:
         if reference is None or name not in self._config.baselines:

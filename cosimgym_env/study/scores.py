@@ -34,7 +34,7 @@ class Estimate:
     def of(values: Sequence[float]) -> "Estimate":
         count, ci = len(values), None
         if count > 1:
-            quantile = require("scipy.stats", "train").t.ppf(0.975, count - 1)
+            quantile = require("scipy.special", "train").stdtrit(count - 1, 0.975)
             ci = float(quantile * np.std(np.subtract(values, values[0]), ddof=1) / count**0.5)
         return Estimate(float(np.mean(values)), ci, list(values))
 

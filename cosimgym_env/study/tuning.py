@@ -31,14 +31,13 @@ def tune(
         returns = bench.returns(list(episodes) * count, controlled(controller, parameters, varying))
         return -returns.reshape(count, -1).mean(axis=1)
 
-    shares = require("scipy.stats", "train").qmc.LatinHypercube(len(low), seed=0).random(4 + 3 * len(low))
-    shares[:2] = [[0], [1]]  # the best constant is often "off" or "full"
-    population = low + shares * (high - low)
-    population[2] = [parameters.get(name, sum(ends) / 2) for name, ends in ranges.items()]
+    # A Latin hypercube that includes the ends, since the best constant is often "off" or "full".
+    shares = np.random.default_rng(0).permuted(np.linspace(np.zeros(len(low)), 1, 3 + 3 * len(low)), axis=0)
+    start = [parameters.get(name, sum(ends) / 2) for name, ends in ranges.items()]
     best = require("scipy.optimize", "train").differential_evolution(
         losses,
         list(ranges.values()),
-        init=population,
+        init=np.vstack([start, low + shares * (high - low)]),
         maxiter=generations,
         tol=1e-4,
         mutation=(0.4, 0.9),
