@@ -6,6 +6,7 @@ Each function gives ticks a second.
 import contextlib
 import multiprocessing
 import socket
+from itertools import pairwise
 from queue import SimpleQueue
 from time import perf_counter
 
@@ -134,7 +135,7 @@ def mosaik_ring(ticks):
         mosaik.World(config, skip_greetings=True, configure_logging=False) as world,
     ):
         members = [world.start("AddOne").M() for _ in range(MEMBERS)]
-        for source, reader in zip(members, members[1:], strict=False):
+        for source, reader in pairwise(members):
             world.connect(source, reader, ("y", "x"))
         world.connect(members[-1], members[0], ("y", "x"), time_shifted=True, initial_data={"y": 0})
         world.run(until=ticks, print_progress=False)

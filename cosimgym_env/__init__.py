@@ -1,5 +1,6 @@
 """HELICS co-simulations as Gymnasium environments. Importing this package registers `CosimGym-v0`."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -17,6 +18,10 @@ from cosimgym_env.model import Clock, Episode, Model, Port, Setting
 
 if TYPE_CHECKING:
     from cosimgym_env.check import check_model
+    from cosimgym_env.results import load_recording
+    from cosimgym_env.study.comparison import evaluate
+    from cosimgym_env.study.policy import load_policy
+    from cosimgym_env.study.training import train
 
 __all__ = [
     "CausalityError",
@@ -32,6 +37,10 @@ __all__ = [
     "Setting",
     "StartupSyncError",
     "check_model",
+    "evaluate",
+    "load_policy",
+    "load_recording",
+    "train",
 ]
 
 gymnasium.register(
@@ -43,9 +52,17 @@ gymnasium.register(
 )
 
 
-def __getattr__(name: str) -> Any:
-    if name == "check_model":  # it loads HELICS, which planning does without
-        from cosimgym_env.check import check_model
+# Imported when first used, since they load HELICS, PyTorch or PyArrow.
+_LATE = {
+    "check_model": "check",
+    "evaluate": "study.comparison",
+    "load_policy": "study.policy",
+    "load_recording": "results",
+    "train": "study.training",
+}
 
-        return check_model
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LATE[name]}"), name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from urllib.parse import urlsplit
 
 
 class CosimError(RuntimeError):
@@ -33,6 +34,12 @@ class ParameterError(CosimError):
 
     def __str__(self) -> str:
         return f"{self.parameter}: {self.message}"
+
+
+def public(url: str) -> str:
+    """A Redis URL without its credentials."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def suggest(name: object, valid: Iterable[object]) -> str:

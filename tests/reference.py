@@ -107,7 +107,7 @@ def to_scenario(nodes, naps=False, **agent_keys):
 
 
 def simulate(nodes, start_minute, actions):
-    """The observations from the first on, and the rewards, of an episode with those actions. Times are minutes."""
+    """The observations and the rewards of an episode with those actions. Times are minutes."""
 
     @cache
     def output(name, instance, step):

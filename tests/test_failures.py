@@ -114,11 +114,13 @@ def test_close_is_idempotent_and_reaches_the_models(make):
         "",
         "del env",
         "try: step(env, 13)\nexcept cosimgym_env.FederateError: pass",
-        "import os\nif os.fork(): assert os.wait()[1] == 0 and step(env, 2) == 2\nelse: env.close(); os._exit(0)",
+        "import os\nif os.fork(): assert os.wait()[1] == 0 and step(env, 2) == 2\n"
+        "else: env.close(); os._exit(0)",
     ],
 )
 def test_a_script_that_never_closes_exits_silently(ending):
-    script = "env = gym.make('CosimGym-v0', scenario=faulty('blocks', step_timeout=1))\nenv.reset()\nstep(env, 1)\n"
+    script = "env = gym.make('CosimGym-v0', scenario=faulty('blocks', step_timeout=1))\n"
+    script += "env.reset()\nstep(env, 1)\n"
     ended = python(script + ending, timeout=30)
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "", "")
 

@@ -20,7 +20,7 @@ from toys import Echo, driving, scenario
 from cosimgym_env import FederateError, ScenarioError, ScenarioManager, StartupSyncError
 
 HERE = Path(__file__).parent
-#   f0 (2 min) -> agent (3 min) -> f1 (1 min, twice) -> f2 (4 min), with next_step links back, and f2 to itself
+#   f0 (2 min) -> agent (3 min) -> f1 (1 min, twice) -> f2 (4 min), next_step links back, and f2 to itself
 NODES = {
     "f0": Node(2, (Edge("f2", "next_step"),)),
     "agent": Node(3, (Edge("f0", "same_step"), Edge("f1", "next_step", mean=True), Edge("f2", "next_step"))),

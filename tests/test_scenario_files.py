@@ -33,8 +33,10 @@ def write(tmp_path):
 @pytest.mark.parametrize(
     ("written", "value"),
     [
-        ("-1.0e49", -1e49), ("5e6", 5e6), ("1e-3", 0.001), (".5", 0.5), ("1_000", 1000), ("010", 10), ("-.inf", float("-inf")),
-        ("12:30", "12:30"), ("on", "on"), ("no", "no"), ("'5'", "5"), ("2024-01-01", "2024-01-01"), ("True", True), ("~", None),
+        ("-1.0e49", -1e49), ("5e6", 5e6), ("1e-3", 0.001), (".5", 0.5), ("1_000", 1000),
+        ("010", 10), ("-.inf", float("-inf")),
+        ("12:30", "12:30"), ("on", "on"), ("no", "no"), ("'5'", "5"), ("2024-01-01", "2024-01-01"),
+        ("True", True), ("~", None),
     ],
 )  # fmt: skip
 def test_scalars_read_as_people_mean_them(written, value):
@@ -98,7 +100,8 @@ def test_an_invalid_time_does_not_hide_other_problems(write):
 def test_anchors_merges_and_windows_files(write, encode):
     text = (
         HEAD
-        + "federate_configs:\n  a: &a {model: tariff, parameters: {currency: €}}\n  b: {<<: *a, n_instances: 2}\n"
+        + "federate_configs:\n  a: &a {model: tariff, parameters: {currency: €}}\n"
+        + "  b: {<<: *a, n_instances: 2}\n"
     )
     federates = ScenarioManager(
         write(encode(text)), {"federate_configs.a.parameters.currency": "USD"}
@@ -133,7 +136,8 @@ def test_paths_start_at_the_scenario_file(write):
     write("GAIN = 3", "neighbour_of_mine.py")
     write(
         "from cosimgym_env import Model, Port\nfrom neighbour_of_mine import GAIN\n"
-        "class Mine(Model):\n    outputs = {'y': Port()}\n    def step(self, inputs, clock): return {'y': GAIN}",
+        "class Mine(Model):\n    outputs = {'y': Port()}\n"
+        "    def step(self, inputs, clock): return {'y': GAIN}",
         "mine.py",
     )
     frame = ScenarioManager(write(HEAD + "federate_configs: {a: {model: 'mine.py:Mine'}}")).run().frame

@@ -1,7 +1,38 @@
 """`cosimgym report`."""
 
+import argparse
+from pathlib import Path
+
+from cosimgym_env.cli.comparing import add_comparison_options, compare
 from cosimgym_env.cli.options import Commands
+from cosimgym_env.errors import CosimError
+from cosimgym_env.model import require
 
 
 def register(commands: Commands) -> None:
-    pass
+    report = commands.add(_report)
+    add_comparison_options(report)
+    report.add_argument(
+        "--output", "-o", type=Path, metavar="FILE", help="default: report.html in the first run"
+    )
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    """Evaluate, print the comparison, and write it with plots as one offline HTML file."""
+    from cosimgym_env.study.comparison import _sorted
+    from cosimgym_env.study.report import report_html
+    from cosimgym_env.study.runs import replacing
+
+    _, runs = _sorted(arguments.targets)
+    if not (runs or arguments.output):
+        raise CosimError("None of these is a run to hold the report. Name one, or a file with --output.")
+    output = arguments.output or runs[0].folder / "report.html"
+    if output.suffix != ".html" or not output.parent.is_dir():
+        raise CosimError(f"--output {output}: name a .html file in a folder that exists")
+    require("plotly", "train")  # before the evaluation, which takes a while
+
+    comparison = compare(arguments)
+    print(comparison)
+    with replacing(output) as draft:
+        draft.write_text(report_html(comparison, runs), "utf-8")
+    print(f"\nWrote {output}")

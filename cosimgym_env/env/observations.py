@@ -89,15 +89,22 @@ class _Window:
         self._cells[mask] = cells[mask]
 
     def updater(self) -> Callable[[int], None]:
-        if self._ahead or not self._is_float:
+        if not self._is_float or (self._ahead and self._period % self._source_period):
             return self._update
         cells: Any = self._cells[0, 0].data
-        read, now = self._read, self._now
+        read, now, ahead, later = (
+            self._read,
+            self._now,
+            self._ahead,
+            self._cells[0, 0, self._now + 1 :, None, None],
+        )
 
         def update(tick: int) -> None:
             if now:
-                cells[:now] = cells[1:]
+                cells[:now] = cells[1 : now + 1]
             cells[now] = read(tick)
+            if ahead:
+                later[...] = self._forecast(tick)
 
         return update
 

@@ -39,7 +39,7 @@ class Schedule:
         self._counts[mask], self._next_start[mask] = 0, self._firsts[0]
 
     def go_on(self, times: NDArray[np.float64], mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Let the masked copies' next episodes start at those times, and tell which have to start elsewhere."""
+        """Let the masked copies' next episodes start at those times, and tell which must start elsewhere."""
         window = np.searchsorted(self._lasts, times - SLACK)
         firsts = self._firsts[window % len(self._firsts)]
         moves = (window == len(self._firsts)) | (times < firsts - SLACK)

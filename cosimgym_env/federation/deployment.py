@@ -85,11 +85,13 @@ class Deployment:
             if absent := [each.name for each in unseen if not each.foreign] or [each.name for each in unseen]:
                 return (
                     f"Federate {' or '.join(map(repr, absent))} never joined the {self._core_type} broker at "
-                    f"{self._network.broker} within {seconds:g} s. Check that it can reach it, or raise join_timeout."
+                    f"{self._network.broker} within {seconds:g} s. "
+                    "Check that it can reach it, or raise join_timeout."
                 )
         suspects = busy or {each.name: "in its own program" for each in self._elsewhere if each.foreign}
         who = "; ".join(f"Federate '{name}' hangs {where}" for name, where in suspects.items())
-        return f"{who or 'The federation hangs'}: no time grant within {seconds:g} s. If it is only slow, raise {key}."
+        fix = f"If it is only slow, raise {key}."
+        return f"{who or 'The federation hangs'}: no time grant within {seconds:g} s. {fix}"
 
     def abort(self) -> None:
         if self._is_aborted:

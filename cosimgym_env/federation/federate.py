@@ -16,7 +16,7 @@ from cosimgym_env.federation.reports import Report
 from cosimgym_env.federation.seat import Seat
 from cosimgym_env.federation.startup import start_inputs
 from cosimgym_env.federation.waking import Waker
-from cosimgym_env.federation.writers import BadOutput
+from cosimgym_env.federation.writers import BadOutput, Mask
 from cosimgym_env.model import Model
 from cosimgym_env.plan.wiring import Wiring
 
@@ -39,8 +39,9 @@ class Federate:
         self._waker = Waker(seat.node.plan, seat.inputs, seat.copies) if seat.node.plan.sleeps else None
         self._period, self._first_tick = seat.node.plan.period, seat.node.plan.first_tick
         self._next: Callable[[], float | None]
-        self._tick, self._redo = 0, None
-        self._dismissed = Event()
+        self._tick = 0
+        self._redo: Mask = None
+        self._dismissed, self._is_dismissed = Event(), False
         self.name = name.partition("#")[0]
         #: The thread that is inside the model, if one is.
         self.busy_thread: int | None = None
@@ -55,6 +56,7 @@ class Federate:
 
     def dismiss(self) -> None:
         """Leave at the next grant, whatever the orders are."""
+        self._is_dismissed = True
         self._dismissed.set()
 
     def close(self) -> None:
@@ -69,7 +71,7 @@ class Federate:
         return f"at {time} ({elapsed:g} s into the episode{' of copy 0' if len(episodes) > 1 else ''})"
 
     def _on_grant(self, time: float) -> float | None:
-        if self._dismissed.is_set():
+        if self._is_dismissed:
             return None
         if not (time and self._seat.has_orders()):
             return self._next()
@@ -140,7 +142,7 @@ class Federate:
     def _fail(self, error: BaseException) -> None:
         """Report, and hold HELICS time where it is, so that no other federate steps on a stale value."""
         self.busy_thread = None
-        if self._dismissed.is_set():
+        if self._is_dismissed:
             return
         if isinstance(error, StartupSyncError | ScenarioError):
             self._report(Report(type(error).__name__, self.name, str(error)))

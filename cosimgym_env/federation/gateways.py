@@ -46,7 +46,8 @@ class Gateway(Host):
 
     def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
         for key, value in inputs.items():
-            if key not in self._on_change or not np.array_equal(value, self._sent.get(key)):
+            is_same = key in self._on_change and key in self._sent and np.array_equal(value, self._sent[key])
+            if not is_same:
                 self._give(key, value)
         for key, subscription in self._taken.items():
             if subscription.is_updated():

@@ -109,7 +109,7 @@ class Subscription:
 
 @dataclass(frozen=True)
 class Timing:
-    """In HELICS time. `real_time` is the tolerated lag and lead, and `blocking` asks for a thread of its own."""
+    """In HELICS time. `real_time` is the tolerated lag and lead, and `blocking` asks for a thread."""
 
     period: float
     offset: float
@@ -132,7 +132,7 @@ class Member:
             _call(lib.helicsFederateInfoSetIntegerProperty, info, *_SILENT)
             times = {"PERIOD": timing.period, "OFFSET": timing.offset}
             if timing.source_only:
-                # HELICS's own flag still waits for subscriptions. This delay ends the wait, and delays no value.
+                # HELICS's own flag still waits for subscriptions. This ends the wait, and delays no value.
                 times["INPUT_DELAY"] = 4e9
             times |= dict(zip(("RT_LAG", "RT_LEAD"), timing.real_time or (), strict=False))
             for key, value in times.items():

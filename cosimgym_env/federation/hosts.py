@@ -39,8 +39,8 @@ class Host(ABC):
 
     def reset(self, order: Order) -> Values:
         """Begin the order's episodes, and give the initial outputs, with None for those that have none."""
-        federate, mask = self.federate, order.episodes["mask"]
-        self.episodes[mask] = order.episodes[mask]
+        federate = self.federate
+        self.episodes[order.rows] = order.episodes[order.rows]
         self.seeds = randomness.derive(self.episodes["seed"][:, None], federate.name)
         self.parameters = {
             name: Drawn(federate, f"parameter {name}", value, self.seeds, self._fields.is_whole(name))

@@ -1,6 +1,7 @@
 """What the agent tells the other federates: to begin an episode, or to stop."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,15 @@ class Order:
     shift: int
     episodes: NDArray[Any]
 
-    @property
+    @cached_property
     def mask(self) -> NDArray[np.bool_] | None:
         """A column with a row for each copy, or None if all begin."""
         return None if self.episodes["mask"].all() else self.episodes["mask"][:, None]
+
+    @property
+    def rows(self) -> Any:
+        """An index of the copies that begin."""
+        return slice(None) if self.mask is None else self.episodes["mask"]
 
     def encode(self) -> bytes:
         return np.array([self.tick, self.shift], np.int64).tobytes() + self.episodes.tobytes()
@@ -45,6 +51,6 @@ class Progress:
         self.latest_origin = 0
 
     def follow(self, order: Order) -> None:
-        mask = order.episodes["mask"]
-        self.origins[mask] = self.latest_origin = order.tick
-        self.ends[mask, 0] = order.tick + order.episodes["ticks"][mask]
+        rows = order.rows
+        self.origins[rows] = self.latest_origin = order.tick
+        self.ends[rows, 0] = order.tick + order.episodes["ticks"][rows]

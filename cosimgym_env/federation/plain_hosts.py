@@ -41,13 +41,12 @@ class Instance:
         return self.outputs
 
     def step(self, inputs: Values, elapsed: float) -> Values:
-        host, clock = self._host, Clock(self.episode, elapsed, self._host.dt)
-        sleeps = host.federate.sleeps
-        is_woken = sleeps and inputs.pop(NEWS)
-        if not sleeps or is_woken or elapsed >= self._wakes_at - 1e-7:
-            self.outputs = self.model.step(inputs, clock)
-            if not hasattr(self.outputs, "keys"):
-                raise BadOutput(f"step must return a dict of outputs, not {type(self.outputs).__name__}")
+        host = self._host
+        clock, sleeps = Clock(self.episode, elapsed, host.dt), host.federate.sleeps
+        if not sleeps or inputs.pop(NEWS) or elapsed >= self._wakes_at - 1e-7:
+            self.outputs = outputs = self.model.step(inputs, clock)
+            if type(outputs) is not dict and not hasattr(outputs, "keys"):
+                raise BadOutput(f"step must return a dict of outputs, not {type(outputs).__name__}")
             if sleeps:
                 self._fall_asleep(clock)
         return host.with_forecasts(self.model, self.outputs, clock) if host.leads else self.outputs
@@ -73,11 +72,11 @@ class SoloHost(Host):
 
     def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
         outputs = self._step(inputs, tick * self._microseconds / 1e6)
-        return self._as_columns(dict(outputs)) if self.leads else outputs
+        return self._as_columns(outputs) if self.leads else outputs
 
     def _as_columns(self, outputs: Values) -> Values:
         for key in self.leads:
-            outputs[key] = np.reshape(outputs[key], (-1, 1, 1))
+            outputs[key] = np.asarray(outputs[key]).reshape(-1, 1, 1)
         return outputs
 
     def _models(self) -> Iterator[Model]:

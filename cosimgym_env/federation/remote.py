@@ -12,13 +12,12 @@ import uuid
 from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
-from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from cosimgym_env.errors import FederateError
+from cosimgym_env.errors import FederateError, public
 from cosimgym_env.federation.processes import HEARTBEAT, Job
 from cosimgym_env.federation.reports import Report
 
@@ -29,12 +28,6 @@ _PATIENCE = 5.0  # seconds for a worker to take a job, and between its heartbeat
 
 def key(run: str, part: str) -> str:
     return f"cosimgym:{run}:{part}"
-
-
-def public(url: str) -> str:
-    """A Redis URL without its credentials."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def connect(url: str) -> Any:

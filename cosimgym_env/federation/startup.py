@@ -14,7 +14,7 @@ from cosimgym_env.model import Port
 from cosimgym_env.plan.data import AGENT, FederatePlan
 from cosimgym_env.scenario.schema import StartupSync
 
-_NOTHING = {"string": "", "complex": 0j}
+_NOTHING: dict[str, Any] = {"string": "", "complex": 0j}
 
 
 def start_inputs(
@@ -54,7 +54,7 @@ def _unfed(federate: FederatePlan, key: str, inlet: Inlet) -> str | None:
 
 
 def _is_checked(federate: FederatePlan, key: str, tap: Tap) -> bool:
-    """Actions and a foreign program's first values come after the start, and rewards read no initial value."""
+    """Actions and a foreign program's first values come after the start, and rewards need none before."""
     source = tap.feed.channel.source
     if source.name == AGENT or (source.foreign and tap.link.lag <= 0):
         return False
@@ -66,11 +66,9 @@ def _screen(tap: Tap, config: StartupSync, mask: Mask) -> tuple[NDArray[Any], li
     offered = tap.offered()
     is_numeric = offered.dtype != object
     numbers = offered if is_numeric else np.vectorize(_stand_in, otypes=[float])(offered)
-    if (
-        is_numeric
-        and abs(numbers).max() < 1e48
-        and not any((numbers == each).any() for each in config.invalid_numeric_sentinels)
-    ):
+    largest = abs(numbers.item()) if numbers.size == 1 else abs(numbers).max()
+    sentinels = [each for each in config.invalid_numeric_sentinels if abs(each) <= largest]
+    if is_numeric and largest < 1e48 and not any((numbers == each).any() for each in sentinels):
         return tap.in_units(offered), []
     absent = numbers == ABSENT
     faults = {
@@ -122,7 +120,7 @@ def _enforce(federate: FederatePlan, findings: dict[str, list[str]]) -> list[tup
                 fix = (
                     "Feed it, or give it an init_state."
                     if kind == "missing"
-                    else "Return a usable value from the source's reset, or give it in the source's init_state."
+                    else "Return a usable value from the source's reset, or give it in its init_state."
                 )
                 yield (
                     policy,

@@ -15,7 +15,7 @@ from time import monotonic, sleep
 import redis
 from pydantic import ValidationError
 
-from cosimgym_env.errors import CosimError
+from cosimgym_env.errors import CosimError, public
 from cosimgym_env.federation import remote
 from cosimgym_env.federation.processes import HEARTBEAT, Family, Job
 from cosimgym_env.federation.reports import Report
@@ -49,7 +49,7 @@ class Worker:
             try:
                 self._serve_while_connected()
             except (redis.ConnectionError, redis.TimeoutError) as error:
-                logger.warning("No connection to Redis at %s: %s", remote.public(self._url), error)
+                logger.warning("No connection to Redis at %s: %s", public(self._url), error)
             finally:
                 while self._running:
                     self._running.pop().family.stop(0)
@@ -58,7 +58,7 @@ class Worker:
     def _serve_while_connected(self) -> None:
         with self._redis.pubsub(ignore_subscribe_messages=True) as offers:
             offers.subscribe(remote.OFFERS)
-            logger.info("Waiting for federates at %s", remote.public(self._url))
+            logger.info("Waiting for federates at %s", public(self._url))
             while True:
                 until = monotonic() + HEARTBEAT
                 while (left := until - monotonic()) > 0:
@@ -98,7 +98,7 @@ class Worker:
             return model if model in catalog() else None
         if source.endswith(".py"):
             path = self._files.get(PureWindowsPath(source).name)
-            return path and f"{path}:{name}"
+            return f"{path}:{name}" if path else None
         is_allowed = any(f"{source}.".startswith(f"{module}.") for module in self._modules)
         return model if is_allowed or model in catalog().values() else None
 

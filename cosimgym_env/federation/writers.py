@@ -22,6 +22,7 @@ from cosimgym_env.plan.wiring import Channel
 PLACEHOLDER = -1e49  # what HELICS gives for a value that nobody published
 #: Marks an output that has no initial value, so that it cannot show the last episode's.
 ABSENT = -1.7e308
+_SCALARS = (float, int)
 Mask = NDArray[np.bool_] | None
 
 
@@ -122,9 +123,8 @@ class FloatWriter(Writer):
         self._cells: Any = self._frame.data  # a memoryview takes a float in a third of NumPy's time
 
     def write(self, step: int, value: Any, mask: Mask = None) -> None:
-        if not (isinstance(value, float) and PLACEHOLDER < value < inf):
-            if not (type(value) in (int, bool) and abs(value) < 1e48):
-                return super().write(step, value)
+        if not (isinstance(value, _SCALARS) and -1e48 < value < 1e48):
+            return super().write(step, value)
         if self._is_read:
             cells = self._cells
             cells[1 + step % self._depth] = value

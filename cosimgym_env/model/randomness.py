@@ -11,11 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_GOLDEN, _FIRST, _SECOND = (
-    np.uint64(0x9E3779B97F4A7C15),
-    np.uint64(0xBF58476D1CE4E5B9),
-    np.uint64(0x94D049BB133111EB),
-)
+_GOLDEN, _FIRST, _SECOND, _ALL = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 2**64 - 1
 
 
 @lru_cache(maxsize=4096)
@@ -26,9 +22,16 @@ def _number(name: str) -> int:
 def derive(seeds: Any, key: Any) -> NDArray[np.uint64]:
     """Independent seeds for a name or for whole numbers, by the mixing function of SplitMix64."""
     number = np.array(_number(key) if isinstance(key, str) else key, np.uint64, ndmin=1)
-    bits = np.asarray(seeds, np.uint64) + (number + 1) * _GOLDEN
-    bits = (bits ^ (bits >> 30)) * _FIRST
-    bits = (bits ^ (bits >> 27)) * _SECOND
+    seeds = np.asarray(seeds, np.uint64)
+    if seeds.size == number.size == 1:  # Python's integers are five times as quick as arrays of one
+        return np.array(_mix(seeds.item(), number.item()), np.uint64, ndmin=max(seeds.ndim, number.ndim))
+    return _mix(seeds, number)
+
+
+def _mix(seed: Any, number: Any) -> Any:
+    bits = (seed + (number + 1) * _GOLDEN) & _ALL
+    bits = ((bits ^ (bits >> 30)) * _FIRST) & _ALL
+    bits = ((bits ^ (bits >> 27)) * _SECOND) & _ALL
     return bits ^ (bits >> 31)
 
 

@@ -3,6 +3,7 @@
 They let a vectorised model state each equation once, and be quick for one house and for ten thousand.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,14 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     if type(condition) is ndarray:
         return np.where(condition, if_true, if_false)
     return if_true if condition else if_false
+
+
+def sin(value: Any) -> Any:
+    return np.sin(value) if type(value) is ndarray else math.sin(value)
+
+
+def cos(value: Any) -> Any:
+    return np.cos(value) if type(value) is ndarray else math.cos(value)
 
 
 def whole(value: Any) -> Any:

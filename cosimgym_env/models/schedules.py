@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from cosimgym_env.model import Clock, Episode, Model, Port, Setting, Values
-from cosimgym_env.models.elementwise import plain, whole
+from cosimgym_env.models.elementwise import cos, plain, sin, whole
 from cosimgym_env.models.quantities import Finite, Hour
 
 _DAY = 86400
@@ -23,8 +23,9 @@ DayPrices = Annotated[dict[Hour, Finite], Field(min_length=1)]
 
 
 def _wrap(number: Any, period: int) -> Any:
-    # NumPy has a fast path for dividing integers by a constant, and none for their remainder.
-    return number - number // period * period
+    # NumPy has a fast path for dividing many integers by a constant, and none for their remainder.
+    is_many = type(number) is np.ndarray and number.size > 256
+    return number - number // period * period if is_many else number % period
 
 
 def _weekday(day: Any) -> Any:
@@ -40,8 +41,8 @@ def _days_of_year() -> NDArray[np.int64]:
 # Functions of the days since 1970 and the hour, one an output, so that a forecast computes only its own.
 _CALENDAR: dict[str, Callable[[Any, Any], Any]] = {
     "hour": lambda day, hour: hour,
-    "hour_sin": lambda day, hour: plain(np.sin(hour * (math.tau / 24))),
-    "hour_cos": lambda day, hour: plain(np.cos(hour * (math.tau / 24))),
+    "hour_sin": lambda day, hour: sin(hour * (math.tau / 24)),
+    "hour_cos": lambda day, hour: cos(hour * (math.tau / 24)),
     "weekday": lambda day, hour: _weekday(day),
     "weekend": lambda day, hour: _weekday(day) >= 5,
     "day_of_year": lambda day, hour: plain(_days_of_year()[_wrap(day, _GREGORIAN_CYCLE)]),

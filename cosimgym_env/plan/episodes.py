@@ -68,10 +68,11 @@ def length(draft: Draft, config: Episodes, train: list[Span], period: int, looka
         is_cut = train != [(frame.start, frame.end)]
         needs = ["the warm-up"] * bool(warmup)
         needs += ["the last observation and its forecasts"] * (room + warmup < span // period)
+        where = "into a training period" if is_cut else "between start_time and end_time"
         problems.add(
             (*_PLACE, "length"),
-            f"{steps} steps do not fit {'into a training period' if is_cut else 'between start_time and end_time'}"
-            f"; at most {max(room, 0)} do{', with room for ' * bool(needs)}{' and '.join(needs)}. "
+            f"{steps} steps do not fit {where}; "
+            f"at most {max(room, 0)} do{', with room for ' * bool(needs)}{' and '.join(needs)}. "
             f"Shorten the episode, or {'change `train` and `test`' if is_cut else 'move end_time'}.",
         )
     return steps

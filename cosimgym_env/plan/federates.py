@@ -168,7 +168,8 @@ def _check_portable(draft: Draft, place: Place, federate: FederatePlan) -> None:
     if "<locals>" in str(federate.model) or str(federate.model).startswith("__main__:"):
         draft.problems.add(
             (*place, "model"),
-            f"another process cannot import {federate.model}; move the class to a file and name it file.py:Class",
+            f"another process cannot import {federate.model}; "
+            "move the class to a file and name it file.py:Class",
         )
     for name, value in federate.parameters.items():
         try:

@@ -55,7 +55,8 @@ def check_feeds(draft: Draft) -> None:
             if agent_is_whole and not each.targets and each.key in inputs and not feeds[name, each.key]:
                 draft.problems.add(
                     ("federate_configs", name, "subscribes", index),
-                    f"it has no targets, and no action drives it; add targets, or the action {name}.0/{each.key}",
+                    "it has no targets, and no action drives it; "
+                    f"add targets, or the action {name}.0/{each.key}",
                 )
 
 

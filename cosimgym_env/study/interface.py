@@ -18,8 +18,8 @@ _MOST_LISTED = 8
 class Interface:
     """Each column's name and meaning. `parts` has the widths of a dict observation's entries."""
 
-    observations: list[list[str]]
-    actions: list[list[str]]
+    observations: list[tuple[str, str]]
+    actions: list[tuple[str, str]]
     seconds: float
     parts: dict[str, int] | None
     bins: list[int] | None
@@ -39,16 +39,17 @@ class Interface:
         ]
         form = "scaled" if plan.agent.normalize_actions else "physical"
         actions = [
-            [name, f"{each.low:g} to {each.high:g} in {each.units or 'no units'}, {each.bins or form}"]
+            (name, f"{each.low:g} to {each.high:g} in {each.units or 'no units'}, {how}")
             for each in plan.agent.actions
+            for how in [f"{each.bins} bins" if each.bins else form]
             for name in each.names
         ]
         seen: Any = observed.space
         acts: Any = Actions(plan, 1).space
         is_box = isinstance(acts, spaces.Box)
         return Interface(
-            [list(pair) for pair in zip(observed.names, meanings, strict=True)],
-            [[name, meaning + " bins" * (not is_box)] for name, meaning in actions],
+            list(zip(observed.names, meanings, strict=True)),
+            actions,
             plan.seconds(agent.period),
             None if observed.is_flat else {key: part.shape[0] for key, part in seen.items()},
             None if is_box else [each.bins or 0 for each in plan.agent.actions for _ in each.names],
@@ -81,8 +82,8 @@ class Interface:
         return found[:_MOST_LISTED] + rest
 
 
-def _differences(kind: str, before: list[list[str]], now: list[list[str]]) -> list[str]:
-    was, has = ({name: meaning for name, meaning in columns} for columns in (before, now))
+def _differences(kind: str, before: list[tuple[str, str]], now: list[tuple[str, str]]) -> list[str]:
+    was, has = (dict(columns) for columns in (before, now))
     found = [f"the {kind} {name} is missing" for name in was if name not in has]
     found += [f"the {kind} {name} is new" for name in has if name not in was]
     found += [

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.data import Plan
@@ -27,7 +28,7 @@ _CLIP, _EPSILON = 10.0, 1e-8
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All of a checkpoint but the weights. `statistics` holds a mean, var and count for what is normalised."""
+    """All of a checkpoint but the weights. `statistics` has the mean, var and count of what is scaled."""
 
     algorithm: str
     hyperparameters: dict[str, Any]
@@ -47,12 +48,11 @@ class Checkpoint:
     def read(path: Path) -> "Checkpoint":
         try:
             with zipfile.ZipFile(path) as archive:
-                entry = json.loads(archive.read(_ENTRY))
+                return TypeAdapter(Checkpoint).validate_json(archive.read(_ENTRY))
         except FileNotFoundError:
             raise CosimError(f"There is no {path}: that run has not reached its first checkpoint.") from None
-        except (zipfile.BadZipFile, KeyError) as error:
+        except (zipfile.BadZipFile, KeyError, ValueError) as error:
             raise CosimError(f"{path} is damaged ({error}). Try the run's other checkpoint.") from None
-        return Checkpoint(**entry | {"interface": Interface(**entry["interface"])})
 
     def check(self, plan: Plan) -> None:
         if differences := self.interface.differences(Interface.of(plan)):
@@ -88,7 +88,7 @@ class Policy:
         mean, deviation = self._scales[key]
         if np.shape(values)[-1:] != mean.shape:
             raise CosimError(
-                f"The policy takes {len(mean)} numbers, but the observation has the shape {np.shape(values)}. "
+                f"The policy takes {len(mean)} numbers, but got the shape {np.shape(values)}. "
                 "policy.check(env.unwrapped.plan) gives the difference."
             )
         return np.clip((values - mean) / deviation, -_CLIP, _CLIP).astype(np.float32)

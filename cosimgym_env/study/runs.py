@@ -11,9 +11,8 @@ from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
-from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.errors import CosimError, public, suggest
 from cosimgym_env.scenario.load import BUNDLED, Loaded, bundled_folder
 from cosimgym_env.scenario.writer import to_yaml
 
@@ -35,14 +34,14 @@ class Run:
         path = self.folder / _FACTS
         try:
             facts = json.loads(path.read_bytes())
-            format_, self.seed, self.versions = facts["format"], facts["seed"], facts["versions"]
+            if facts["format"] != FORMAT:
+                raise CosimError(f"{path} has format {facts['format']}, which needs a later cosimgym-env.")
+            self.seed: int = facts["seed"]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise CosimError(
                 f"{self.folder} is not a run: {path} cannot be read ({error!r}). "
                 "Name a folder that `cosimgym train` wrote."
             ) from None
-        if format_ != FORMAT:
-            raise CosimError(f"{path} has format {format_}, and this release reads {FORMAT}. Upgrade it.")
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -136,6 +135,5 @@ def _resolved(loaded: Loaded) -> str:
     folder = BUNDLED if loaded.folder == bundled_folder() else str(loaded.folder.resolve())
     data = loaded.data | {"name": loaded.name, "folder": folder}
     if loaded.scenario.redis_url:
-        url = urlsplit(loaded.scenario.redis_url)
-        data["redis_url"] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        data["redis_url"] = public(loaded.scenario.redis_url)
     return to_yaml(data)

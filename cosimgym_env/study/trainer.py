@@ -1,28 +1,28 @@
 """The training loop: progress, evaluations on training days, and checkpoints."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
-from cosimgym_env.env.vector import make_vector_env
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model import require
 from cosimgym_env.plan.build import Blueprint
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.sb3 import CosimVecEnv
 from cosimgym_env.study.algorithms import make_model, sb3
+from cosimgym_env.study.drivers import predicted
 from cosimgym_env.study.interface import Interface
 from cosimgym_env.study.policy import FLAT, RETURN, Checkpoint, Policy
+from cosimgym_env.study.rollout import Bench
 from cosimgym_env.study.runs import Run, extend_curve
 
 logger = logging.getLogger("cosimgym_env")
 
-# An evaluation takes as many episodes as there are env copies, within these bounds.
+# An evaluation takes more episodes where there are more env copies, within these bounds.
 _LEAST_EPISODES, _MOST_EPISODES = 8, 128
 _SEEDS_OF_A_RUN = 2**32
 
@@ -64,7 +64,8 @@ class Trainer:
         model.num_timesteps = saved.steps
         if hasattr(model, "learning_starts"):
             model.learning_starts += saved.steps
-        if (best := run.checkpoint("best")).exists() and (score := Checkpoint.read(best).eval_return):
+        best = run.checkpoint("best")
+        if best.exists() and (score := Checkpoint.read(best).eval_return) is not None:
             self._best = score
 
     def learn(self, run: Run, progress: bool) -> None:
@@ -125,35 +126,22 @@ class Trainer:
 
     def _score(self, policy: Policy) -> float:
         """The mean return on the same training episodes each time. Test days choose no checkpoint."""
-        episodes = listed(
-            self._blueprint.plan, "train", max(_LEAST_EPISODES, min(self._config.n_envs, _MOST_EPISODES))
-        )
-        envs = make_vector_env(len(episodes), self._blueprint, autoreset_mode=AutoresetMode.SAME_STEP)
-        try:
-            starts = [each["options"]["start_time"] for each in episodes]
-            observations, _ = envs.reset(
-                seed=[each["seed"] for each in episodes], options={"start_time": starts}
+        with closing(Bench(self._blueprint)) as bench:
+            episodes = listed(
+                self._blueprint.plan, "train", min(_MOST_EPISODES, _LEAST_EPISODES + self._config.n_envs)
             )
-            returns, going = np.zeros(len(episodes)), np.ones(len(episodes), bool)
-            while going.any():
-                observations, rewards, terminated, truncated, _ = envs.step(policy.predict(observations))
-                returns += rewards * going
-                going &= ~(terminated | truncated)
-        finally:
-            envs.close()
-        return float(returns.mean())
+            return float(bench.returns(episodes, predicted(policy.predict)).mean())
 
     def _save(self, checkpoint: Checkpoint) -> None:
         checkpoint.save(self._model, self._run.checkpoint("last"))
-        is_best = checkpoint.eval_return is not None and checkpoint.eval_return > self._best
-        if is_best or not self._run.checkpoint("best").exists():
+        score = -np.inf if checkpoint.eval_return is None else checkpoint.eval_return
+        if score > self._best or not self._run.checkpoint("best").exists():
             checkpoint.save(self._model, self._run.checkpoint("best"))
-        if is_best:
-            self._best = checkpoint.eval_return
+            self._best = score
 
     def _checkpoint(self) -> Checkpoint:
         config = self._config
-        network = {
+        network: dict[str, Any] = {
             key: config.hyperparameters[key]
             for key in ("policy_kwargs", "use_sde")
             if key in config.hyperparameters

@@ -1,4 +1,4 @@
-"""Trains a policy on a scenario, into a run's folder. Importing this module imports PyTorch."""
+"""Trains a policy on a scenario, into a run's folder."""
 
 import logging
 import os
@@ -11,7 +11,6 @@ from cosimgym_env.model import require
 from cosimgym_env.plan.build import build
 from cosimgym_env.scenario.load import ScenarioSource, load
 from cosimgym_env.study.runs import Run, create_run, is_run, update_scenario
-from cosimgym_env.study.trainer import Trainer
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -32,6 +31,8 @@ def train(
 
     With `resume`, `scenario` is the folder of a run, which goes on from its last checkpoint.
     """
+    from cosimgym_env.study.trainer import Trainer  # it imports PyTorch
+
     overrides = dict(overrides or {})
     run = _to_resume(scenario, overrides, folder) if resume else None
     if not run and isinstance(scenario, str | os.PathLike) and is_run(scenario):

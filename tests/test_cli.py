@@ -1,0 +1,71 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from cosimgym_env.cli import main
+
+
+def test_plan_shows_stages_links_and_what_the_agent_does(capsys):
+    assert main(["plan", "house", "--set", "synchronization.auto_offset.offset_step=0.2"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["building", "3", "0.6", "15min", "1", "inprocess"] in rows
+    assert ["heat_pump.0/Q_heat", "building/Q_heat", "same_step"] in rows
+    assert ["heat_pump.0/modulation", "1", "0", "to", "1", "0.5"] in rows
+
+
+def test_plan_as_json(capsys):
+    assert main(["plan", "spring", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["federates"]["spring"]["stage"] == 1
+
+
+@pytest.mark.parametrize(
+    ("scenario", "rows", "column"), [("spring", 500, "spring.0/position"), ("house", 96, "reward")]
+)
+def test_run_writes_every_row(tmp_path, scenario, rows, column):
+    shorter = ["--set", "agent.terminate=[]"] if scenario == "house" else []
+    assert main(["run", scenario, "--seed", "1", "-o", str(tmp_path / "out.csv"), *shorter]) == 0
+    assert pd.read_csv(tmp_path / "out.csv")[column].notna().sum() == rows
+
+
+def test_models_lists_the_catalog_and_describes_one(capsys):
+    assert main(["models"]) == main(["models", "battery"]) == 0
+    out = capsys.readouterr().out
+    assert "heat_pump" in out and "charge_efficiency" in out and "cannot be loaded" not in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["plan", "hous"], "Did you mean 'house'?"),
+        (["plan", "house", "--set", "agent"], "write KEY=VALUE"),
+        (["plan", "house", "--set", "agent.episod.length=4"], "Did you mean 'episode'?"),
+        (["models", "batery"], "Did you mean 'battery'?"),
+        (["run", "spring", "-o", "out.xlsx"], "name a .csv file"),
+        (["train"], "Name either a scenario, or a run"),
+    ],
+)
+def test_a_mistake_is_one_message_and_status_1(capsys, arguments, message):
+    assert main(arguments) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("script", "absent"),
+    [
+        ("from cosimgym_env.cli import main; main(['plan', 'house'])", {"helics", "torch"}),
+        (
+            "import gymnasium, cosimgym_env; env = gymnasium.make('CosimGym-v0'); env.reset(); env.step([0])",
+            {"torch", "matplotlib", "redis"},
+        ),
+    ],
+)
+def test_heavy_libraries_are_imported_only_where_needed(script, absent):
+    listing = f"{script}; import sys; print(*sys.modules)"
+    modules = set(
+        subprocess.check_output([sys.executable, "-c", listing], text=True).splitlines()[-1].split()
+    )
+    assert "cosimgym_env" in modules
+    assert not modules & absent
