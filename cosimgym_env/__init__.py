@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from cosimgym_env import cpp_runtime
 from cosimgym_env.errors import (
     CausalityError,
     CosimError,
@@ -42,6 +43,8 @@ __all__ = [
     "load_recording",
     "train",
 ]
+
+cpp_runtime.protect_cpp_runtime()
 
 gymnasium.register(
     "CosimGym-v0",

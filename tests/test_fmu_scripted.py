@@ -8,7 +8,6 @@ import gc
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import fmus
 import gymnasium as gym

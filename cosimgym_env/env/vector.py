@@ -49,13 +49,13 @@ def make_vector_env(
     blueprint = build(scenario, overrides, topics_to_watch(record, record_topics))
     plan, mode = blueprint.plan, modes[autoreset_mode]
     recording = new_recording(record, plan, has_copies=True) if plan.agent and record is not None else None
-    if reason := "each is rendered" if render_mode else _why_not_batched(plan, mode):
+    if reason := "each is rendered" if render_mode else why_not_batched(plan, mode):
         logger.info("Each of the %d copies gets a federation of its own, because %s.", num_envs, reason)
         return SeparateFederations(blueprint, num_envs, mode, recording, render_mode)
     return CosimVectorEnv(blueprint, num_envs, mode, recording)
 
 
-def _why_not_batched(plan: Plan, mode: AutoresetMode) -> str | None:
+def why_not_batched(plan: Plan, mode: AutoresetMode) -> str | None:
     if plan.agent is None:
         return None
     if plan.agent.reset == "none" and plan.agent.conditions and mode is AutoresetMode.NEXT_STEP:

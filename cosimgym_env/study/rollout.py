@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.env.vector import _why_not_batched
+from cosimgym_env.env.vector import why_not_batched
 from cosimgym_env.plan.build import Blueprint
 from cosimgym_env.study.traces import Array, Layout, Trace
 
@@ -134,7 +134,7 @@ class Bench:
 def _most_copies(blueprint: Blueprint) -> int:
     federates = blueprint.plan.federates.values()
     # A remote federate's worker serves one federation, so the number of copies must never change.
-    if _why_not_batched(blueprint.plan, AutoresetMode.DISABLED) or any(
+    if why_not_batched(blueprint.plan, AutoresetMode.DISABLED) or any(
         each.placement == "remote" for each in federates
     ):
         return 1

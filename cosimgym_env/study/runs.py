@@ -37,6 +37,7 @@ class Run:
             if facts["format"] != FORMAT:
                 raise CosimError(f"{path} has format {facts['format']}, which needs a later cosimgym-env.")
             self.seed: int = facts["seed"]
+            self.versions: dict[str, str] = facts["versions"]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise CosimError(
                 f"{self.folder} is not a run: {path} cannot be read ({error!r}). "

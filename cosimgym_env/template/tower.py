@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from cosimgym_env import Clock, Episode, Model, Port
-from cosimgym_env.check import check_model
+from cosimgym_env import Clock, Episode, Model, Port, check_model
 from cosimgym_env.model import Values
 
 HEIGHT = 10.0  # m
