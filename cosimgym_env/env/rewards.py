@@ -42,7 +42,7 @@ class Rewards:
 
     def _judge_all(self, tick: int, action: Any) -> Verdict:
         reward, shared, terminated = self._common.judge(tick, action)
-        terms = {}
+        terms: dict[str, Any] = {}
         for group in self._groups:
             own, own_terms, is_met = group.judge(tick, action)
             reward, terminated = reward + own.sum(axis=1), terminated | is_met.any(axis=1)

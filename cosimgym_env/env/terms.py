@@ -4,6 +4,7 @@ An interval is a list of rows of equal duration, and a row holds the value of ev
 A value is a float where one copy reads one number, else an array of copies by instances.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -56,14 +57,18 @@ def positive(value: Any) -> Any:
     return (value if value > 0 else 0.0) if type(value) is float else np.maximum(value, 0.0)
 
 
-class BuiltIn:
+class BuiltIn(ABC):
     """`columns` says where in a row each argument is, whether it is a topic or a constant."""
 
     def __init__(self, columns: dict[str, int], context: Context) -> None:
         self._columns, self._hours = columns, context.hours_a_row
 
-    def reset(self, mask: NDArray[np.bool_]) -> None:
+    def reset(self, mask: NDArray[np.bool_]) -> None:  # noqa: B027
         """Forget the last episode of those copies."""
+
+    @abstractmethod
+    def __call__(self, rows: Rows) -> Any:
+        """The reward for the interval, before its weight."""
 
 
 class Cost(BuiltIn):
@@ -166,4 +171,4 @@ def _of_copy(values: dict[str, Any], copy: int) -> dict[str, Any]:
     return own
 
 
-BUILT_IN = {"cost": Cost, "band": Band, "peak": Peak}
+BUILT_IN: dict[str, type[BuiltIn]] = {"cost": Cost, "band": Band, "peak": Peak}

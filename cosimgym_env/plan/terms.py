@@ -45,7 +45,7 @@ def full_name(group: str | None, name: str) -> str:
 
 def _terms_of(draft: Draft, agent: FederatePlan, role: Role, taken: list[str]) -> list[Term]:
     terms: dict[str, Term] = {}
-    reserved = [*taken, PENALTY, *(term.name for term in role.config.reward)]
+    reserved = [*taken, PENALTY, *(term.name for term in role.config.reward if term.name)]
     for index, term in enumerate(role.config.reward):
         with draft.at(*role.reward_place, index) as place:
             if term.name in terms or term.name in taken:

@@ -102,11 +102,12 @@ class _Reader:
     def _mapping(self, place: Place) -> dict[Any, Any]:
         own: dict[Any, Any] = {}
         for event in self._children():
+            line = event.start_mark.line + 1
             if not isinstance(event, yaml.ScalarEvent):
                 self._refuse(event, "a key must be plain text; quote text that begins with '{' or '['")
             key = plain_scalar(event.value) if event.implicit[0] else event.value
             first_line = self._problems.lines.get((*place, key))
-            self._problems.lines[(*place, key)] = event.start_mark.line + 1
+            self._problems.lines[(*place, key)] = line
             if key in own:
                 self._problems.add(
                     (*place, key), f"duplicate key, first on line {first_line}; keep one of them"

@@ -87,7 +87,7 @@ def written_part(data: Any, finding: ErrorDetails) -> Place:
     place: Place = ()
     for part in finding["loc"]:
         if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
-            data, place = data[part], (*place, part)
+            data, place = _at(data, (part,)), (*place, part)
     return (*place, finding["loc"][-1]) if finding["type"] == "missing" else place
 
 

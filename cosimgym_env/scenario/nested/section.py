@@ -6,7 +6,7 @@ from typing import Any
 from cosimgym_env.errors import suggest
 from cosimgym_env.scenario.problems import Place, Problems
 
-_KINDS = {dict: "a mapping of keys to values", list: "a list, such as [a, b]", str: "text"}
+_KINDS: dict[type, str] = {dict: "a mapping of keys to values", list: "a list, such as [a, b]", str: "text"}
 
 
 class Section:

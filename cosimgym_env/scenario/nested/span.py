@@ -15,7 +15,7 @@ def with_room_for_episodes(scenario: Scenario) -> Scenario:
     episode, length = agent.episode, agent.episode.length
     stride = {"rolling": episode.rolling_window or length, "none": length}.get(episode.reset, 0)
     episodes = -(-scenario.training.steps // length)
-    ahead = 1 + max((each.forecast for each in agent.observations), default=0)
+    ahead = 1 + max((lead for each in agent.observations for lead in each.leads), default=0)
     steps = episodes * stride + length + ahead + (episode.warmup.steps if episode.warmup else 0)
     period = agent.timing_configs.real_period or agent.real_period or scenario.real_period or 0
     days = steps * period / _DAY.total_seconds()
