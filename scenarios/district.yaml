@@ -70,3 +70,21 @@ agents:
       - {term: band, name: comfort, value: building/T_indoor, low: 20, high: 23, weight: 0.5}
 shared_reward:
   - {term: peak, power: heat_pump.*/P_elec, weight: 1}
+
+evaluation:
+  rule:
+    controller: rules.py:Staggered
+    tune:
+      setpoint: [19.5, 21.5]
+      gain: [0, 1]
+      outdoor_gain: [0, 0.04]
+      boost: [21, 24]
+      heating_limit: [0, 25]
+      night_level: [0, 0.06]
+      day_level: [0, 0.06]
+      day_hours: [0, 10]
+      cap: [0.2, 1]
+    generations: 20
+  tuning_episodes: 48
+  kpis:
+    stored_heat: {topic: building.*/E_stored, measure: change}

@@ -19,11 +19,11 @@ def register(commands: Commands) -> None:
 
 def _report(arguments: argparse.Namespace) -> None:
     """Evaluate, print the comparison, and write it with plots as one offline HTML file."""
-    from cosimgym_env.study.comparison import _sorted
+    from cosimgym_env.study.comparison import scenario_and_runs
     from cosimgym_env.study.report import report_html
     from cosimgym_env.study.runs import replacing
 
-    _, runs = _sorted(arguments.targets)
+    _, runs = scenario_and_runs(arguments.targets)
     if not (runs or arguments.output):
         raise CosimError("None of these is a run to hold the report. Name one, or a file with --output.")
     output = arguments.output or runs[0].folder / "report.html"

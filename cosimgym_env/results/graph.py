@@ -158,7 +158,8 @@ def _ends(arrows: list[_Arrow]) -> dict[tuple[_Arrow, int], tuple[float, float]]
     """Where each arrow leaves (0) and arrives (-1), spread along the side of the box."""
     sides = defaultdict(list)
     for arrow in arrows:
-        for end, box, near in ((0, *arrow.slots[:2]), (-1, *arrow.slots[:-3:-1])):
+        for end, inner in ((0, 1), (-1, -2)):
+            box, near = arrow.slots[end], arrow.slots[inner]
             sides[box, near.column - box.column].append((near.y, arrow, end))
     return {
         (arrow, end): (box.x + side * box.width / 2, box.y + box.height * ((n + 1) / (len(all_) + 1) - 0.5))

@@ -51,11 +51,8 @@ class Picture:
 
         period = plan.seconds(plan.federates[AGENT].period)
         shown = min(self._agent.length, (self._kept.maxlen or 0) - 1)
-        scale, unit = next(
-            each
-            for each in ((86400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds"))
-            if shown * period > 3 * each[0] or each[0] == 1
-        )
+        longer = ((86400, "days"), (3600, "hours"), (60, "minutes"))
+        scale, unit = next((each for each in longer if shown * period > 3 * each[0]), (1, "seconds"))
         first = steps + 1 - len(self._kept)
         times = np.arange(first, steps + 1) * period / scale
         columns = 1 if len(panels) < 5 else 2
@@ -88,7 +85,7 @@ class Picture:
         ][: _MOST_PANELS // 2]
         seen, column = [], 0
         for each in self._agent.observations[: _MOST_PANELS - len(done) - 1]:
-            window = each.history + 1 + each.forecast
+            window = each.times
             end = column + len(each.names) * window
             present = observations[:, column + each.history : end : window]
             seen.append((with_units(each.link, each.units), _OBSERVATION, False, present[:, :_MOST_LINES]))

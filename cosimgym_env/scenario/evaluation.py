@@ -46,6 +46,7 @@ class Kpi(Block):
 class Evaluation(Block):
     baselines: list[Baseline] = list(get_args(Baseline))
     episodes: Annotated[int, Field(ge=1)] | None = None
+    constant: dict[str, Number] = {}
     rule: Rule | None = None
     tuning_episodes: Annotated[int, Field(ge=1)] = 16
     optimum: Any = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from cosimgym_env.errors import CosimError
+from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.plan.build import Blueprint
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.episodes import listed
@@ -42,6 +42,10 @@ def _training_episodes(plan: Plan, most: int, first_seed: int = 0) -> list[Episo
     return [each | {"seed": seed} for seed, each in enumerate(found, first_seed)]
 
 
+def _listed(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} = {value:.4g}" for name, value in values.items())
+
+
 class Baselines:
     """Runs those that the scenario asks for. One that does not fit the scenario is left out, with a note."""
 
@@ -50,6 +54,7 @@ class Baselines:
         self._config = config = blueprint.loaded.scenario.evaluation
         self._rule = self._find("rule", config.rule and config.rule.controller)
         self._optimum = self._find("optimum", config.optimum)
+        self._check_constant()
         self.traces: dict[str, list[Trace]] = {}
         self.parameters: dict[str, dict[str, Any]] = {}
         self.notes: list[str] = []
@@ -62,9 +67,7 @@ class Baselines:
                 self.traces["random"] = bench.traces(episodes, drivers.at_random(bench, episodes))
         if "constant" in config.baselines:
             with self._optional("constant"):
-                ranges = {action.port: (action.low, action.high) for action in bench.agent.actions}
-                generations = _GENERATIONS_AN_ACTION * len(ranges)
-                self._run_tuned("constant", drivers.Constant, {}, ranges, generations)
+                self._run_constant(config.constant)
         if self._rule and config.rule:
             with self._optional("rule"):
                 self._run_rule(config.rule)
@@ -76,6 +79,13 @@ class Baselines:
                 self.notes.append(
                     "The optimum has perfect foresight. Replayed in the env, it earned what it claimed."
                 )
+
+    def _run_constant(self, given: dict[str, float]) -> None:
+        actions = self._bench.agent.actions
+        ranges = {action.port: (action.low, action.high) for action in actions if action.port not in given}
+        self._run_tuned("constant", drivers.Constant, given, ranges, _GENERATIONS_AN_ACTION * len(ranges))
+        if given:
+            self.notes.append(f"The constant was given, and not tuned in this evaluation: {_listed(given)}.")
 
     def _run_rule(self, rule: Rule) -> None:
         ranges = rule.tune if rule.generations else {}
@@ -95,10 +105,16 @@ class Baselines:
         self.traces[name] = bench.traces(self._episodes, drivers.controlled(controller, found))
         self.parameters[name] = found
         if ranges:
-            values = ", ".join(f"{key} = {found[key]:.4g}" for key in ranges)
+            values = _listed({key: found[key] for key in ranges})
             overridden = ", overrides included" * bool(self._blueprint.loaded.problems.overridden)
             where = f"{len(training)} training episodes of this scenario{overridden}"
             self.notes.append(f"The {name} was tuned on {where}: {values}.")
+
+    def _check_constant(self) -> None:
+        problems, ports = self._blueprint.loaded.problems, [each.port for each in self._bench.agent.actions]
+        for name in (name for name in self._config.constant if name not in ports):
+            problems.add(("evaluation", "constant", name), f"this is no action. {suggest(name, ports)}")
+            raise problems.error()
 
     def _find(self, name: str, reference: Any) -> Any:
         if reference is None or name not in self._config.baselines:

@@ -23,8 +23,6 @@ from cosimgym_env.study.runs import Run, is_run
 from cosimgym_env.study.scores import GAIN, Comparison, Estimate, Score
 from cosimgym_env.study.traces import Trace
 
-__all__ = ["Comparison", "evaluate"]
-
 _BASELINES = get_args(Baseline)
 Target = ScenarioSource | Run
 Figures = dict[str, Estimate]
@@ -41,7 +39,7 @@ def evaluate(
     Targets are runs or their folders, and at most one scenario; without one, the first run's is used.
     A controller is a class, a function or a `file.py:Name`, and a mapping gives each a name.
     """
-    scenario, runs = _sorted(targets)
+    scenario, runs = scenario_and_runs(targets)
     blueprint = _blueprint(runs[0].scenario if scenario is None else scenario, overrides)
     config = blueprint.loaded.scenario.evaluation
     with closing(Bench(blueprint)) as bench:
@@ -84,7 +82,7 @@ def evaluate(
     return Comparison(bench.plan.name, starts, bool(bench.agent.test), scores, units, notes, traces)
 
 
-def _sorted(targets: Sequence[Any]) -> tuple[ScenarioSource | None, list[Run]]:
+def scenario_and_runs(targets: Sequence[Any]) -> tuple[ScenarioSource | None, list[Run]]:
     scenarios, runs = [], {}
     for target in (
         each for given in targets for each in (given if type(given) in (list, tuple) else [given])

@@ -1,7 +1,7 @@
 """The figures of an episode: its return, each reward term, and physical quantities."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def _of_term(trace: Trace, term: Term) -> Iterator[Figure]:
     own = {role: inputs[key].units for role, key in term.topics.items()}
     # The term takes the intervals for copies, and so gives what each of them costs before its weight.
     context = Context(0, 0.0, hours, trace.layout.plan.time)
-    judge = BUILT_IN[term.term]({role: index for index, role in enumerate(arguments)}, context)
+    judge: Any = BUILT_IN[term.term]({role: index for index, role in enumerate(arguments)}, context)
     charged = -judge([list(arguments.values())])
     if term.term == "band":
         yield Figure(f"{term.name}/outside", charged.sum(), _times_hours(_difference(own["value"])))

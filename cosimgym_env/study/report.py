@@ -11,7 +11,7 @@ from cosimgym_env.model import require
 from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.study.report_episodes import episodes, plain
 from cosimgym_env.study.runs import Run
-from cosimgym_env.study.scores import Comparison, _as_html
+from cosimgym_env.study.scores import Comparison, table_html
 
 _BASELINE_COLOURS = {"random": "#b6bfcb", "constant": "#8a6d3b", "rule": "#d9822b", "optimum": "#1b9e77"}
 _COLOURS = ("#2563a8", "#b0379a", "#6a4fd0", "#0e9bb5", "#c93838", "#6b8e23")
@@ -26,7 +26,7 @@ def report_html(comparison: Comparison, runs: Sequence[Run]) -> str:
         "curves": [_curve(name, run) for name, run in named_runs.items()],
         **episodes(comparison.traces),
     }
-    summary, *details = map(_as_html, comparison.tables)
+    summary, *details = map(table_html, comparison.tables)
     folder = files(__package__)
     return Template((folder / "report.html").read_text("utf-8")).substitute(
         name=escape(comparison.scenario),

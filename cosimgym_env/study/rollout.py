@@ -93,7 +93,8 @@ class Bench:
     ) -> Iterator[Trace]:
         engine, copies, wanted = self._engine, len(live), np.flatnonzero(live)
         starts, initial, seen = engine.timeline.timestamps(), self._topics(), engine.observations.rows.copy()
-        lengths, kept = np.zeros(copies, int), defaultdict(list)
+        lengths = np.zeros(copies, int)
+        kept: dict[tuple[str, str], list[NDArray[Any]]] = defaultdict(list)
         for applied, reward, terms, _ in self._steps(episodes, numbers, live, driver):
             lengths += live
             kept["observations", ""].append(seen)

@@ -123,7 +123,7 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        return f"<p>{escape(self.title)}</p>{''.join(map(_as_html, self.tables))}<ul>{notes}</ul>"
+        return f"<p>{escape(self.title)}</p>{''.join(map(table_html, self.tables))}<ul>{notes}</ul>"
 
 
 def _as_text(rows: list[list[str]]) -> str:
@@ -133,7 +133,7 @@ def _as_text(rows: list[list[str]]) -> str:
     )
 
 
-def _as_html(rows: list[list[str]]) -> str:
+def table_html(rows: list[list[str]]) -> str:
     def line(tag: str, name: str, *cells: str) -> str:
         return f"<tr><th>{escape(name)}</th>{''.join(f'<{tag}>{escape(c)}</{tag}>' for c in cells)}</tr>"
 
