@@ -177,6 +177,18 @@ def test_history_and_forecast_are_earlier_and_later_observations(
         assert list(env.step(act(0))[0]) == third
 
 
+@pytest.mark.parametrize("instances", [1, 2])
+@pytest.mark.parametrize("period", [60, 120, 180, 360])
+def test_a_listed_forecast_is_those_columns_of_the_whole_one(make, instances, period):
+    observed = [{"topic": "a.*/y", "forecast": forecast} for forecast in (5, [2, 5])]
+    federates = {"plant": plant(), "a": counter(real_period=period) | {"n_instances": instances}}
+    env = make(scenario(federates, driving(*observed, real_period=120), ticks=60))
+    names, whole = env.unwrapped.observation_names, 6 * instances
+    assert names[whole : whole + 3] == ["a.0/y", "a.0/y[+2]", "a.0/y[+5]"]
+    for seen in (env.reset()[0], *(env.step(act(0))[0] for _ in range(6))):
+        assert list(seen[whole:]) == [seen[names.index(name)] for name in names[whole:]]
+
+
 def test_dict_observations_train_with_sb3(make):
     from stable_baselines3 import PPO
 

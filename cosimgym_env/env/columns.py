@@ -10,7 +10,7 @@ Columns = NDArray[np.intp]
 
 def observation_columns(plan: Plan, group: Group) -> Columns:
     assert plan.agent
-    widths = [len(each.names) * (each.history + 1 + each.forecast) for each in plan.agent.observations]
+    widths = [len(each.names) * each.times for each in plan.agent.observations]
     return _columns(widths, [(each.position, each.is_own) for each in group.observations.values()], group)
 
 

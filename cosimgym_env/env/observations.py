@@ -20,7 +20,7 @@ class Observations:
         self.names: list[str] = []
         self._slices = []
         for each in self._listed:
-            times = [f"[{step:+}]" if step else "" for step in range(-each.history, each.forecast + 1)]
+            times = [f"[{step:+}]" if step else "" for step in (*range(-each.history, 1), *each.leads)]
             self._slices.append(slice(len(self.names), len(self.names) + len(each.names) * len(times)))
             self.names += [name + time for name in each.names for time in times]
         self.rows = np.zeros((copies, len(self.names)), np.float32)
@@ -72,7 +72,7 @@ class _Window:
     ) -> None:
         inlet = seat.inputs.inlets[observation.link]
         self._cells = rows[:, columns].reshape(len(rows), len(observation.names), -1)
-        self._now, self._ahead = observation.history, observation.forecast
+        self._now, self._ahead = observation.history, observation.leads
         self._is_float = inlet.port.is_number and self._cells.shape[:2] == (1, 1)
         self._read: Callable[[int], Any] = inlet.read
         if not inlet.port.is_number:
@@ -120,7 +120,7 @@ class _Window:
         horizon = self._forecast(tick).transpose(1, 2, 0)
         if self._period % self._source_period:
             # The horizon holds the source's next steps. Pick the one that each later observation will show.
-            steps = (tick - self._lag + np.arange(self._ahead + 1) * self._period) // self._source_period
+            steps = (tick - self._lag + np.array([0, *self._ahead]) * self._period) // self._source_period
             horizon = np.concatenate([cells[..., self._now, None], horizon], axis=2)[
                 ..., steps[1:] - steps[0]
             ]

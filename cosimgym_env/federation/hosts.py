@@ -30,10 +30,7 @@ class Host(ABC):
         self.timezone = timezones.zone(plan.timezone)
         self.episodes = np.zeros(copies, EPISODES)
         self.redraws = any(value.is_redrawn for value in node.plan.parameters.values())
-        self.leads = {
-            key: plan.seconds(np.arange(1, each.count + 1) * each.stride)
-            for key, each in node.forecasts.items()
-        }
+        self.leads = {key: plan.seconds(np.array(each.leads)) for key, each in node.forecasts.items()}
         self._model, self._fields = model, fields_of(model)
         self._asked: set[str] = set()
 

@@ -85,11 +85,12 @@ class _Ports:
                     self.observations.append(_observe(self.draft, place, self.agent, config))
                     self._positions[config] = len(self.observations) - 1
                     same_step = self.draft.wires[-1].link.causality == "same_step"
-                    self.lookahead = max(self.lookahead, (config.forecast + same_step) * self.agent.period)
+                    ahead = max(config.leads, default=0) + same_step
+                    self.lookahead = max(self.lookahead, ahead * self.agent.period)
                 position = self._positions[config]
                 if not is_own:
-                    times = config.history + 1 + config.forecast
-                    role.check_size(len(self.observations[position].names) * times)
+                    observation = self.observations[position]
+                    role.check_size(len(observation.names) * observation.times)
                 seen[terms.unused(written.topic, seen)] = Seen(position, is_own)
         return seen
 
@@ -126,7 +127,7 @@ def _observe(draft: Draft, place: Place, agent: FederatePlan, config: schema.Obs
         )
     if config.forecast:
         _check_forecast(draft, link, port, config)
-    columns = draft.count(link) * (port.size or 1) * (config.history + 1 + config.forecast)
+    columns = draft.count(link) * (port.size or 1) * (config.history + 1 + len(config.leads))
     if columns > limits.INSTANCES_TIMES_COPIES:
         raise CosimError(f"{columns:,} columns are past the limit of {limits.INSTANCES_TIMES_COPIES:,}")
     link = replace(link, causality=config.causality or ("same_step" if port.known_ahead else "next_step"))
@@ -135,7 +136,7 @@ def _observe(draft: Draft, place: Place, agent: FederatePlan, config: schema.Obs
     draft.wires.append(Wire(AGENT, key, link, place, config.aggregate or "last"))
     elements = [f"[{index}]" for index in range(port.size or 0)] if port.type == "vector" else [""]
     names = [f"{link.source}.{i}/{link.port}{element}" for i in draft.instances(link) for element in elements]
-    return Observation(key, names, config.history, config.forecast, port.units, *_bounds(port))
+    return Observation(key, names, config.history, list(config.leads), port.units, *_bounds(port))
 
 
 def _bounds(port: Port) -> tuple[float | None, float | None]:

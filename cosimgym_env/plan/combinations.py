@@ -74,7 +74,7 @@ def _is_redis_url(text: str) -> bool:
 
 
 def _check_forecasts(draft: Draft, agent: AgentPlan) -> None:
-    forecast = {observation.link for observation in agent.observations if observation.forecast}
+    forecast = {observation.link for observation in agent.observations if observation.leads}
     for wire in draft.wires:
         if wire.reader == AGENT and wire.key in forecast:
             link, source = draft.federates[AGENT].links[wire.key][0], draft.federates[wire.link.source]

@@ -104,10 +104,16 @@ class Observation:
     link: str
     names: list[str]
     history: int
-    forecast: int
+    #: How many agent steps ahead each forecast value is.
+    leads: list[int]
     units: str | None
     low: float | None
     high: float | None
+
+    @property
+    def times(self) -> int:
+        """The columns for each name."""
+        return self.history + 1 + len(self.leads)
 
 
 @dataclass(frozen=True)

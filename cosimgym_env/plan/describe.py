@@ -79,7 +79,7 @@ def _looks(plan: Plan, observation: Observation, link: Link) -> str:
     """Where the last interval that it shows ends, counted from the moment at which the agent acts."""
     period = plan.federates[AGENT].period
     shown = 0 if link.span else plan.federates[link.source].period
-    ahead = observation.forecast * period + shown - link.lag
+    ahead = max(observation.leads, default=0) * period + shown - link.lag
     reach = f"{_duration(plan, abs(ahead))} {'ahead' if ahead > 0 else 'ago'}" if ahead else "now"
     return f"up to {reach}" + f", with {observation.history} earlier values" * bool(observation.history)
 

@@ -4,6 +4,7 @@ This is a pure function of the plan, so every process works it out for itself.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import gcd, lcm
@@ -37,11 +38,10 @@ class Channel:
 
 @dataclass(frozen=True)
 class Forecast:
-    """An output at its next `count` points, `stride` ticks apart."""
+    """An output at each of `leads` ticks ahead."""
 
     output: str
-    count: int
-    stride: int
+    leads: Sequence[int]
 
 
 @dataclass
@@ -155,13 +155,14 @@ def _assign_slots(nodes: dict[str, Node], cold: bool, records: bool) -> None:
 def _add_companions(plan: Plan, nodes: dict[str, Node]) -> None:
     agent = nodes[AGENT]
     for observation in plan.agent.observations if plan.agent else ():
-        if observation.forecast:
+        if observation.leads:
             link = agent.plan.links[observation.link][0]
             source, period = nodes[link.source], agent.plan.period
-            stride = period if period % source.plan.period == 0 else source.plan.period
-            count = -(-observation.forecast * period // stride)
-            key = f"{link.port}#{count} ahead"
-            source.forecasts[key] = Forecast(link.port, count, stride)
+            leads: Sequence[int] = [lead * period for lead in observation.leads]
+            if period % (own := source.plan.period):  # which of its steps are wanted changes as time goes on
+                leads = range(own, leads[-1] + own, own)
+            key = f"{link.port}#forecast {len(source.forecasts)}"
+            source.forecasts[key] = Forecast(link.port, leads)
             agent.companions[observation.link, 0] = replace(link, port=key)
     for node in nodes.values():
         for key, links in node.plan.links.items() if node.plan.sleeps else ():
@@ -179,7 +180,7 @@ def _make_room(source: Node, reader: Node, link: Link) -> None:
         port = source.plan.outputs.get(link.port, Port())
         width = port.size if source.plan.name == AGENT and port.size else source.plan.n_instances
         forecast = source.forecasts.get(link.port)
-        source.channels[link.port] = Channel(source.plan, port, width, forecast.count if forecast else 0)
+        source.channels[link.port] = Channel(source.plan, port, width, len(forecast.leads) if forecast else 0)
     channel, period = source.channels[link.port], source.plan.period
     in_step = (
         reader.plan.period % period == 0 and (reader.plan.first_tick - source.plan.first_tick) % period == 0
@@ -208,7 +209,7 @@ def _check_sizes(plan: Plan, nodes: dict[str, Node], copies: int) -> None:
                 f"the count of values sent for {name}/{key}", each.size, most, "shorter delays and intervals"
             )
     observations = plan.agent.observations if plan.agent else ()
-    columns = sum(len(each.names) * (each.history + 1 + each.forecast) for each in observations)
+    columns = sum(len(each.names) * each.times for each in observations)
     check("the count of observation columns", columns, limits.NUMBERS, "fewer observations")
 
 

@@ -1,9 +1,11 @@
 """Every key of a scenario, with its type and default. docs/scenario.md says what each one does."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator, Field, Tag
 
 from cosimgym_env import limits
 from cosimgym_env.model.base import ValueType
@@ -118,14 +120,31 @@ class Federate(Block):
         return self.command is not None or self.placement == "external"
 
 
+def _rising(leads: tuple[int, ...]) -> tuple[int, ...]:
+    if any(earlier >= later for earlier, later in pairwise((0, *leads))):
+        raise ValueError(f"{list(leads)} must rise from 1 on; list the steps ahead, such as [1, 4, 16]")
+    return leads
+
+
+Forecast = Annotated[
+    Annotated[Count, Tag("count")] | Annotated[tuple[Count, ...], AfterValidator(_rising), Tag("leads")],
+    Discriminator(lambda value: "leads" if isinstance(value, list | tuple) else "count"),
+]
+
+
 class Observation(Block):
     shorthand = "topic"
     topic: str
     causality: Causality | None = None
     aggregate: Aggregate | None = None
     history: Count = 0
-    forecast: Count = 0
+    forecast: Forecast = 0
     units: Units | None = None
+
+    @property
+    def leads(self) -> Sequence[int]:
+        """How many agent steps ahead each forecast value is."""
+        return range(1, self.forecast + 1) if isinstance(self.forecast, int) else self.forecast
 
 
 class Action(Block):

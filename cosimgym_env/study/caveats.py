@@ -26,25 +26,25 @@ def of_episodes(traces: Sequence[Trace]) -> Iterator[str]:
     exact: dict[bool, list[str]] = {True: [], False: []}
     first = 0
     for observed in agent.observations:
-        times = observed.history + 1 + observed.forecast
+        times = observed.times
         columns = slice(first, first + len(observed.names) * times)
         first = columns.stop
         windows = [each.observations[:, columns].reshape(len(each.rewards), -1, times) for each in traces]
-        if observed.forecast and any(len(window) > 1 for window in windows):
-            exact[all(_came_true(window[..., observed.history :]) for window in windows)].append(
-                observed.link
-            )
+        if observed.leads and any(len(window) > observed.leads[0] for window in windows):
+            exact[
+                all(_came_true(window[..., observed.history :], observed.leads) for window in windows)
+            ].append(observed.link)
     if exact[True]:
         yield f"Forecasts of {', '.join(exact[True])} were exact."
     if exact[False]:
         yield f"Forecasts of {', '.join(exact[False])} had errors."
 
 
-def _came_true(window: NDArray[np.float32]) -> bool:
+def _came_true(window: NDArray[np.float32], leads: Sequence[int]) -> bool:
     """`window` is steps by instances by the present value and its forecasts."""
     return all(
-        np.allclose(window[:-ahead, :, ahead], window[ahead:, :, 0], rtol=1e-6)
-        for ahead in range(1, window.shape[2])
+        np.allclose(window[:-ahead, :, column], window[ahead:, :, 0], rtol=1e-6)
+        for column, ahead in enumerate(leads, 1)
     )
 
 

@@ -35,7 +35,7 @@ class Interface:
             f"in {each.units or 'no units'}, {link.causality}{', mean' * bool(link.span)}"
             for each in plan.agent.observations
             for link in agent.links[each.link]
-            for _ in range(len(each.names) * (each.history + 1 + each.forecast))
+            for _ in range(len(each.names) * each.times)
         ]
         form = "scaled" if plan.agent.normalize_actions else "physical"
         actions = [
