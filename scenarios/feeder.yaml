@@ -68,20 +68,35 @@ agent:
     align: 1d
     test: [{start: 2024-06-10, end: 2024-06-17}]
 
+# Power flows make tuning take hours, so its results are stored. They were found on the training days by
+#   cosimgym evaluate feeder --set evaluation.rule.generations=70 --set evaluation.constant={} \
+#       --set evaluation.rule.parameters={}
+# with a quadratic fit of the voltages (to 0.00005 pu) standing in for the federate `grid`.
 evaluation:
+  constant: {battery.*/P_set: 0}    # the search found a discharge, which for empty batteries is the same
   rule:
     controller: rules.py:PeakShaving
+    parameters:
+      near_limit: 2218
+      far_limit: 4165
+      trust: 0.4794
+      bias: -599.7
+      night_soc: 0
+      night_power: 0
+      fill_from: 12.74
+      reserve: 0.5578
+      sell_from: 22.29
     tune:
       near_limit: [1000, 9000]
       far_limit: [1000, 9000]
       trust: [0, 1]
-      bias: [-200, 200]
+      bias: [-800, 200]
       night_soc: [0, 0.5]
       night_power: [0, 2000]
       fill_from: [8, 18]
       reserve: [0, 1]
       sell_from: [18, 24]
     generations: 0
-  tuning_episodes: 12
+  tuning_episodes: 48
   kpis:
     stored_energy: {topic: battery.*/E_stored, measure: change}

@@ -13,7 +13,7 @@ NOTEBOOKS = sorted((HERE.parent / "notebooks").glob("*.ipynb"))
 #: Runs after a cell with the tag "parameters".
 QUICK = """
 training = {"training.steps": 1, "training.evaluations": 1}
-evaluation = {"evaluation.episodes": 2, "evaluation.tuning": {"episodes": 1, "generations": 1}}
+evaluation = {"evaluation.episodes": 2, "evaluation.tuning_episodes": 1, "evaluation.rule.generations": 1}
 """
 
 

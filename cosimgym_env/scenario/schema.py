@@ -50,9 +50,9 @@ class Synchronization(Block):
 class Timing(Block):
     real_period: Duration | None = None
     time_offset: Ticks | None = None
-    time_delta: Ticks = 0
-    input_delay: Ticks = 0
-    output_delay: Ticks = 0
+    time_delta: Ticks = 0.0
+    input_delay: Ticks = 0.0
+    output_delay: Ticks = 0.0
     rt_lag: Tolerance = 0.2
     rt_lead: Tolerance = 0.2
 

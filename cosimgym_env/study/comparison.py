@@ -154,12 +154,14 @@ def _gap(own: Figures, estimates: dict[str, Figures]) -> float | None:
 
 def _over_seeds(trained: dict[str, Blueprint], scores: dict[str, Score]) -> dict[str, Score]:
     """A score for each set of runs that differ in nothing but their seed."""
-    groups: dict[str, list[str]] = {}
+    groups: dict[str, dict[int, str]] = {}
     for name, blueprint in trained.items():
-        recipe = blueprint.loaded.scenario.model_dump(exclude={"training": {"seed"}, "evaluation": True})
-        groups.setdefault(repr(recipe), []).append(name)
+        scenario = blueprint.loaded.scenario
+        recipe = scenario.model_dump(exclude={"training": {"seed"}, "evaluation": True})
+        # A seed counts once: its repeats are not independent, and would narrow the interval.
+        groups.setdefault(repr(recipe), {}).setdefault(scenario.training.seed, name)
     found: dict[str, Score] = {}
-    for names in (names for names in groups.values() if len(names) > 1):
+    for names in (list(seeds.values()) for seeds in groups.values() if len(seeds) > 1):
         members = [scores[name] for name in names]
         means = {
             figure: Estimate.of([each.figures[figure].mean for each in members])
