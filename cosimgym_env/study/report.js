@@ -28,6 +28,7 @@ function layout(xaxis, more = {}) {
 
 function drawCurves() {
   byId("learning").hidden = !data.curves.length;
+  if (!data.curves.length) return;
   const lines = data.curves.flatMap((curve) => {
     const color = data.controllers.find((each) => each.name === curve.name).colour;
     const name = asText(curve.name);
@@ -37,7 +38,7 @@ function drawCurves() {
       { x: curve.steps, y: curve.eval_return, name, mode: "lines+markers", line: { color }, marker: { size: 4 } },
     ];
   });
-  const legend = { showlegend: true, legend: { x: 1, y: 0.02, xanchor: "right" } };
+  const legend = { showlegend: data.curves.length > 1, legend: { x: 1, y: 0.02, xanchor: "right" } };
   Plotly.newPlot("curve", lines, layout({ title: { text: "env steps", standoff: 4 } }, legend), config);
 }
 
@@ -78,6 +79,11 @@ function zoomAll(change) {
   }
 }
 
+for (const cell of document.querySelectorAll("#summary tbody th")) {
+  const key = add(cell, "span", { className: "key" });
+  key.style.background = data.controllers.find((each) => each.name === cell.textContent)?.colour ?? "none";
+  cell.prepend(key);
+}
 for (const episode of data.episodes) add(byId("episode"), "option", { textContent: episode.label });
 byId("episode").onchange = () => zoomAll({ "xaxis.autorange": true });
 for (const each of data.controllers) {

@@ -13,7 +13,7 @@ from cosimgym_env.study.report_episodes import episodes, plain
 from cosimgym_env.study.runs import Run
 from cosimgym_env.study.scores import Comparison, table_html
 
-_BASELINE_COLOURS = {"random": "#b6bfcb", "constant": "#8a6d3b", "rule": "#d9822b", "optimum": "#1b9e77"}
+_BASELINE_COLOURS = {"random": "#8793a5", "constant": "#8a6d3b", "rule": "#d9822b", "optimum": "#1b9e77"}
 _COLOURS = ("#2563a8", "#b0379a", "#6a4fd0", "#0e9bb5", "#c93838", "#6b8e23")
 
 

@@ -39,7 +39,7 @@ def episodes(traces: Mapping[str, Sequence[Trace]]) -> dict[str, Any]:
         start = layout.plan.time(same[0].start)
         listed.append(
             {
-                "label": f"{start:%a} {start}",
+                "label": f"{start:%a} {start.isoformat(' ', 'auto' if start.second else 'minutes')}",
                 "wallClock": start.replace(tzinfo=UTC).timestamp() * 1000,
                 "returns": plain([trace.rewards.sum() for trace in same]),
                 "terminated": [trace.terminated for trace in same],
