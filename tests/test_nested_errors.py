@@ -137,3 +137,17 @@ def test_any_value_in_any_place_gives_a_plan_or_a_scenario_error(generation):
             with suppress(ScenarioError):
                 assert build(data).plan.federates
         parent[key] = kept
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ('start_time: "04/11/2024"', "line 4: start_time: .*year first.*'04/11/2024'"),
+        ('start_time:\N{NO-BREAK SPACE}"2024-11-04"', "no-break spaces"),
+    ],
+)
+def test_a_local_date_or_a_pasted_space_is_named_with_its_fix(tmp_path, typed, message):
+    path = shutil.copytree(SAMPLES, tmp_path / "project") / "barn.yaml"
+    path.write_text(BARN.read_text().replace('start_time: "2024-11-04T00:00:00"', typed), "utf-8")
+    with pytest.raises(ScenarioError, match=message):
+        build(path)

@@ -42,6 +42,8 @@ def parse_yaml(content: bytes, problems: Problems) -> Any:
         problems.lines = {(): error.problem_mark.line + 1} if error.problem_mark else {}
         began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         fix = "Indent with spaces, close every bracket, and quote text that holds ': ' or begins with '*'."
+        if "\N{NO-BREAK SPACE}".encode() in content:  # as in text that was pasted from a web page
+            fix = "The file holds no-break spaces (U+00A0); replace them with plain ones. " + fix
         problems.add((), f"not valid YAML: {error.problem}{began}. {fix}")
     except yaml.reader.ReaderError as error:
         problems.add((), f"not text at byte {error.position}: {error.reason}. Save the file as UTF-8.")

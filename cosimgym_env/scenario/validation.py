@@ -58,6 +58,7 @@ def explain(finding: ErrorDetails, root: Any) -> str:
         "model_type": "a mapping of keys to values",
         "dict_type": "a mapping of keys to values",
         "list_type": "a list, such as [a, b]",
+        "datetime_from_date_parsing": "a valid date, year first, as in 2024-01-31 or 2024-01-31T06:00",
         "too_short": "at least one entry" if not given else None,
     }.get(kind) or finding["msg"].removeprefix("Input should be ")
     is_secret = "redis_url" in finding["loc"]
