@@ -235,7 +235,7 @@ def test_a_run_of_format_1_opens_and_acts_as_it_did():
     policy.check(ScenarioManager(run.scenario).plan)
     assert len(run.curve) == 2
     observation = [5, 0, 20, 20, 20, 20, 0, 1, *[0.15] * 9]
-    assert policy.predict(observation)[0] == pytest.approx(ACTED, abs=1e-5)
+    assert list(policy.predict(observation)) == pytest.approx([0.023860], abs=1e-5)
 
 
 def test_a_later_format_is_refused(tmp_path):
