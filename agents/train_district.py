@@ -7,18 +7,39 @@ import sys
 
 import numpy as np
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
-from cosimgym_env import ScenarioManager
 from cosimgym_env.multiagent import parallel_env, shared_policy_env
 
 SCENARIO = "district"
-STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 3_000_000
+STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 2_000_000
+COPIES = 8
+SENSORS = {
+    "agents.house.observations": [
+        "building/T_indoor",
+        "building/T_mass",
+        "heat_pump/P_elec",
+        "weather.0/T_ext",
+        "calendar.0/hour_sin",
+        "calendar.0/hour_cos",
+        {"topic": "tariff.0/price", "forecast": 8},
+    ]
+}
+# In the district's peak, a house's own part is drowned by the others'. So in training each pays for its own.
+OWN_PEAK = {
+    "shared_reward": [],
+    "agents.house.reward": [
+        {"term": "cost", "power": "heat_pump/P_elec", "price": "tariff.0/price"},
+        {"term": "band", "value": "building/T_indoor", "low": 20, "high": 23, "weight": 0.5},
+        {"term": "peak", "power": "heat_pump/P_elec"},
+    ],
+}
 
-env = parallel_env(SCENARIO)
+env = parallel_env(SCENARIO, SENSORS)
 INDOORS = env.observation_names("house_0").index("building.0/T_indoor")
 training_days = [{"seed": seed} for seed in range(20)]  # a drawn start never touches a test period
-test_days = ScenarioManager(SCENARIO).test_episodes
+test_days = env.test_episodes
 
 
 def daily_cost(act, days):
@@ -51,28 +72,64 @@ def modulating(setpoint):
     return lambda rows, _: setpoint - rows[:, [INDOORS]]
 
 
-# Each house of each copy is a slot. Observations are in physical units, so they need normalising.
-slots = VecNormalize(shared_policy_env(SCENARIO, copies=16), gamma=0.995)
+def follow(choices, rows):
+    """The policy chooses a setpoint from 18 to 22 degC, so that even an untrained one keeps a house warm."""
+    return modulating(20 + 2 * choices)(rows, None)
+
+
+class Setpoints(VecEnvWrapper):
+    def reset(self):
+        self.rows = self.venv.reset()
+        return self.rows
+
+    def step_async(self, choices):
+        self.venv.step_async(follow(choices, self.rows))
+
+    def step_wait(self):
+        self.rows, *rest = self.venv.step_wait()
+        return self.rows, *rest
+
+
+class AgainstNeighbours(RolloutBuffer):
+    """Judges an action against the other houses of its copy, which takes the luck of the weather out."""
+
+    def compute_returns_and_advantage(self, last_values, dones):
+        super().compute_returns_and_advantage(last_values, dones)
+        by_copy = self.advantages.reshape(self.buffer_size, COPIES, -1)
+        by_copy -= by_copy.mean(axis=2, keepdims=True)
+
+
+# Each house of each copy is a slot. A day is scored on its own, so nothing after it is bootstrapped.
+slots = shared_policy_env(SCENARIO, COPIES, SENSORS | OWN_PEAK, bootstrap=False)
+slots = VecNormalize(Setpoints(slots), norm_reward=False)  # observations are in physical units
 model = PPO(
     "MlpPolicy",
     slots,
     n_steps=96,
-    batch_size=2048,
+    batch_size=1920,
     n_epochs=3,
-    gamma=0.995,
-    learning_rate=lambda left: 2e-3 * left,
-    policy_kwargs={"log_std_init": -1},
+    gamma=0.988,
+    gae_lambda=0.975,
+    learning_rate=lambda left: 1.5e-3 * max(left, 0),  # the last rollout may run past STEPS
+    rollout_buffer_class=AgainstNeighbours,
+    policy_kwargs={"log_std_init": -2.6},
     seed=0,
     device="cpu",
 )
+model.policy.log_std.requires_grad_(False)  # the peak punishes noise, which would soon end all exploring
 model.learn(STEPS)
 slots.close()
 model.save("ppo_district")
 slots.save("ppo_district_normalization.pkl")
 
-controllers = {"shared PPO": lambda rows, _: model.predict(slots.normalize_obs(rows), deterministic=True)[0]}
+
+def learned(rows, _):
+    return follow(model.predict(slots.normalize_obs(rows), deterministic=True)[0], rows)
+
+
+controllers = {"shared PPO": learned}
 for thermostat in (on_off, modulating):
-    setpoints = np.arange(19, 21.6, 0.25)
+    setpoints = np.arange(19.75, 21.1, 0.25)
     best = min(setpoints, key=lambda setpoint: daily_cost(thermostat(setpoint), training_days).sum())
     controllers[f"{thermostat.__name__} at {best:g} degC"] = thermostat(best)
 

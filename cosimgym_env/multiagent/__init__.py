@@ -29,9 +29,16 @@ def parallel_env(
 
 
 def shared_policy_env(
-    scenario: ScenarioSource = "district", copies: int = 1, overrides: Mapping[str, Any] | None = None
+    scenario: ScenarioSource = "district",
+    copies: int = 1,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    bootstrap: bool = True,
 ) -> "VecEnv":
-    """A Stable-Baselines3 `VecEnv` with a slot for each agent of each copy, to train one policy for all."""
+    """A Stable-Baselines3 `VecEnv` with a slot for each agent of each copy, to train one policy for all.
+
+    Without `bootstrap`, the policy learns that nothing counts after an episode's end.
+    """
     from cosimgym_env.multiagent.slots import SharedPolicyVecEnv
 
-    return SharedPolicyVecEnv(build(scenario, overrides, apart=True), copies)
+    return SharedPolicyVecEnv(build(scenario, overrides, apart=True), copies, bootstrap)

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 class SharedPolicyVecEnv(VecEnvWrapper):
     """With n agents, slot `copy * n + i` is agent i of that copy. Infos are empty until an episode ends."""
 
-    def __init__(self, blueprint: Blueprint, copies: int) -> None:
+    def __init__(self, blueprint: Blueprint, copies: int, bootstrap: bool) -> None:
         plan = blueprint.plan
         assert plan.agent
         self._crews = first, *others = [Crew(plan, group) for group in plan.agent.groups]
@@ -29,7 +29,7 @@ class SharedPolicyVecEnv(VecEnvWrapper):
                     f"{first.agents[0]} and {crew.agents[0]} cannot share a policy; their spaces are "
                     f"{spaces} and {crew.observations.space, crew.action.space}. Use parallel_env."
                 )
-        self._copies = CosimVecEnv(blueprint, copies)
+        self._copies = CosimVecEnv(blueprint, copies, bootstrap=bootstrap)
         super().__init__(self._copies, *spaces)
         self._sees = np.vstack([crew.sees for crew in self._crews])
         self._order = np.vstack([crew.drives for crew in self._crews]).argsort(axis=None)
