@@ -132,7 +132,7 @@ class _Session:
     def __init__(self, rig: Rig, kind: type[Host], copies: int) -> None:
         instances = rig.federate.n_instances
         self._rig, self._shape, self._progress = rig, (copies, instances), Progress(copies)
-        forecasts = {f"forecast of {key}": Forecast(key, _LEADS, 1) for key in rig.forecasts}
+        forecasts = {f"forecast of {key}": Forecast(key, range(1, _LEADS + 1)) for key in rig.forecasts}
         self._host = kind(
             rig.plan, Node(rig.federate, forecasts=forecasts), rig.model, copies, self._progress
         )
