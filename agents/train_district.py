@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 from stable_baselines3 import PPO
-from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 
 from cosimgym_env.multiagent import parallel_env, shared_policy_env
+from cosimgym_env.sb3 import GroupBaseline
 
 SCENARIO = "district"
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 2_000_000
@@ -90,15 +90,6 @@ class Setpoints(VecEnvWrapper):
         return self.rows, *rest
 
 
-class AgainstNeighbours(RolloutBuffer):
-    """Judges an action against the other houses of its copy, which takes the luck of the weather out."""
-
-    def compute_returns_and_advantage(self, last_values, dones):
-        super().compute_returns_and_advantage(last_values, dones)
-        by_copy = self.advantages.reshape(self.buffer_size, COPIES, -1)
-        by_copy -= by_copy.mean(axis=2, keepdims=True)
-
-
 # Each house of each copy is a slot. A day is scored on its own, so nothing after it is bootstrapped.
 slots = shared_policy_env(SCENARIO, COPIES, SENSORS | OWN_PEAK, bootstrap=False)
 slots = VecNormalize(Setpoints(slots), norm_reward=False)  # observations are in physical units
@@ -111,13 +102,12 @@ model = PPO(
     gamma=0.988,
     gae_lambda=0.975,
     learning_rate=lambda left: 1.5e-3 * max(left, 0),  # the last rollout may run past STEPS
-    rollout_buffer_class=AgainstNeighbours,
     policy_kwargs={"log_std_init": -2.6},
     seed=0,
     device="cpu",
 )
 model.policy.log_std.requires_grad_(False)  # the peak punishes noise, which would soon end all exploring
-model.learn(STEPS)
+model.learn(STEPS, GroupBaseline(env.max_num_agents))  # the houses of a copy share their weather
 slots.close()
 model.save("ppo_district")
 slots.save("ppo_district_normalization.pkl")

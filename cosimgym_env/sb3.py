@@ -1,7 +1,7 @@
 """A batch of `CosimGym-v0` for Stable-Baselines3. Importing this module imports PyTorch."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,11 @@ from cosimgym_env.scenario.load import ScenarioSource
 
 require("stable_baselines3", "train")
 
+from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
 from stable_baselines3.common.monitor import Monitor  # noqa: E402
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn  # noqa: E402
 
-__all__ = ["CosimVecEnv"]
+__all__ = ["CosimVecEnv", "GroupBaseline"]
 
 
 class CosimVecEnv(VecEnv):
@@ -28,6 +29,9 @@ class CosimVecEnv(VecEnv):
     A copy's info is empty until its episode ends, since a thousand full dicts would cost more than the
     step. `info` holds the last step's for all copies, as arrays. Without `bootstrap`, an episode's end is
     not marked as a time limit, so that the policy learns that nothing counts after it.
+
+    Each `group_size` copies in a row share a seed, and so every episode's start and draws: see
+    `GroupBaseline`. When one of them terminates, the others are cut short with it.
     """
 
     def __init__(
@@ -37,13 +41,23 @@ class CosimVecEnv(VecEnv):
         overrides: Mapping[str, Any] | None = None,
         *,
         bootstrap: bool = True,
+        group_size: int = 1,
     ) -> None:
-        self._bootstrap = bootstrap
+        _check_groups(n_envs, group_size)
+        self._bootstrap, self._group_size = bootstrap, group_size
         self._envs = make_vector_env(n_envs, scenario, overrides, AutoresetMode.DISABLED)
         super().__init__(n_envs, self._envs.single_observation_space, self._envs.single_action_space)
         self.info: dict[str, Any] = {}
         self._returns, self._lengths = np.zeros(n_envs), np.zeros(n_envs, int)
         self._began = time.time()
+        if group_size > 1:
+            self.seed()
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """Group i takes the seed plus i, at the next reset."""
+        seeds = super().seed(seed)
+        self._seeds = [seeds[copy // self._group_size] for copy in range(self.num_envs)]
+        return self._seeds
 
     def reset(self) -> Any:
         options = [each for each in self._options if each]
@@ -73,6 +87,10 @@ class CosimVecEnv(VecEnv):
                     "TimeLimit.truncated": self._bootstrap and not terminated[copy],
                     "episode": {"r": self._returns.item(copy), "l": self._lengths.item(copy), "t": seconds},
                 }
+            ended = dones
+            dones = ended.reshape(-1, self._group_size).any(axis=1).repeat(self._group_size)
+            for copy in np.flatnonzero(dones & ~ended).tolist():
+                infos[copy] = {"terminal_observation": _row(observations, copy), "TimeLimit.truncated": True}
             self._returns[dones], self._lengths[dones] = 0, 0
             observations, _ = self._envs.reset(options={"reset_mask": dones})
         return observations, rewards.astype(np.float32), dones, infos
@@ -95,6 +113,38 @@ class CosimVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+
+class GroupBaseline(BaseCallback):
+    """Makes PPO or A2C judge an action against the others of its group: `group_size` envs in a row.
+
+    Where a group shares its weather, this takes the luck of the day out of the advantages. That luck is
+    often a hundred times what an action changes, and more than a critic can learn to explain.
+    """
+
+    def __init__(self, group_size: int) -> None:
+        super().__init__()
+        self._group_size = group_size
+
+    def _on_training_start(self) -> None:
+        if not hasattr(self.model, "rollout_buffer"):
+            raise CosimError(f"{type(self.model).__name__} has no advantages to compare; choose PPO or A2C.")
+        if self._group_size < 2:
+            raise CosimError("A group needs at least two envs to compare.")
+        _check_groups(self.training_env.num_envs, self._group_size)
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        buffer = self.locals["rollout_buffer"]
+        by_group = buffer.advantages.reshape(buffer.buffer_size, -1, self._group_size)
+        by_group -= by_group.mean(axis=2, keepdims=True)
+
+
+def _check_groups(n_envs: int, group_size: int) -> None:
+    if group_size < 1 or n_envs % group_size:
+        raise CosimError(f"{n_envs} envs do not make groups of {group_size}; let group_size divide n_envs")
 
 
 def _row(observations: Any, copy: int) -> Any:

@@ -4,13 +4,16 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from toys import scenario
 
 from cosimgym_env import CosimError, Model, Port, ScenarioError, ScenarioManager, load_policy, train
 from cosimgym_env.plan.episodes import listed
+from cosimgym_env.sb3 import CosimVecEnv, GroupBaseline
 from cosimgym_env.scenario.load import load
 from cosimgym_env.study.policy import Checkpoint
 from cosimgym_env.study.runs import Run, create_run
@@ -97,6 +100,38 @@ def test_each_algorithm_trains_resumes_and_reloads(make, tmp_path, algorithm, op
     assert mean_return(env, load_policy(run, "last"), episodes) == pytest.approx(second.eval_return, rel=1e-3)
 
 
+def test_a_group_shares_its_episodes_also_after_one_of_it_terminates():
+    written = target()
+    written["agent"]["terminate"] = [{"topic": "plant.0/miss", "above": 0.95}]
+    with closing(CosimVecEnv(written, 4, group_size=2, bootstrap=False)) as envs:
+        first = envs.reset()[:, 0]  # unseeded
+        assert first[0] == first[1] != first[2] == first[3]
+        actions = first - 1000
+        actions[0] = -np.sign(actions[0])
+        seen, _, dones, infos = envs.step(actions[:, None])
+    assert list(dones) == [True, True, False, False]
+    assert [(each["TimeLimit.truncated"], "episode" in each) for each in infos[:2]] == [
+        (False, True),
+        (True, False),
+    ]
+    assert seen[0] == seen[1] != first[0] and list(seen[2:, 0]) == list(first[2:])
+
+
+@pytest.mark.parametrize("observation_format", ["flat", "dict"])
+def test_the_group_baseline_leaves_only_the_differences_within_a_group(observation_format):
+    from stable_baselines3 import A2C
+
+    def advantages(callback):
+        with closing(CosimVecEnv(target(observation_format=observation_format), 6, group_size=3)) as envs:
+            policy = "MlpPolicy" if observation_format == "flat" else "MultiInputPolicy"
+            model = A2C(policy, envs, n_steps=4, seed=0).learn(24, callback)
+        return model.rollout_buffer.advantages.reshape(2, 3, 4)  # by now, ordered by env
+
+    plain = advantages(None)
+    assert abs(plain.mean(axis=1)).min() > 1e-3
+    np.testing.assert_allclose(advantages(GroupBaseline(3)), plain - plain.mean(1, keepdims=True), atol=1e-5)
+
+
 def test_the_folder_holds_the_resolved_scenario_and_the_facts(run):
     assert ScenarioManager(run.scenario).plan == ScenarioManager("house", SHORT_HOUSE).plan
     facts = json.loads((run.folder / "run.json").read_text())
@@ -161,6 +196,8 @@ def test_other_observations_or_actions_are_refused_with_the_difference(run, over
         ({"hyperparameters": {"gama": 0.9}}, "hyperparameters.gama: .*Did you mean 'gamma'"),
         ({"hyperparameters": {"gamma": "0,9"}}, "hyperparameters.gamma: expected a number"),
         ({"hyperparameters": {"policy_kwargs": {"arch": [8]}}}, "unexpected keyword argument 'arch'"),
+        ({"n_envs": 6, "group_size": 4}, "must be a multiple of group_size"),
+        ({"algorithm": "SAC", "n_envs": 2, "group_size": 2}, "SAC has no use for groups"),
         ({"algorithm": "DQN"}, "DQN needs a single action with `bins`"),
     ],
 )

@@ -12,7 +12,7 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model import require
 from cosimgym_env.plan.build import Blueprint
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.sb3 import CosimVecEnv
+from cosimgym_env.sb3 import CosimVecEnv, GroupBaseline
 from cosimgym_env.study.algorithms import make_model, sb3
 from cosimgym_env.study.drivers import predicted
 from cosimgym_env.study.interface import Interface
@@ -32,7 +32,7 @@ class Trainer:
         self._blueprint, self._config = blueprint, blueprint.loaded.scenario.training
         self._interface, self._stack = Interface.of(blueprint.plan), ExitStack()
         config = self._config
-        envs = CosimVecEnv(blueprint, config.n_envs, bootstrap=config.bootstrap)
+        envs = CosimVecEnv(blueprint, config.n_envs, bootstrap=config.bootstrap, group_size=config.group_size)
         self._stack.callback(envs.close)
         self._envs = sb3.common.vec_env.VecNormalize(
             envs, norm_obs=config.normalize_observations, norm_reward=config.normalize_rewards
@@ -84,9 +84,10 @@ class Trainer:
             disable=None if progress else True,
         )
         self._tells = progress and self._bar.disable  # there is no terminal to draw on
+        callbacks = [_Callback(self), *[GroupBaseline(config.group_size)] * (config.group_size > 1)]
         try:
             with self._bar:
-                model.learn(config.steps - self._steps, _Callback(self), reset_num_timesteps=False)
+                model.learn(config.steps - self._steps, callbacks, reset_num_timesteps=False)
                 self._evaluate()
         except KeyboardInterrupt:
             self._save(self._checkpoint())
