@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -130,6 +131,12 @@ def test_the_group_baseline_leaves_only_the_differences_within_a_group(observati
     plain = advantages(None)
     assert abs(plain.mean(axis=1)).min() > 1e-3
     np.testing.assert_allclose(advantages(GroupBaseline(3)), plain - plain.mean(1, keepdims=True), atol=1e-5)
+
+
+def test_the_entropys_weight_follows_its_schedule(tmp_path):
+    written = target(**QUICK | {"hyperparameters": QUICK["hyperparameters"] | {"ent_coef": [0.4, 0]}})
+    with ZipFile(train(written, folder=tmp_path / "run", progress=False).checkpoint("last")) as archive:
+        assert json.loads(archive.read("data"))["ent_coef"] == pytest.approx(0.1)  # the last of four updates
 
 
 def test_the_folder_holds_the_resolved_scenario_and_the_facts(run):

@@ -33,11 +33,19 @@ def make_model(loaded: Loaded, env: Any, done: Callable[[], float]) -> Any:
         with problems.at((*_PLACE, key)):
             if key not in known:
                 raise CosimError(f"{config.algorithm} has no such hyperparameter. {suggest(key, known)}")
+            if key == "ent_coef" and isinstance(value, list) and config.algorithm == "SAC":
+                raise CosimError("SAC's cannot follow a schedule; write a number, or auto")
             arguments[key] = _argument(key, value, env.action_space, done)
     if not problems:
         with problems.at(_PLACE), users_code(f"making {config.algorithm}"):
             return algorithm(_policy_name(env.observation_space), env, seed=config.seed, **arguments)
     raise problems.error()
+
+
+def follow_schedule(model: Any, hyperparameters: Mapping[str, Any], done: float) -> None:
+    """Stable-Baselines3 has schedules for the learning rate, but none for the entropy's weight."""
+    if isinstance(ends := hyperparameters.get("ent_coef"), list):
+        model.ent_coef = _on_the_way(ends, done)
 
 
 def make_network(
@@ -65,9 +73,10 @@ def _argument(key: str, value: Any, actions: Any, done: Callable[[], float]) -> 
     if key == "policy_kwargs":
         return _network_arguments(value)
     if key == "learning_rate" and not is_number(value):
-        if not (isinstance(value, list) and len(value) == 2 and all(map(is_number, value))):
-            raise CosimError("write a number, or [first, last] for a rate that changes evenly")
-        return lambda _: value[0] + (value[1] - value[0]) * done()
+        _on_the_way(value, 0)
+        return lambda _: _on_the_way(value, done())
+    if key == "ent_coef" and isinstance(value, list):
+        return _on_the_way(value, done())
     if key == "action_noise":
         if not is_number(value):
             raise CosimError("write the standard deviation of the noise, such as 0.1")
@@ -75,6 +84,12 @@ def _argument(key: str, value: Any, actions: Any, done: Callable[[], float]) -> 
     if isinstance(value, str) and key not in ("device", "ent_coef", "target_entropy", "tensorboard_log"):
         raise CosimError(f"expected a number, but got {value!r}")
     return tuple(value) if isinstance(value, list) else value
+
+
+def _on_the_way(ends: Any, share: float) -> float:
+    if not (isinstance(ends, list) and len(ends) == 2 and all(map(is_number, ends))):
+        raise CosimError("write a number, or [first, last] for one that changes evenly")
+    return ends[0] + (ends[1] - ends[0]) * share
 
 
 def _network_arguments(given: Any) -> dict[str, Any]:

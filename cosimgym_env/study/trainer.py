@@ -13,7 +13,7 @@ from cosimgym_env.model import require
 from cosimgym_env.plan.build import Blueprint
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.sb3 import CosimVecEnv, GroupBaseline
-from cosimgym_env.study.algorithms import make_model, sb3
+from cosimgym_env.study.algorithms import follow_schedule, make_model, sb3
 from cosimgym_env.study.drivers import predicted
 from cosimgym_env.study.interface import Interface
 from cosimgym_env.study.policy import FLAT, RETURN, Checkpoint, Policy
@@ -102,6 +102,7 @@ class Trainer:
         return self._seconds < (self._config.time_limit or np.inf)
 
     def on_update(self) -> None:
+        follow_schedule(self._model, self._config.hyperparameters, self._done())
         if self._marks < self._marks_passed():
             self._marks = self._marks_passed()
             self._evaluate()
