@@ -1,7 +1,7 @@
 # A house with a heat pump in a North Carolina winter. Keep it comfortable, and buy the heat when it is cheap.
 name: house
 start_time: 2024-01-01T00:00:00
-end_time: 2024-03-01T00:00:00
+end_time: 2025-01-01T00:00:00
 real_period: 15min
 
 federate_configs:
@@ -28,13 +28,14 @@ federate_configs:
 
 agent:
   observations:
-    - weather.0/T_ext
-    - weather.0/ghi
-    - {topic: building.0/T_indoor, history: 2}
+    - {topic: weather.0/T_ext, forecast: [1, 4, 8, 16, 24, 32, 48, 64]}    # steps ahead; exact
+    - {topic: weather.0/ghi, forecast: [1, 8, 16, 24, 32, 48]}
+    - building.0/T_indoor
     - building.0/T_mass
+    - calendar.0/hour
     - calendar.0/hour_sin
     - calendar.0/hour_cos
-    - {topic: tariff.0/price, forecast: 8}
+    - {topic: tariff.0/price, forecast: [1, 4, 8]}
   actions: [heat_pump.0/modulation]
   reward:
     - {term: cost, name: energy, power: heat_pump.0/P_elec, price: tariff.0/price}
@@ -44,9 +45,27 @@ agent:
     length: 96
     reset: random
     align: 1d
+    train:                          # the heating season
+      - {start: 2024-01-01, end: 2024-04-15}
+      - {start: 2024-10-15, end: 2025-01-01}
     test:                           # no drawn episode touches these days
       - {start: 2024-01-25, end: 2024-02-01}
       - {start: 2024-02-23, end: 2024-03-01}
+
+training:                           # docs/training.md explains these, and has the results
+  steps: 25e6
+  n_envs: 128
+  group_size: 8
+  bootstrap: false
+  hyperparameters:
+    n_steps: 96
+    batch_size: 512
+    n_epochs: 2
+    gamma: 1
+    gae_lambda: 1
+    learning_rate: [3e-3, 0]
+    ent_coef: [0.03, 0]
+    policy_kwargs: {net_arch: {pi: [64, 64], vf: [16]}, activation_fn: SiLU, log_std_init: -1.5}
 
 evaluation:
   rule:
@@ -63,8 +82,8 @@ evaluation:
       day_hours: [0, 6]
       day_limit: [0, 25]
       day_charge: [0, 0.4]
-    generations: 20
-  tuning_episodes: 48
+    generations: 50
+  tuning_episodes: 64
   optimum: optima.py:linear
   kpis:
     stored_heat: {topic: building.*/E_stored, measure: change}

@@ -42,11 +42,13 @@ federate_configs:
 agent:
   observations:
     - battery.0/soc
-    - {topic: household.0/P_elec, units: kW}
-    - {topic: pv.0/P_elec, units: kW, forecast: 8}
-    - {topic: tariff.0/price, forecast: 8}
+    - {topic: household.0/P_elec, units: kW, forecast: 1}
+    - {topic: pv.0/P_elec, units: kW, forecast: [1, 2, 4, 8, 16, 24, 32, 40, 48, 56]}    # steps ahead
+    - {topic: tariff.0/price, forecast: [1, 4, 8]}
     - calendar.0/hour_sin
     - calendar.0/hour_cos
+    - calendar.0/hour
+    - calendar.0/elapsed            # tells the first evening from the last
   actions: [battery.0/P_set]        # 1 charges at full power, 0 rests, -1 discharges
   reward:
     - {term: cost, name: import, power: meter.0/P_import, price: tariff.0/price}
@@ -61,6 +63,21 @@ agent:
       - {start: 2024-08-01, end: 2024-08-15}
       - {start: 2024-11-01, end: 2024-11-15}
 
+training:                           # docs/training.md explains these, and has the results
+  steps: 25e6
+  n_envs: 128
+  group_size: 8
+  bootstrap: false
+  hyperparameters:
+    n_steps: 192
+    batch_size: 512
+    n_epochs: 2
+    gamma: 1
+    gae_lambda: 1
+    learning_rate: [3e-3, 0]
+    ent_coef: [0.03, 0]
+    policy_kwargs: {net_arch: {pi: [64, 64], vf: [16]}, activation_fn: ReLU, log_std_init: -1.5}
+
 evaluation:
   rule:
     controller: rules.py:SelfConsumption
@@ -74,7 +91,7 @@ evaluation:
       bias: [-0.2, 0.2]
       dear_bias: [-0.2, 0.2]
       sell_above: [0, 1]
-    generations: 10
+    generations: 40
   tuning_episodes: 48
   optimum: optima.py:battery_behind_meter
   kpis:

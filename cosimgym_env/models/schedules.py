@@ -1,4 +1,4 @@
-"""Sources that are a function of local time alone, and so can be forecast exactly."""
+"""Sources that are a function of time alone, and so can be forecast exactly."""
 
 import math
 from collections.abc import Callable
@@ -68,6 +68,7 @@ class Calendar(Model):
         "weekday": Port("1", 0, 6, known_ahead=True, type="integer", description="0 on Monday"),
         "weekend": Port("1", 0, 1, known_ahead=True, type="boolean", description="Saturday or Sunday"),
         "day_of_year": Port("1", 1, 366, known_ahead=True, type="integer", description="1 on 1 January"),
+        "elapsed": Port("h", 0, 1e8, known_ahead=True, description="since the episode began"),
     }
 
     def prepare(self, setting: Setting) -> None:
@@ -78,10 +79,12 @@ class Calendar(Model):
 
     def step(self, inputs: Values, clock: Clock) -> Values:
         day, hour = _day_and_hour(clock)
-        return {output: read(day, hour) for output, read in _CALENDAR.items()}
+        outputs = {output: read(day, hour) for output, read in _CALENDAR.items()}
+        return outputs | {"elapsed": clock.elapsed / 3600}
 
     def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
-        return _CALENDAR[output](*_day_and_hour(clock.after(lead)))
+        later = clock.after(lead)
+        return later.elapsed / 3600 if output == "elapsed" else _CALENDAR[output](*_day_and_hour(later))
 
 
 @dataclass

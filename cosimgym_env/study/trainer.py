@@ -1,6 +1,7 @@
 """The training loop: progress, evaluations on training days, and checkpoints."""
 
 import logging
+from collections import deque
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from time import monotonic
@@ -119,6 +120,7 @@ class Trainer:
         score = self._score(Policy(checkpoint, self._model.policy))
         self._save(replace(checkpoint, eval_return=score))
         recent = [episode["r"] for episode in self._model.ep_info_buffer]
+        self._model.ep_info_buffer.clear()
         extend_curve(
             self._run, self._steps, round(self._seconds, 2), np.mean(recent) if recent else "", score
         )
@@ -165,6 +167,9 @@ class _Callback(sb3.common.callbacks.BaseCallback):  # type: ignore[name-defined
     def __init__(self, trainer: Trainer) -> None:
         super().__init__()
         self._trainer = trainer
+
+    def _on_training_start(self) -> None:
+        self.model.ep_info_buffer = deque()  # all episodes since the last evaluation, not only 100
 
     def _on_step(self) -> bool:
         return self._trainer.on_step()
