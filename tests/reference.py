@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from math import ceil, gcd
 from statistics import fmean
 
 from hypothesis import strategies as st
@@ -108,6 +109,7 @@ def to_scenario(nodes, naps=False, **agent_keys):
 
 def simulate(nodes, start_minute, actions):
     """The observations and the rewards of an episode with those actions. Times are minutes."""
+    tick = gcd(*(node.period for node in nodes.values()))
 
     @cache
     def output(name, instance, step):
@@ -126,7 +128,7 @@ def simulate(nodes, start_minute, actions):
 
     def seen(reader, edge, time):
         source = nodes[edge.source]
-        time -= source.output_delay + reader.input_delay
+        time -= ceil((source.output_delay + reader.input_delay) / tick) * tick
         for instance in range(source.instances):
             if edge.mean:
                 yield fmean(

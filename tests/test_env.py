@@ -194,7 +194,7 @@ def test_dict_observations_train_with_sb3(make):
 
     flat, keyed = make(), make(overrides={"agent.observation_format": "dict"})
     observation = keyed.reset(seed=0)[0]
-    assert observation["building_0/T_indoor"].shape == (3,)
+    assert observation["tariff_0/price"].shape == (4,)
     assert list(np.concatenate(list(observation.values()))) == list(flat.reset(seed=0)[0])
     PPO("MultiInputPolicy", keyed, n_steps=8, batch_size=8, n_epochs=1).learn(8)
 
@@ -297,7 +297,7 @@ def test_reset_options(make, warned):
         2024, 2, 1, 6
     )
     assert ["'strat'" in text for text in warned()] == [True]
-    for start in ("2024-02-29T12:00", "2023-12-31", "tomorrow"):
+    for start in ("2024-12-31T12:00", "2023-12-31", "tomorrow"):
         with pytest.raises(CosimError, match="The option start_time"):
             env.reset(options={"start_time": start})
 

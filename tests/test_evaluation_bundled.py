@@ -61,8 +61,14 @@ def test_the_rule_beats_the_simple_baselines(name, overrides):
 @pytest.mark.parametrize(
     ("noise", "notes"),
     [
-        (0, ["Forecasts of pv.0/P_elec, tariff.0/price were exact."]),
-        (0.15, ["Forecasts of tariff.0/price were exact.", "Forecasts of pv.0/P_elec had errors."]),
+        (0, ["Forecasts of household.0/P_elec, pv.0/P_elec, tariff.0/price were exact."]),
+        (
+            0.15,
+            [
+                "Forecasts of household.0/P_elec, tariff.0/price were exact.",
+                "Forecasts of pv.0/P_elec had errors.",
+            ],
+        ),
     ],
 )
 def test_it_says_which_forecasts_were_exact(noise, notes):
@@ -89,7 +95,7 @@ def test_a_policy_scores_what_it_earns_in_a_plain_env(make, runs):
     env, policy = make(runs[0].scenario), load_policy(runs[0])
     earned = env_return(env, env.unwrapped.test_episodes[0], lambda _, seen: policy.predict(seen))
     assert returns(comparison, "seed0")[0] == pytest.approx(earned, rel=1e-5)
-    assert comparison.notes == ["Forecasts of tariff.0/price were exact."]
+    assert comparison.notes == ["Forecasts of weather.0/T_ext, weather.0/ghi, tariff.0/price were exact."]
 
 
 def test_several_runs_get_an_interval_over_their_seeds(runs):
@@ -121,7 +127,7 @@ def test_overrides_change_the_task_and_are_noted(runs):
 
 
 def test_a_policy_trained_on_other_observations_is_refused(runs):
-    with pytest.raises(CosimError, match=r"(?s)seed0: .*weather.0/T_ext is missing.*P_elec is new"):
-        evaluate(runs[0], overrides={"agent.observations.0": "heat_pump.0/P_elec"})
+    with pytest.raises(CosimError, match=r"(?s)seed0: .*building.0/T_indoor is missing.*P_elec is new"):
+        evaluate(runs[0], overrides={"agent.observations.2": "heat_pump.0/P_elec"})
     with pytest.raises(CosimError, match="other observations or actions than 'solar_battery'"):
         evaluate(runs[0], "solar_battery")

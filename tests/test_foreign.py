@@ -130,7 +130,7 @@ def test_a_value_that_is_not_there_at_the_start_needs_a_default(tmp_path):
 
 
 def test_a_misspelt_topic_is_named(tmp_path):
-    with pytest.raises(FederateError, match="a/why"):
+    with pytest.raises(StartupSyncError, match="'a' has no publication 'a/why'"):
         run({"a": player(tmp_path / "play.txt", ["0 a/y double 5"], {"key": "why", "default": 0})}, 2)
 
 

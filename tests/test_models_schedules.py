@@ -16,6 +16,11 @@ def test_default_tariff_is_exactly_its_three_prices():
     assert prices[1:].tolist() == [0.15] * 7 + [0.25] * 10 + [0.5] * 4 + [0.25] * 2 + [0.15]
 
 
+def test_elapsed_counts_hours_from_the_episodes_start():
+    hours = simulate(Calendar(), 3, dt=1800.0, at=datetime(2024, 1, 1, 23))["elapsed"]
+    assert hours.tolist() == [0, 0, 0.5, 1]
+
+
 def test_initial_price_is_that_of_the_first_step():
     assert simulate(Tariff(), 1, at=datetime(2024, 1, 1, 17))["price"].tolist() == [0.5, 0.5]
 

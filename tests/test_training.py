@@ -178,10 +178,13 @@ def test_a_new_process_scores_exactly_the_same(run, make):
 @pytest.mark.parametrize(
     ("overrides", "difference"),
     [
-        ({"agent.observations.0": "heat_pump.0/COP"}, "weather.0/T_ext is missing\n.*heat_pump.0/COP is new"),
-        ({"agent.observations.0": {"topic": "weather.0/T_ext", "units": "K"}}, "was in degC.*now is in K"),
+        ({"agent.observations.2": "heat_pump.0/COP"}, "T_indoor is missing\n.*heat_pump.0/COP is new"),
         (
-            {"agent.observations.0": "weather.0/ghi", "agent.observations.1": "weather.0/T_ext"},
+            {"agent.observations.2": {"topic": "building.0/T_indoor", "units": "K"}},
+            "was in degC.*now is in K",
+        ),
+        (
+            {"agent.observations.2": "building.0/T_mass", "agent.observations.3": "building.0/T_indoor"},
             "in this order",
         ),
         ({"agent.actions.0": {"topic": "heat_pump.0/modulation", "high": 0.5}}, "now is 0 to 0.5"),

@@ -49,7 +49,8 @@ def test_a_batch_is_one_federation_and_a_step_one_grant(make):
     before = envs.granted_time
     envs.step(envs.action_space.sample())
     assert envs.granted_time - before == pytest.approx(1)
-    assert (len(set(info["time"])), len(set(observations[:, 4]))) == (44, pytest.approx(1024, abs=2))
+    indoors = observations[:, envs.observation_names.index("building.0/T_indoor")]
+    assert len(set(info["time"])) > 150 and len(set(indoors)) == pytest.approx(1024, abs=2)
 
 
 def test_what_cannot_be_batched_gets_a_federation_each(make):

@@ -34,6 +34,11 @@ class Gateway(Host):
         self._sent: Values = {}
 
     def _reset(self, mask: Mask) -> Values:
+        for key in (key for key, subscription in self._taken.items() if not subscription.is_connected()):
+            raise StartupSyncError(
+                f"Federate '{self.federate.name}' has no publication '{self._topics[key]}'. "
+                f"Under `publishes`, give '{key}' the `topic` that the program registers before it starts."
+            )
         inputs, outputs = self.federate.inputs, self.federate.outputs
         given = self.init_state(inputs)
         for key, port in inputs.items():  # so that the program never reads HELICS's placeholder

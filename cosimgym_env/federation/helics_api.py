@@ -4,7 +4,6 @@ The C functions are called directly because the Python wrapper triples the cost 
 """
 
 import atexit
-import itertools
 import json
 import threading
 import uuid
@@ -76,6 +75,10 @@ class Subscription:
         self._handle = handle
         self.is_updated: Callable[[], int] = partial(lib.helicsInputIsUpdated, handle)
 
+    def is_connected(self) -> bool:
+        """From initializing mode on. HELICS can require a connection, but then does not say which failed."""
+        return lib.helicsInputGetOption(self._handle, helics.HELICS_HANDLE_OPTION_CONNECTIONS) > 0
+
     def receiver(self, array: NDArray[Any]) -> Callable[[], None]:
         """A function that fills the array with the latest publication; before the first, with junk."""
         return partial(
@@ -123,7 +126,7 @@ class Member:
     """One HELICS federate."""
 
     def __init__(self, core: str, name: str, timing: Timing) -> None:
-        self._name, self._blocking, self._inputs = name, timing.blocking, itertools.count(1)
+        self._blocking = timing.blocking
         self._callbacks: list[Any] = []  # HELICS holds bare pointers to these
         self._thread: threading.Thread | None = None
         info = lib.helicsCreateFederateInfo()
@@ -162,12 +165,7 @@ class Member:
         )
 
     def subscribe(self, name: str) -> Subscription:
-        # The input's own name is all that HELICS tells when nothing publishes under that one.
-        own_name = f"{name} (read by {self._name}, {next(self._inputs)})"
-        handle = _call(lib.helicsFederateRegisterGlobalTypeInput, self._handle, own_name, "", "")
-        _call(lib.helicsInputSetOption, handle, helics.HELICS_HANDLE_OPTION_CONNECTION_REQUIRED, 1)
-        _call(lib.helicsInputAddTarget, handle, name)
-        return Subscription(handle)
+        return Subscription(_call(lib.helicsFederateRegisterSubscription, self._handle, name, ""))
 
     def run(
         self,
