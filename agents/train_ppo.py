@@ -11,10 +11,10 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from cosimgym_env import ScenarioManager
-from cosimgym_env.sb3 import CosimVecEnv
+from cosimgym_env.sb3 import CosimVecEnv, GroupBaseline
 
 SCENARIO = "house"
-STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 3_000_000
+STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 2_000_000
 
 
 def mean_return(act):
@@ -30,20 +30,24 @@ def mean_return(act):
     return total / len(episodes)
 
 
-# 256 copies share one federation. Observations are in physical units, so they need normalising.
-envs = VecNormalize(CosimVecEnv(SCENARIO, n_envs=256), gamma=0.995)
+# 128 copies share one federation, and each 8 of them their weather, so that actions compare fairly.
+envs = CosimVecEnv(SCENARIO, n_envs=128, group_size=8, bootstrap=False)
+envs = VecNormalize(envs, gamma=1)  # observations are in physical units
 model = PPO(
     "MlpPolicy",
     envs,
     n_steps=96,
-    batch_size=2048,
-    n_epochs=4,
-    gamma=0.995,
-    learning_rate=lambda left: 2e-3 * left,
+    batch_size=512,
+    n_epochs=2,
+    gamma=1,
+    gae_lambda=1,
+    ent_coef=0.01,
+    learning_rate=lambda left: 3e-3 * max(left, 0),  # the last rollout may run past STEPS
+    policy_kwargs={"log_std_init": -1.5},
     seed=0,
     device="cpu",
 )
-model.learn(STEPS)
+model.learn(STEPS, GroupBaseline(8))
 envs.close()
 model.save("ppo_house")
 envs.save("ppo_house_normalization.pkl")
