@@ -75,8 +75,8 @@ training:                           # docs/training.md explains these, and has t
     gamma: 1
     gae_lambda: 1
     learning_rate: [0.003, 0]
-    ent_coef: [0.03, 0]
-    policy_kwargs: {net_arch: {pi: [64, 64], vf: [16]}, activation_fn: ReLU, log_std_init: -1.5}
+    ent_coef: [0.02, 0]
+    policy_kwargs: {net_arch: {pi: [64, 64], vf: [16]}, activation_fn: SiLU, log_std_init: -1.5}
 
 evaluation:
   rule:
