@@ -42,6 +42,18 @@ def test_models_lists_the_catalog_and_describes_one(capsys):
         (["plan", "hous"], "Did you mean 'house'?"),
         (["plan", "house", "--set", "agent"], "write KEY=VALUE"),
         (["plan", "house", "--set", "agent.episod.length=4"], "Did you mean 'episode'?"),
+        (["plan", "house", "--set", "federate_configs.buildng.n_instances=2"], "Did you mean 'building'?"),
+        (["plan", "house", "--set", "agent.actions=[modulation]"], "Did you mean 'heat_pump.0/modulation'?"),
+        (["plan", "house", "--set", "agent.reward.1={term: band, weight: 0,5}"], "write 0.5, not 0,5"),
+        (
+            [
+                "plan",
+                "house",
+                "--set",
+                "agent.reward.0={term: cost, power: heat_pump/P_elec, price: 1, units: figs}",
+            ],
+            "unknown units",
+        ),
         (["models", "batery"], "Did you mean 'battery'?"),
         (["run", "spring", "-o", "out.xlsx"], "name a .csv file"),
         (["train"], "Name either a scenario, or a run"),

@@ -316,3 +316,21 @@ def test_the_env_needs_an_agent_and_the_manager_runs_without_one(make):
         make(scenario({"a": counter()}))
     with pytest.raises(CosimError, match=r"gym\.make"):
         ScenarioManager("house").run()
+
+
+@pytest.mark.parametrize(("price", "units"), [(0.3, "EUR"), (300, "EUR/MWh")])
+def test_a_number_as_price_is_in_its_units(make, price, units):
+    term = {"term": "cost", "power": "plant.0/y", "price": price, "units": units}
+    env = make(scenario({"plant": plant("kW")}, driving(reward=[term])))
+    env.reset()
+    assert env.step(act(60))[1] == pytest.approx(-0.3)  # 60 kW for a minute
+
+
+def test_units_on_a_port_without_any_get_a_warning(make, warned):
+    agent = driving(
+        {"topic": "plant.0/y", "units": "K"},
+        terminate=[{"topic": "plant.0/y", "below": 240, "units": "K"}],
+        reward=[{"term": "peak", "power": "plant.0/y"}],
+    )
+    make(scenario({"plant": plant()}, agent))
+    assert ["taken as K unconverted" in text for text in warned()] == [True, True]

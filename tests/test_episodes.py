@@ -131,3 +131,13 @@ def test_copies_warm_up_as_single_envs_do(make, terminate):
     assert [minute(time) for time in info["time"].tolist()] == [5, 9]
     seen = [envs.step(np.array([[0.0], [1.0]]))[0][1, 0] for _ in range(5)]
     assert seen == ([7, 8, 6, 7, 8] if terminate else [7, 8, 9, 6, 7])
+
+
+def test_a_start_outside_the_training_periods_is_explained(make, warned):
+    june = {"start_time": "2024-06-01", "agent.episode.reset": "full"}
+    whole = make(overrides=june | {"agent.episode.train": [], "agent.episode.test": []})
+    assert (whole.reset()[1]["time"], warned()) == (datetime(2024, 6, 1), [])
+    make(overrides=june)
+    assert "episodes begin at 2024-10-15" in warned()[0]
+    with pytest.raises(ScenarioError, match=r"leave nothing .* set agent.episode.train"):
+        make(overrides=june | {"end_time": "2024-07-01"})

@@ -7,7 +7,7 @@ from cosimgym_env import limits
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model import Port
 from cosimgym_env.model.base import implements
-from cosimgym_env.plan import episodes, terms, ticks, units
+from cosimgym_env.plan import episodes, terms, ticks
 from cosimgym_env.plan.data import AGENT, Action, AgentPlan, FederatePlan, Group, Link, Observation, Seen
 from cosimgym_env.plan.draft import Draft, Wire, in_units
 from cosimgym_env.plan.roles import Role
@@ -118,9 +118,9 @@ def _are_mixed(actions: list[Action]) -> bool:
 
 
 def _observe(draft: Draft, place: Place, agent: FederatePlan, config: schema.Observation) -> Observation:
-    if config.units:
-        units.check(config.units)
-    link, port = in_units(*draft.output(config.topic), config.units)
+    link, port = draft.output(config.topic)
+    draft.check_units(place, port, config.units)
+    link, port = in_units(link, port, config.units)
     if not (port.is_number or (port.type == "vector" and port.size)):
         raise CosimError(
             f"a {port.type} cannot be observed; only numbers can, and vectors whose port has a size"
@@ -158,8 +158,7 @@ def _act(draft: Draft, place: Place, agent: FederatePlan, config: schema.Action)
     target, port = draft.input(config.topic)
     if not port.is_number:
         raise CosimError(f"an action is a number, but this input is a {port.type}")
-    if config.units:
-        units.check(config.units)
+    draft.check_units(place, port, config.units)
     _, seen = in_units(target, port, config.units)
     least, most = _bounds(seen)
     low, high = least if config.low is None else config.low, most if config.high is None else config.high

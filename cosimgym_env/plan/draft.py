@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model import Port
@@ -53,7 +53,7 @@ class Draft:
 
     def output(self, topic: str, peers: int = 1) -> tuple[Link, Port]:
         """The link to an output. `peers` is the reader's number of instances."""
-        link = self._locate(topic, peers)
+        link = self._locate(topic, peers, "outputs")
         source = self.federates[link.source]
         if link.port not in source.outputs:
             is_input = " That is one of its inputs." if link.port in source.inputs else ""
@@ -66,8 +66,17 @@ class Draft:
         return link, source.outputs[link.port]
 
     def input(self, topic: str) -> tuple[Link, Port]:
-        link = self._locate(topic, 1)
+        link = self._locate(topic, 1, "inputs")
         return link, input_port(self.federates[link.source], link.port)
+
+    def check_units(self, place: Place, port: Port, wanted: str | None) -> None:
+        if wanted:
+            units.check(wanted)
+        if wanted and port.units is None:
+            self.problems.warn(
+                place,
+                f"the port has no units, so its numbers are taken as {wanted} unconverted; give it some",
+            )
 
     def instances(self, link: Link) -> list[int]:
         return [link.instance] if isinstance(link.instance, int) else [*range(self.count(link))]
@@ -75,13 +84,11 @@ class Draft:
     def count(self, link: Link) -> int:
         return 1 if isinstance(link.instance, int) else self.federates[link.source].n_instances
 
-    def _locate(self, topic: str, peers: int) -> Link:
+    def _locate(self, topic: str, peers: int, side: Literal["inputs", "outputs"]) -> Link:
         head, slash, key = topic.partition("/")
         if not slash:
             ports = (
-                f"{name}.0/{key}"
-                for name, each in self.federates.items()
-                for key in {**each.outputs, **each.inputs}
+                f"{name}.0/{key}" for name, each in self.federates.items() for key in getattr(each, side)
             )
             raise CosimError(
                 f"'{topic}' is not a topic of the form federate.instance/key. {suggest(topic, ports)}"

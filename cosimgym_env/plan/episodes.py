@@ -17,6 +17,7 @@ from cosimgym_env.scenario.episodes import Episodes, Period, Warmup
 Span = tuple[float, float]
 
 _PLACE = (AGENT, "episode")
+_LIFT = "To use the whole span, set agent.episode.train and agent.episode.test to []."
 SLACK = 1e-6  # seconds, against rounding
 
 
@@ -64,7 +65,13 @@ def length(draft: Draft, config: Episodes, train: list[Span], period: int, looka
     warmup = config.warmup.steps if config.warmup else 0
     room = (span - (lookahead if config.reset == "random" else 0)) // period - warmup
     steps = config.length or max(room, 1)
-    if frame.end > frame.start and steps > room and ("real_period",) not in problems.dropped:
+    if frame.end <= frame.start or ("real_period",) in problems.dropped:
+        return steps
+    if not train:
+        problems.add(
+            _PLACE, f"`train` and `test` leave nothing of start_time to end_time to train on. {_LIFT}"
+        )
+    elif steps > room:
         is_cut = train != [(frame.start, frame.end)]
         needs = ["the warm-up"] * bool(warmup)
         needs += ["the last observation and its forecasts"] * (room + warmup < span // period)
@@ -73,9 +80,24 @@ def length(draft: Draft, config: Episodes, train: list[Span], period: int, looka
             (*_PLACE, "length"),
             f"{steps} steps do not fit {where}; "
             f"at most {max(room, 0)} do{', with room for ' * bool(needs)}{' and '.join(needs)}. "
-            f"Shorten the episode, or {'change `train` and `test`' if is_cut else 'move end_time'}.",
+            f"Shorten the episode, or {f'change those periods. {_LIFT}' if is_cut else 'move end_time.'}",
         )
+    elif config.reset != "random":
+        _warn_of_a_late_start(draft, train, (steps + warmup) * period)
     return steps
+
+
+def _warn_of_a_late_start(draft: Draft, train: list[Span], needed: int) -> None:
+    """Whoever overrides the start may not know of the scenario's periods."""
+    frame, overridden = draft.frame, draft.problems.overridden
+    first = next(start for start, end in train if frame.ticks_within(end - start) >= needed)
+    asked = overridden & {("start_time",), (*_PLACE, "reset"), (*_PLACE, "length")}
+    if first != frame.start and asked and not overridden & {_PLACE, (*_PLACE, "train"), (*_PLACE, "test")}:
+        draft.problems.warn(
+            _PLACE,
+            f"episodes begin at {frame.time(first)}, not at start_time, since no earlier training period "
+            f"holds one. {_LIFT}",
+        )
 
 
 def warmup(draft: Draft, config: Warmup | None, actions: list[Action]) -> int:

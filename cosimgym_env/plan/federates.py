@@ -75,6 +75,11 @@ def find_code(reference: Any, folder: Path) -> Any:
 
 
 def _with_model(draft: Draft, place: Place, config: Federate, federate: FederatePlan) -> FederatePlan:
+    if config.model is None and place in draft.problems.overridden:
+        others = [name for name in draft.scenario.federate_configs if name != federate.name]
+        raise CosimError(
+            f"the override makes a new federate, without a model. {suggest(federate.name, others)}"
+        )
     if config.model is None:
         raise CosimError("give it a model, or a command if it is a HELICS program of its own")
     if config.publishes:

@@ -115,16 +115,18 @@ class _Reading:
         if len(self.counts - {1}) > 1:
             raise CosimError(f"its topics have {sorted(self.counts)} instances, which cannot be paired")
 
-    def _cost(self, currency: str | None) -> None:
+    def _cost(self, given: str | None) -> None:
+        """`given` is a currency, or the units of a price such as EUR/MWh."""
         self._require("power", "price")
         self.number("power", "kW", needs_units=True)
         price = self.arguments["price"]
+        stated = given and (given if "/" in given else f"{given}/kWh")
         if isinstance(price, str):
-            own = self._port(price).units
-            self.number(
-                "price", f"{currency}/kWh" if currency else own and units.per_kwh(own), needs_units=True
-            )
-        elif not is_number(price):
+            own = stated or self._port(price).units
+            self.number("price", own and units.per_kwh(own), needs_units=True)
+        elif is_number(price):
+            self.arguments["price"] *= units.conversion(stated, stated and units.per_kwh(stated))[0]
+        else:
             raise CosimError(f"price is a topic or a number per kWh, but got {price!r}")
 
     def _band(self, wanted: str | None) -> None:
@@ -134,13 +136,13 @@ class _Reading:
             raise CosimError("give the band a low, a high or both")
         for key, limit in list(self.arguments.items()):
             if not is_number(limit):
-                self.number(key, port.units)
+                self.number(key, port.units, is_stated=False)
         if len(self.arguments) == 2 and self.arguments["low"] > self.arguments["high"]:
             raise CosimError("low is above high; swap them")
 
     def _peak(self, wanted: str | None) -> None:
         self._require("power")
-        self.number("power", wanted or "kW")
+        self.number("power", wanted or "kW", is_stated=bool(wanted))
 
     def custom(self, term: schema.RewardTerm) -> None:
         function = find_code(term.term, self.draft.folder)
@@ -168,7 +170,9 @@ class _Reading:
         except TypeError as error:
             raise CosimError(f"it cannot be called as f(step, **parameters): {error}") from None
 
-    def number(self, key: str, wanted: str | None, *, needs_units: bool = False) -> Port:
+    def number(
+        self, key: str, wanted: str | None, *, needs_units: bool = False, is_stated: bool = True
+    ) -> Port:
         topic = self.arguments.pop(key)
         if not isinstance(topic, str):
             raise CosimError(f"{key} is a topic, but got {topic!r}")
@@ -177,7 +181,7 @@ class _Reading:
             raise CosimError(f"{topic} is a {own.type}, but a number is needed")
         if needs_units and own.units is None:
             raise CosimError(f"{topic} has no units, so its cost is unknown; give its port or column units")
-        return self._wire(key, topic, wanted)
+        return self._wire(key, topic, wanted if is_stated or own.units else None)
 
     def _port(self, topic: str) -> Port:
         return self.draft.output(self.role.locate(self.draft, topic)[0])[1]
@@ -187,8 +191,7 @@ class _Reading:
         link, own = self.draft.output(topic)
         count = 1 if is_own else self.draft.count(link)
         self.role.check_size(count)
-        if wanted and own.units is None:
-            units.check(wanted)
+        self.draft.check_units(self.place, own, wanted)
         link, port = in_units(link, own, wanted)
         key = self.topics[argument] = unused(f"{self.name}: {argument}", self.agent.inputs)
         self.agent.inputs[key] = port

@@ -42,6 +42,8 @@ def bundled() -> dict[str, Path]:
 
 
 def load(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> Loaded:
+    if not isinstance(overrides or {}, Mapping) or not all(isinstance(key, str) for key in overrides or ()):
+        raise ScenarioError("overrides is a dict by dotted path, such as {'agent.episode.length': 48}")
     if isinstance(source, Mapping):
         problems, folder, name = Problems("scenario"), Path.cwd(), "scenario"
         data = _copy(source)

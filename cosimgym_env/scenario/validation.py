@@ -45,6 +45,8 @@ def explain(finding: ErrorDetails, root: Any) -> str:
     kind, given = finding["type"], finding["input"]
     if kind in ("extra_forbidden", "unexpected_keyword_argument"):
         return f"unknown key. {suggest(finding['loc'][-1], _keys_at(root, finding['loc'][:-1]))}"
+    if kind == "invalid_key":
+        return "a number stands where a key should. Inside { }, a comma ends a value, so write 0.5, not 0,5"
     if kind == "missing":
         return "this key is required; add it"
     if kind == "literal_error":
