@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any, get_args
 
 from cosimgym_env.errors import CosimError, ScenarioError
+from cosimgym_env.model import require
 from cosimgym_env.plan.build import Blueprint, build
 from cosimgym_env.plan.federates import find_code
 from cosimgym_env.plan.terms import unused
@@ -39,6 +40,7 @@ def evaluate(
     Targets are runs or their folders, and at most one scenario; without one, the first run's is used.
     A controller is a class, a function or a `file.py:Name`, and a mapping gives each a name.
     """
+    require("scipy", "train")
     scenario, runs = scenario_and_runs(targets)
     blueprint = _blueprint(runs[0].scenario if scenario is None else scenario, overrides)
     config = blueprint.loaded.scenario.evaluation
