@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # Train on the scenario `house`, compare the policy with baselines and the optimum, and write a report.
 demo: $(VENV)/train.installed
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S)-$$$$ && \
-	$(BIN)/cosimgym train house --time-limit 130s --output $$run && $(BIN)/cosimgym report $$run
+	$(BIN)/cosimgym train house --time-limit 150s --output $$run && $(BIN)/cosimgym report $$run
 
 test: $(VENV)/dev.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -130,16 +130,14 @@ def compare(rounds, words):
 
 
 def soak():
-    with gym.make("CosimGym-v0") as env:
+    with gym.make("CosimGym-v0", scenario=trivial.chain(3), overrides={"agent.episode.length": 96}) as env:
         action, ended = env.action_space.sample() * 0, True
         for step in range(1, 5_000_001):
             if ended:
                 env.reset()
             ended = any(env.step(action)[2:4])
             if step % 500_000 == 0:
-                print(
-                    f"{step:9,} steps of house: {psutil.Process().memory_info().rss / 1e6:.1f} MB", flush=True
-                )
+                print(f"{step:9,} steps: {psutil.Process().memory_info().rss / 1e6:.1f} MB", flush=True)
 
 
 if __name__ == "__main__":

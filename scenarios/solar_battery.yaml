@@ -64,13 +64,13 @@ agent:
       - {start: 2024-11-01, end: 2024-11-15}
 
 training:                           # docs/training.md explains these, and has the results
-  steps: 25000000
-  n_envs: 128
+  steps: 50000000
+  n_envs: 256
   group_size: 8
   bootstrap: false
   hyperparameters:
     n_steps: 192
-    batch_size: 512
+    batch_size: 1024
     n_epochs: 2
     gamma: 1
     gae_lambda: 1
