@@ -18,10 +18,12 @@ from time import perf_counter
 
 import gymnasium as gym
 import psutil
-import rivals
 import trivial
 
 import cosimgym_env  # noqa: F401
+
+# isort: split
+import rivals  # it imports helics, which must come after cosimgym_env
 
 
 def timed(step, seconds=1.0):
