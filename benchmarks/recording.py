@@ -28,7 +28,7 @@ CASES = {
 
 
 def seconds(variants, arguments, episodes):
-    """For each variant, the time that its steps and its `close` take."""
+    """For each variant, the time that its steps and its last flush take."""
     make = gym.make_vec if "num_envs" in arguments else gym.make
     with ExitStack() as stack:
         envs = {name: make("CosimGym-v0", **arguments, **more) for name, more in variants.items()}
@@ -42,8 +42,9 @@ def seconds(variants, arguments, episodes):
                 began = perf_counter()
                 for _ in range(STEPS):
                     env.step(action)
-                if episode == episodes - 1:
-                    env.close()
+                # Not `close`, where the time that HELICS takes to stop would drown that of the flush.
+                if episode == episodes - 1 and "record" in variants[name]:
+                    env.unwrapped._recorder.flush()
                 spent[name] += perf_counter() - began
     return spent
 

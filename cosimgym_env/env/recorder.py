@@ -97,10 +97,11 @@ class BatchRecorder:
 
     def take(self, mask: NDArray[np.bool_], *columns: NDArray[Any]) -> None:
         """Read the masked copies' rows, before a reset replaces the values. `commit` adds them."""
-        tick, copies = self._timeline.tick, len(mask)
-        means = [np.reshape(read(tick), (copies, -1)) for read in self._watch.means]
-        self._rows = np.column_stack([self._places, *means, *columns])[mask]
-        self._places[mask] += (self._interval, 0, 0, 1)
+        tick = self._timeline.tick
+        rows = np.column_stack([self._places, *(read(tick) for read in self._watch.means), *columns])
+        self._rows = rows if mask.all() else rows[mask]
+        self._places[:, 0] += mask * self._interval
+        self._places[:, 3] += mask
 
     def commit(self) -> None:
         rows, self._rows = self._rows, self._rows[:0]
