@@ -87,8 +87,11 @@ class Echo(Model):
 
 
 def mix(state, values, minute, salt):
-    """Depends on every value and on its position, so that any that is late or swapped shows."""
-    return (state / 2 + sum((0.2 + n / 7) * value for n, value in enumerate(values)) + minute + salt) % 101.3
+    """Depends on every value and on its position, so that any that is late or swapped shows.
+
+    Around any loop of the random graphs its gain is below one, or rounding errors would grow without end.
+    """
+    return (state / 2 + sum((n + 1) / 47 * value for n, value in enumerate(values)) + minute + salt) % 101.3
 
 
 @dataclass
