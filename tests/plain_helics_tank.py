@@ -1,6 +1,10 @@
-"""A HELICS program that knows nothing of cosimgym: a tank that adds up its inflow, a minute at a time."""
+"""A HELICS program that knows nothing of cosimgym: a tank that adds up its inflow, a minute at a time.
+
+python plain_helics_tank.py BROKER [SECONDS_A_STEP]
+"""
 
 import sys
+from time import sleep
 
 import helics as h
 
@@ -16,6 +20,7 @@ level = h.helicsInputGetDouble(inflow)
 h.helicsPublicationPublishDouble(output, level)
 for time in range(60, 601, 60):
     h.helicsFederateRequestTime(federate, time)
+    sleep(float(sys.argv[2]) if sys.argv[2:] else 0)
     level += h.helicsInputGetDouble(inflow)
     if level < 0:
         sys.exit("the tank ran dry")

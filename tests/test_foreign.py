@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -61,15 +62,29 @@ def test_a_plain_script_is_driven_observed_and_judged_in_the_same_step(make):
     assert_fills(env)
 
 
-def test_a_program_attaches_by_itself(make):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def free_pair_of_ports():
+    """The first of two, since ZMQ takes the next too. They are below those that the system hands out."""
+    for port in range(21000, 22000, 2):
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+    pytest.fail("no two ports are free")
+
+
+def test_a_program_attaches_by_itself_and_has_time_to_leave(make):
+    port = free_pair_of_ports()
     env = make(tank_scenario({"placement": "external"}, broker={"port": port}))
-    for _ in range(2):
-        with subprocess.Popen([sys.executable, SCRIPT, f"tcp://127.0.0.1:{port}"]) as program:
+    for seconds_a_step in ("0", "0.1"):
+        program = subprocess.Popen([sys.executable, SCRIPT, f"tcp://127.0.0.1:{port}", seconds_a_step])
+        try:
             assert_fills(env)
             env.close()
-        assert program.returncode == 0
+            assert program.wait(20) == 0
+        finally:
+            program.kill()
 
 
 def test_a_player_and_a_recorder_take_part_in_two_episodes(make, tmp_path):

@@ -129,6 +129,9 @@ class Deployment:
         self._core.wait(grace)
         for crew in self._crews:
             crew.stop(deadline - monotonic())
+        if self._broker and any(each.foreign and not each.foreign.command for each in self._elsewhere):
+            # We cannot end such a program, and one that loses its broker as it leaves hangs for ever.
+            self._broker.wait(deadline - monotonic())
 
     def _interrupt_models(self) -> None:
         for federate in self._federates:

@@ -300,6 +300,10 @@ class Broker:
         finally:
             lib.helicsQueryFree(query)
 
+    def wait(self, seconds: float) -> None:
+        """Until every federate has left, in any process, or that time has passed."""
+        lib.helicsBrokerWaitForDisconnect(self._handle, max(1, int(seconds * 1000)), _NO_ERROR)
+
     def free(self) -> None:
         lib.helicsBrokerDisconnect(self._handle, _NO_ERROR)
         lib.helicsBrokerFree(self._handle)
