@@ -71,7 +71,7 @@ def callback_ring(ticks, members=MEMBERS):
 
 
 def _zmq_member(place, port, ticks):
-    options = f"--broker_address=tcp://127.0.0.1:{port} --useosport"
+    options = f"--broker_address=tcp://127.0.0.1:{port}"
     federate, out, into = _federate(lib.helicsCreateValueFederate, place, "zmq", options)
     lib.helicsFederateEnterExecutingMode(federate, ffi.NULL)
     for tick in range(1, ticks + 2):

@@ -18,6 +18,7 @@ from reference import Edge, Node, simulate, to_scenario
 from toys import Echo, driving, scenario
 
 from cosimgym_env import FederateError, ScenarioError, ScenarioManager, StartupSyncError
+from cosimgym_env.federation.helics_api import Broker, Network
 
 HERE = Path(__file__).parent
 #   f0 (2 min) -> agent (3 min) -> f1 (1 min, twice) -> f2 (4 min), next_step links back, and f2 to itself
@@ -208,6 +209,28 @@ def test_eight_run_side_by_side_with_helics_own_port_taken(core_type):
         np.testing.assert_equal(envs.step(actions)[0], actions)
 
 
+@pytest.mark.parametrize("core_type", ["tcp", "zmq"])
+def test_all_listen_on_loopback_below_the_ports_of_outgoing_connections(make, core_type):
+    def addresses():
+        sockets = (
+            each for one in (psutil.Process(), *federate_processes()) for each in one.net_connections()
+        )
+        return {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
+
+    before = addresses()
+    make(faulty(placement="process", broker={"core_type": core_type})).reset()
+    listening = addresses() - before
+    assert len(listening) >= 3
+    assert all(address.ip == "127.0.0.1" and address.port < 32768 for address in listening), listening
+
+
+def test_a_broker_that_loses_the_race_for_its_port_says_so():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        network = Network("zmq", f"tcp://127.0.0.1:{taken.getsockname()[1]}", "127.0.0.1", 2**19)
+        with pytest.raises(FederateError, match="could not open"):
+            Broker(2, network)
+
+
 def test_a_run_has_keys_of_its_own_that_expire_and_hold_no_password(make, redis_url, worker):
     worker("--allow", "faulty")
     env = make(faulty(placement="remote", redis_url=redis_url))
@@ -222,11 +245,18 @@ def test_a_run_has_keys_of_its_own_that_expire_and_hold_no_password(make, redis_
         assert client.keys() == []
 
 
-def test_a_killed_worker_is_named_and_another_takes_over(make, redis_url, worker):
+@pytest.mark.parametrize("federate_notices_first", [False, True])
+def test_a_killed_worker_is_named_and_another_takes_over(
+    make, redis_url, worker, federate_notices_first, monkeypatch
+):
+    monkeypatch.setenv("FAULTY_EXIT", "1")
     first = worker("--allow", "faulty")
     env = make(faulty(placement="remote", redis_url=redis_url))
     assert_recovers(env)
     family = psutil.Process(first.pid).children()
+    if federate_notices_first:
+        (guardian,) = set(family) - set(federate_processes(first.pid))
+        guardian.kill()
     first.kill()
     assert gone_within(5, family)
     with pytest.raises(FederateError, match="'plant' is lost"):

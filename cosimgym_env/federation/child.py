@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import threading
+import traceback
 
 from cosimgym_env.federation.federate import Federate
 from cosimgym_env.federation.helics_api import Core, Network
@@ -43,4 +44,11 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except BaseException:
+        # Python's own exit would leave HELICS in order, and the others would step on with stale values.
+        try:
+            traceback.print_exc()
+        finally:
+            os._exit(1)

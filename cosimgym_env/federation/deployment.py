@@ -1,18 +1,17 @@
 """Puts each federate where its placement says, and takes all of them down again."""
 
 import ctypes
-import socket
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from time import monotonic
 from typing import Protocol
 
-from cosimgym_env.errors import FederateError
 from cosimgym_env.federation import helics_api
 from cosimgym_env.federation.federate import Federate
-from cosimgym_env.federation.helics_api import Broker, Core, Network
+from cosimgym_env.federation.helics_api import Broker, Core
 from cosimgym_env.federation.orders import Order
+from cosimgym_env.federation.ports import open_broker
 from cosimgym_env.federation.processes import Family, Job
 from cosimgym_env.federation.reports import Report
 from cosimgym_env.plan.build import Blueprint
@@ -57,7 +56,14 @@ class Deployment:
         if not self._elsewhere:
             self._core = Core(len(self._here))
         else:
-            self._open_broker(len(self._here) + len(self._elsewhere))
+            self._broker, self._network = open_broker(
+                self._core_type,
+                self._plan.broker.interface,
+                self._plan.broker.port,
+                federates=len(self._here) + len(self._elsewhere),
+                cores=1 + len(self._elsewhere),
+                message_bytes=self._wiring.message_bytes,
+            )
             self._core = Core(len(self._here), self._network)
         return self._core
 
@@ -153,24 +159,6 @@ class Deployment:
             for part in (self._broker, self._core):
                 if part:
                     stack.callback(part.free)
-
-    def _open_broker(self, federates: int) -> None:
-        interface, port = self._plan.broker.interface, self._plan.broker.port
-        for _ in range(1 if port else 10):  # another program may take a port between the look and the use
-            try:
-                with socket.create_server((interface, port or 0)) as probe, ExitStack() as more:
-                    free = probe.getsockname()[1]
-                    if self._core_type == "zmq":  # it takes the next port too
-                        more.enter_context(socket.create_server((interface, free + 1)))
-                address = f"tcp://{interface}:{free}"
-                self._network = Network(self._core_type, address, interface, self._wiring.message_bytes)
-                self._broker = Broker(federates, self._network)
-                return
-            except (OSError, FederateError) as error:
-                reason = error
-        raise FederateError(
-            f"The broker cannot listen on {interface}:{port or 'any port'}: {reason}. Check `broker`."
-        )
 
     def _send_out(self, first: Order, broker: str) -> None:
         plan, url = self._plan, self._blueprint.redis_url

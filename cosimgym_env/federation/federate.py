@@ -144,23 +144,17 @@ class Federate:
         self.busy_thread = None
         if self._is_dismissed:
             return
+        try:
+            self._report(self._describe(error))
+        finally:
+            self._dismissed.wait()
+
+    def _describe(self, error: BaseException) -> Report:
         if isinstance(error, StartupSyncError | ScenarioError):
-            self._report(Report(type(error).__name__, self.name, str(error)))
-        else:
-            cause = (
-                str(error)
-                if isinstance(error, BadOutput) or str(error).startswith("HELICS")
-                else _trace(error)
-            )
-            self._report(
-                Report(
-                    "FederateError",
-                    self.name,
-                    f"Federate '{self.name}' failed {self.where()}: {cause}",
-                    error,
-                )
-            )
-        self._dismissed.wait()
+            return Report(type(error).__name__, self.name, str(error))
+        is_ours = isinstance(error, BadOutput) or str(error).startswith("HELICS")
+        text = f"Federate '{self.name}' failed {self.where()}: {error if is_ours else _trace(error)}"
+        return Report("FederateError", self.name, text, error)
 
 
 def _make_host(wiring: Wiring, seat: Seat, model: type[Model] | None) -> Any:

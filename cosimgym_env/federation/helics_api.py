@@ -242,7 +242,7 @@ class Network:
     message_bytes: int
 
     def options(self) -> str:
-        return f"--local_interface=tcp://{self.interface} --maxsize={self.message_bytes}"
+        return f"--local_interface=tcp://{self.interface} --maxsize={self.message_bytes} --reuse_address"
 
 
 class Core:
@@ -254,7 +254,7 @@ class Core:
         self._broker: Broker | None = None
         if network:
             core_type = network.core_type
-            where = f"--broker_address={network.broker} {network.options()} --useosport"
+            where = f"--broker_address={network.broker} {network.options()}"
         else:
             self._broker = Broker(federates)
             core_type, where = "inproc", f"--broker={self._broker.name}"
@@ -284,13 +284,12 @@ class Core:
 class Broker:
     def __init__(self, federates: int, network: Network | None = None) -> None:
         self.name = f"cosimgym-{uuid.uuid4().hex}"
-        where = (
-            f"{network.options()} --port={network.broker.rpartition(':')[2]} --reuse_address"
-            if network
-            else ""
-        )
+        where = f"{network.options()} --port={network.broker.rpartition(':')[2]}" if network else ""
         core_type = network.core_type if network else "inproc"
         self._handle = _call(lib.helicsCreateBroker, core_type, self.name, f"-f{federates} {where} {_COMMON}")
+        if not lib.helicsBrokerIsConnected(self._handle):  # which HELICS does not count as an error
+            self.free()
+            raise FederateError("HELICS could not open the port")
 
     def federates(self) -> list[str]:
         """The names of the federates that have joined."""

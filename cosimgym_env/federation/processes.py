@@ -73,7 +73,6 @@ class Family:
         environment = {
             "HELICS_BROKER_ADDRESS": broker,
             "HELICS_CORE_TYPE": core_type,
-            "HELICS_LOCAL_PORT": "os",  # or parallel envs would hand out the same ports
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
         }
         try:
