@@ -14,15 +14,6 @@ if os.environ.get("FAULTY_IMPORT"):
     raise ImportError("the solver library is missing")
 
 
-class Lingering:
-    def __del__(self, sleep=time.sleep):
-        sleep(0.5)
-
-
-if os.environ.get("FAULTY_EXIT"):  # time for what HELICS's exit hook sends to arrive
-    sys.lingering = Lingering()
-
-
 def spin():
     while True:
         pass

@@ -246,11 +246,10 @@ def test_a_run_has_keys_of_its_own_that_expire_and_hold_no_password(make, redis_
 
 
 @pytest.mark.parametrize("federate_notices_first", [False, True])
-def test_a_killed_worker_is_named_and_another_takes_over(
-    make, redis_url, worker, federate_notices_first, monkeypatch
-):
-    monkeypatch.setenv("FAULTY_EXIT", "1")
+def test_a_killed_worker_is_named_and_another_takes_over(make, redis_url, worker, federate_notices_first):
     first = worker("--allow", "faulty")
+    # On one core, a federate that went through Python's exit would get its goodbye out to HELICS.
+    os.sched_setaffinity(first.pid, {min(os.sched_getaffinity(0))})
     env = make(faulty(placement="remote", redis_url=redis_url))
     assert_recovers(env)
     family = psutil.Process(first.pid).children()
