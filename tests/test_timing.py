@@ -1,5 +1,7 @@
 """One test for each timing rule. A counter publishes the minute of its step, and -1 at first."""
 
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from datetime import datetime
@@ -278,6 +280,22 @@ def test_realtime_steps_without_its_inputs_beyond_rt_lag(make, tmp_path, lag, st
     real_time(make, tmp_path / "diary", rt_lag=lag).reset()
     time.sleep(0.5)
     assert len(entries(tmp_path / "diary", at_least=steps)) == steps
+
+
+def test_realtime_episodes_leave_helics_able_to_start_and_to_exit():
+    script = """
+import os, time, gymnasium as gym, cosimgym_env
+from toys import Echo, driving, scenario
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # so that HELICS's timer thread is late
+paced = {"model": Echo, "flags": {"realtime": True}, "timing_configs": {"rt_lag": 60}}
+with gym.make("CosimGym-v0", scenario=scenario({"plant": paced}, driving(), real_period=0.01)) as env:
+    for _ in range(15):
+        env.reset()
+        time.sleep(0.05)
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, timeout=60).returncode == 0
+    )
 
 
 def test_a_restrictive_time_policy_changes_no_result():

@@ -9,7 +9,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import helics
@@ -46,6 +46,16 @@ def skip_exit_hook() -> None:
 def collect() -> None:
     """Destroy the cores and brokers that have been freed, and end their threads."""
     lib.helicsCleanupLibrary()
+
+
+@cache
+def _keep_timers_running() -> "Broker":
+    """An idle broker, for the life of the process, so that HELICS never stops its timer thread.
+
+    A real-time federate's timer can be the last to hold that thread. The thread then waits for its own end,
+    under a lock that every later core needs.
+    """
+    return Broker(1)
 
 
 class Publication:
@@ -126,6 +136,8 @@ class Member:
     """One HELICS federate."""
 
     def __init__(self, core: str, name: str, timing: Timing) -> None:
+        if timing.real_time:
+            _keep_timers_running()
         self._blocking = timing.blocking
         self._callbacks: list[Any] = []  # HELICS holds bare pointers to these
         self._thread: threading.Thread | None = None
