@@ -286,16 +286,20 @@ def test_realtime_episodes_leave_helics_able_to_start_and_to_exit():
     script = """
 import os, time, gymnasium as gym, cosimgym_env
 from toys import Echo, driving, scenario
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # so that HELICS's timer thread is late
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 paced = {"model": Echo, "flags": {"realtime": True}, "timing_configs": {"rt_lag": 60}}
 with gym.make("CosimGym-v0", scenario=scenario({"plant": paced}, driving(), real_period=0.01)) as env:
-    for _ in range(15):
+    for _ in range(25):
         env.reset()
         time.sleep(0.05)
 """
-    assert (
-        subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, timeout=60).returncode == 0
-    )
+    # They share one core, so that HELICS's timer thread is late.
+    programs = [subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parent) for _ in range(4)]
+    try:
+        assert [program.wait(60) for program in programs] == [0] * 4
+    finally:
+        for program in programs:
+            program.kill()
 
 
 def test_a_restrictive_time_policy_changes_no_result():
