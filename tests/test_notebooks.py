@@ -63,7 +63,9 @@ class Stuck(Echo):
     kernel, client = start_new_kernel(cwd=tmp_path)
 
     def outcome(request):
-        reply = client.get_shell_msg(timeout=60)
+        # A kernel that is slow to start is asked for its info more than once, and answers each time.
+        while (reply := client.get_shell_msg(timeout=60))["msg_type"] == "kernel_info_reply":
+            pass
         assert reply["parent_header"]["msg_id"] == request
         return reply["content"].get("ename", "ok")
 
