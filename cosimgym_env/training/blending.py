@@ -8,6 +8,8 @@ from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Blend
 from cosimgym_env.plan.episodes import windows
 
+SCORED_TOO = "the copies that learn are also those that are scored"
+
 
 def why_no_blend(compiled: CompiledScenario) -> str | None:
     plan = compiled.plan
@@ -15,7 +17,7 @@ def why_no_blend(compiled: CompiledScenario) -> str | None:
     if plan.agent.reset != "random":
         return "agent.episode.reset is not random"
     if needs_single_federation(plan):
-        return "the copies that learn are also those that are scored"
+        return SCORED_TOO
     if not any(_outputs(compiled, name) for name in plan.federates):
         return "no data file gives an output with units"
     return None

@@ -154,7 +154,8 @@ def ppo_settings(compiled: CompiledScenario, most_copies: int, seconds_a_step: f
         "bootstrap": bootstrap,
         "optimizer": "SOAP",
         **exploration,
-        **({} if why_no_blend(compiled) else {"blend": 0.5}),
+        # A single copy may be all that can run, and is then scored too.
+        **({} if copies == 1 or why_no_blend(compiled) else {"blend": 0.5}),
         "hyperparameters": hyperparameters,
     }
 

@@ -16,7 +16,7 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.training.blending import blended, why_no_blend
+from cosimgym_env.training.blending import SCORED_TOO, blended, why_no_blend
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -72,6 +72,8 @@ class TrainingEnvs:
         if check.problem:
             logger.warning(check.problem)
             self.scoring_interrupts |= not several
+        if self.scoring_interrupts and compiled.loaded.scenario.training.blend:
+            raise self._refusal(f"days cannot be blended, since {SCORED_TOO}. Remove it", "blend")
         if not self.scoring_interrupts:
             copies = batch_size(compiled, len(self.episodes))
             self._scoring = make_vector_env(copies, compiled, None, AutoresetMode.DISABLED, **self._spread)

@@ -30,14 +30,17 @@ class Batch(NamedTuple):
 
 
 class PPO(DeferredValues, sb3.PPO):
-    """It gives the weights of Stable-Baselines3's PPO, up to rounding, without gathering statistics."""
+    """It gives the weights of Stable-Baselines3's PPO, up to rounding. Statistics cost time."""
 
     #: Far beyond an action's bounds, noise that follows a schedule is all clipped, and nothing is learnt.
     keeps_means_near_bounds = False
 
+    @property
+    def _may_show_statistics(self) -> bool:
+        return bool(self.has_users_callbacks or self.verbose or self.tensorboard_log)
+
     def train(self) -> None:
-        may_show_statistics = self.has_users_callbacks or self.verbose or self.tensorboard_log
-        if may_show_statistics and not self.keeps_means_near_bounds:
+        if self._may_show_statistics and not self.keeps_means_near_bounds:
             super().train()
         else:
             self._update([list(self.policy.parameters())])
@@ -57,7 +60,16 @@ class PPO(DeferredValues, sb3.PPO):
             if value_clip:
                 values = batch.values + (values - batch.values).clamp(-value_clip, value_clip)
             gain = torch.min(batch.advantages * ratio, batch.advantages * ratio.clamp(1 - clip, 1 + clip))
-            loss = self.vf_coef * self._value_loss(values, batch.returns) - gain.mean()
+            value_loss, policy_loss = self._value_loss(values, batch.returns), -gain.mean()
+            if self._may_show_statistics:
+                self._record(
+                    value_loss=value_loss,
+                    policy_gradient_loss=policy_loss,
+                    entropy_loss=-entropy,
+                    approx_kl=(ratio - 1 - change).mean(),
+                    clip_fraction=((ratio - 1).abs() > clip).float().mean(),
+                )
+            loss = self.vf_coef * value_loss + policy_loss
             if self.keeps_means_near_bounds:
                 loss = loss + _WEIGHT_OF_EXCESS * self._excess(means)
             policy.optimizer.zero_grad()
@@ -65,6 +77,10 @@ class PPO(DeferredValues, sb3.PPO):
             for weights in clipped_together:
                 _clip_gradients(weights, self.max_grad_norm)
             policy.optimizer.step()
+
+    def _record(self, **statistics: torch.Tensor) -> None:
+        for name, value in statistics.items():
+            self.logger.record_mean(f"train/{name}", value.item())
 
     def _evaluate(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, Any]:
         """The rows' values, their actions' log probabilities, the mean entropy, and the mean actions."""

@@ -10,7 +10,7 @@ from cosimgym_env import ScenarioError, train
 from cosimgym_env.plan.build import build
 from cosimgym_env.training.derivation import ppo_settings
 from cosimgym_env.training.envs import TrainingEnvs
-from training_toys import TINY, Tank, tank
+from training_toys import TINY, SharedTank, Tank, tank
 
 DAYS, TEST_DAYS, TEST_VALUE = 12, (4, 5), 1e6
 COPIES, LENGTH = 64, 6
@@ -70,3 +70,11 @@ def test_it_is_derived_where_it_can_work_and_refused_elsewhere(written, tmp_path
         assert "blend" not in ppo_settings(scenario, COPIES, 1e-5)
         with pytest.raises(ScenarioError, match=f"training.blend.*{reason}"):
             train(scenario.loaded.data, folder=tmp_path / "run")
+
+
+def test_a_copy_that_must_also_be_scored_does_not_blend(written, tmp_path):
+    written["federate_configs"]["plant"] = tank(SharedTank)["federate_configs"]["plant"]
+    written["training"]["n_envs"] = 1
+    assert "blend" not in ppo_settings(build(written), 1, 1e-5)
+    with pytest.raises(ScenarioError, match=r"training\.blend.*also those that are scored"):
+        train(written, folder=tmp_path / "run")

@@ -103,3 +103,16 @@ def test_a_mean_far_beyond_its_bound_comes_back(observation_format):
         return model.policy.get_distribution(seen).mode().max().item()
 
     assert mean_after_learning(True) < 1.2 and mean_after_learning(False) > 4.9
+
+
+@pytest.mark.parametrize("changes", [{"exploration": [0.2, 0.1]}, {"group_size": 2, "group_critic": True}])
+def test_a_callback_sees_the_statistics_of_an_update(tmp_path, changes):
+    class Watcher(sb3.common.callbacks.BaseCallback):
+        def _on_step(self):
+            seen.update(self.logger.name_to_value)
+            return True
+
+    seen = {}
+    train(tank(Tank, **TINY, **changes), folder=tmp_path / "run", progress=False, callbacks=[Watcher()])
+    assert seen["train/value_loss"] > 0 and abs(seen["train/approx_kl"]) < 1
+    assert {"train/policy_gradient_loss", "train/entropy_loss", "train/clip_fraction"} <= seen.keys()

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,15 +89,14 @@ class Cache:
         self._for_each_block(partial(self._write_block, words))
         return words
 
-    def _write_block(self, words: Words, number: int) -> int:
+    def _write_block(self, words: Words, number: int) -> None:
         assert self._copy is not None
         block = words[self._blocks[number]]
         block[:] = self._copy[self._blocks[number]]
         for places, values in self._changes[number]:
             block[places] = values
-        return 0
 
-    def _for_each_block(self, work: Callable[[int], int]) -> list[int]:
+    def _for_each_block(self, work: Callable[[int], Any]) -> list[Any]:
         """The threads have ended when it returns, so the process can be forked."""
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as threads:
             return list(threads.map(work, range(len(self._blocks))))
