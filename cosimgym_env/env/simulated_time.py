@@ -1,11 +1,13 @@
 """The date and time that each env copy has reached."""
 
 from datetime import datetime
+from math import inf
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.model_api import timezones
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.runners.episodes import RunningEpisodes
 
@@ -18,7 +20,9 @@ class SimulatedTime:
     def __init__(self, plan: Plan, copies: int) -> None:
         self._plan, self._period = plan, plan.federates[AGENT].period
         self._episodes = RunningEpisodes(copies)
-        self._at_tick_zero: NDArray[np.int64] | None = None
+        #: The local times in microseconds, taken back to tick 0. They hold until clocks may change.
+        self._at_tick_zero = np.zeros(copies, np.int64)
+        self._known_until = 0.0
         self.tick = 0
 
     def connect(self, io: FederateIO) -> None:
@@ -26,19 +30,20 @@ class SimulatedTime:
 
     def begin(self, tick: int) -> None:
         """The episodes have changed."""
-        self.tick, self._at_tick_zero = tick, None
+        self.tick, self._known_until = tick, 0.0
 
     def timestamps(self) -> NDArray[np.float64]:
         origins = self._episodes.origins[:, 0] if self._episodes.latest_origin else 0
         return self._episodes.starts["start"] + self._plan.seconds(self.tick - origins)
 
     def local_times(self) -> NDArray[np.datetime64]:
-        if self._plan.timezone:
-            return self._plan.time(self.timestamps())
-        if self._at_tick_zero is None:
-            microseconds = self._plan.time(self._episodes.starts["start"]).view(np.int64)
-            self._at_tick_zero = microseconds - self._episodes.origins[:, 0] * self._plan.tick_microseconds
-        return (self._at_tick_zero + self.tick * self._plan.tick_microseconds).view(_MICROSECONDS)
+        plan, elapsed = self._plan, self.tick * self._plan.tick_microseconds
+        if self.tick >= self._known_until:
+            now, zone = self.timestamps(), timezones.zone(plan.timezone)
+            self._at_tick_zero = plan.time(now).view(np.int64) - elapsed
+            seconds = timezones.seconds_with_same_offset(now, zone) if zone else inf
+            self._known_until = self.tick + seconds / plan.seconds(1) - 0.5
+        return (self._at_tick_zero + elapsed).view(_MICROSECONDS)
 
     def times(self) -> list[datetime]:
         return [self._plan.time(each) for each in self.timestamps().tolist()]

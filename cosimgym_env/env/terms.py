@@ -157,7 +157,9 @@ class Custom:
     def __call__(self, rows: Rows) -> Any:
         context = self._context
         values = {topic: rows[-1][column] for topic, column in self._columns.items()}
-        means = {topic: _mean([row[column] for row in rows]) for topic, column in self._columns.items()}
+        means = values
+        if len(rows) > 1:
+            means = {topic: _mean([row[column] for row in rows]) for topic, column in self._columns.items()}
         actions = np.array(context.action, ndmin=2)
         results = [0.0] * context.copies
         for copy, state in enumerate(self._states):
@@ -187,14 +189,16 @@ class Custom:
 
 def _mean(values: list[Any]) -> Any:
     is_text = isinstance(values[0], np.ndarray) and isinstance(values[0].flat[0], str)
-    return values[-1] if is_text or len(values) == 1 else sum(values[1:], values[0]) / len(values)
+    return values[-1] if is_text else sum(values[1:], values[0]) / len(values)
 
 
 def _of_copy(values: dict[str, Any], copy: int) -> dict[str, Any]:
     own = {}
     for topic, value in values.items():
-        row: Any = [value] if type(value) is float else value[copy]
-        own[topic] = np.array(row) if ".*/" in topic else row[0] if type(value) is float else row.item()
+        if ".*/" in topic:
+            own[topic] = np.array([value] if type(value) is float else value[copy])
+        else:
+            own[topic] = value if type(value) is float else value.item(copy)
     return own
 
 

@@ -13,6 +13,7 @@ _QUARTER_HOUR = 900  # clocks change on a quarter hour of UTC
 _BLOCK = 2**22  # seconds whose offsets are looked up together, about seven weeks
 
 
+@lru_cache(maxsize=256)
 def zone(name: str | None) -> tzinfo | None:
     """The zone of an IANA name such as Europe/Rome, or of a fixed offset such as +01:00."""
     if name is None:
@@ -38,6 +39,14 @@ def to_local(timestamp: Any, timezone: tzinfo | None) -> Any:
         return timestamp + _offset(timestamp, timezone)
     changes, offsets = _changes(timezone, int(timestamp.min() // _BLOCK), int(timestamp.max() // _BLOCK))
     return timestamp + offsets[np.searchsorted(changes, timestamp, side="right")]
+
+
+def seconds_with_same_offset(timestamps: NDArray[np.float64], timezone: tzinfo) -> float:
+    """For at least so long after each of these, the clocks do not change."""
+    last = int(timestamps.max() // _BLOCK)
+    changes, _ = _changes(timezone, int(timestamps.min() // _BLOCK), last)
+    ends = np.sort(np.append(changes, (last + 1) * _BLOCK))
+    return (ends[np.searchsorted(ends, timestamps, side="right")] - timestamps).min()
 
 
 def _offset(timestamp: float, timezone: tzinfo) -> float:

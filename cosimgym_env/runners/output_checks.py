@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Port
-from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, Mask, ModelFault
+from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, Mask, ModelFault, sum_of
 
 
 def store_numbers(key: str, value: Any, target: NDArray[np.float64], mask: Mask = None) -> None:
     """Copy finite numbers into an array whose last axes are copies and instances."""
     _copy(key, value, target, mask)
-    if PLACEHOLDER / 2 < np.add.reduce(target, None) < inf:
+    if PLACEHOLDER / 2 < sum_of(target) < inf:
         return
     places = np.argwhere(~np.isfinite(target) | (target == PLACEHOLDER))
     if len(places):

@@ -1,9 +1,9 @@
 """Runners with one model object for each instance and copy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -128,13 +128,9 @@ class PerInstanceRunner(_PlainRunner):
         self._values |= {key: np.zeros((len(lead), *self.shape)) for key, lead in self.factory.leads.items()}
         if self.federate.sleeps:
             self._values[STEPS] = np.zeros(self.shape)
-        self._begin_steps: dict[Place, Callable[[Values], None]] = {}
-        if self.factory.model.begin_step is not Model.begin_step and not self.federate.sleeps:
-            self._begin_steps = {
-                place: each.begin_step
-                for place, each in self._instances.items()
-                if isinstance(each, ModelInstance)
-            }
+        has_begin_step = self.factory.model.begin_step is not Model.begin_step
+        #: All objects begin their step before any is waited for, so they need no threads.
+        self._begins_steps = has_begin_step and not (self.federate.sleeps or self.federate.one_per_process)
 
     def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
         by_place = {key: self._by_place(value) for key, value in inputs.items()}
@@ -143,12 +139,11 @@ class PerInstanceRunner(_PlainRunner):
             (copy, index): {key: values[copy][index] for key, values in by_place.items()}
             for copy, index in self._places(is_running if mask is None else is_running & mask)
         }
-        if self._begin_steps:
-            for place, own in own_inputs.items():
-                self._begin_steps[place](own)
         elapsed = self.plan.seconds(tick - self.episodes.origins[:, 0]).tolist()
         calls = [partial(self._step_one, place, own, elapsed[place[0]]) for place, own in own_inputs.items()]
-        if self._begin_steps:
+        if self._begins_steps:
+            for place, own in own_inputs.items():
+                cast(ModelInstance, self._instances[place]).begin_step(own)
             self._run_in_turn(calls)
         else:
             self._run(calls)
