@@ -12,7 +12,7 @@ from cosimgym_env.plan.data import Blend
 
 
 class BlendedSource(Source):
-    """Half of the episodes stay as they are. The seed gives each of the others a second day and its share."""
+    """An episode's seed gives it a second day, and that day's share."""
 
     def __init__(self, source: Source, blend: Blend) -> None:
         self._source, self._blend = source, blend
@@ -34,9 +34,7 @@ class BlendedSource(Source):
         own, episode = read(clock), clock.episode
         if output not in self._blend.outputs:
             return own
-        share = self._blend.most * np.maximum(
-            2 * randomness.uniform(episode.seed, "blend share", 0, 0) - 1, 0
-        )
+        share = self._blend.most * randomness.uniform(episode.seed, "blend share", 0, 0)
         other = replace(episode, timestamp=self._other_start(episode.timestamp, episode.seed))
         return own + share * (read(Clock(other, clock.elapsed, clock.dt)) - own)
 

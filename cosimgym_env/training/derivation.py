@@ -164,7 +164,7 @@ def _near_the_optimum(settings: dict[str, Any]) -> dict[str, Any]:
     """A policy that begins near the optimum needs less noise, and its critic is then the more exact."""
     trusts_critic = {"gae_lambda": 0.8} if settings["group_critic"] else {}
     return settings | {
-        "exploration": [0.1, 0.01],
+        "exploration": [0.1, 0.003],
         "hyperparameters": settings["hyperparameters"] | trusts_critic,
     }
 

@@ -69,7 +69,10 @@ class DeferredValues(OnPolicyAlgorithm):
         if isinstance(tensor, dict) or not isinstance(self.action_space, spaces.Box):
             return policy.get_distribution(tensor).sample().cpu().numpy()
         tensor = forward(tensor, policy.mlp_extractor.policy_net, policy.action_net)
-        return torch.addcmul(tensor, torch.randn_like(tensor), policy.log_std.exp()).cpu().numpy()
+        return torch.addcmul(tensor, self._noise(tensor), policy.log_std.exp()).cpu().numpy()
+
+    def _noise(self, means: torch.Tensor) -> torch.Tensor:
+        return torch.randn_like(means)
 
     def _bootstrap(self, rewards: NDArray[np.float32], infos: list[dict[str, Any]]) -> None:
         """Where a time limit ended an episode, add the value of what would have followed."""

@@ -57,7 +57,7 @@ class Trainer:
         self._normalized = Normalization(self._envs.learning, self._config, self._diverged)
         self._model = make_model(compiled.loaded, self._normalized, self._done)
         if isinstance(self._model, GroupCriticPPO):
-            self._model.group_size = self._config.group_size
+            self._model.set_group_size(self._config.group_size)
         self._normalized.gamma = self._model.gamma
         if self._config.normalize_observations:
             setattr(self._model, NORMALIZED, LoadWarning())

@@ -41,11 +41,11 @@ def observed(envs):
 
 
 @pytest.mark.parametrize("changes", [{}, WARMUP, {"training.group_size": 4}], ids=str)
-def test_some_days_are_blended_with_another_training_day_at_the_same_hours(written, changes):
+def test_days_are_blended_with_another_training_day_at_the_same_hours(written, changes):
     with closing(TrainingEnvs(build(written, changes))) as envs:
         code, power, next_power, later_power = observed(envs.learning).transpose(2, 0, 1)
     shift = (power - code)[1:]  # the first observation may show the hour before the episode
-    assert 0.2 < np.mean(shift[0] != 0) < 0.7 and np.abs(shift).max() <= 0.5 * 100 * DAYS
+    assert np.mean(shift[0] != 0) > 0.6 and np.abs(shift).max() <= 0.5 * 100 * DAYS
     assert shift == pytest.approx(np.tile(shift[0], (LENGTH - 1, 1)), abs=1e-3)
     assert next_power[:-1] == pytest.approx(power[1:]) and later_power[:-3] == pytest.approx(power[3:])
     assert (code == code.round()).all()

@@ -9,6 +9,7 @@ import torch
 from cosimgym_env import load_policy, train
 from cosimgym_env.sb3 import CosimVecEnv
 from cosimgym_env.training import rollouts, updates
+from cosimgym_env.training.group_critic import GroupCriticPPO
 from training_toys import TINY, Tank, tank
 
 
@@ -116,3 +117,19 @@ def test_a_callback_sees_the_statistics_of_an_update(tmp_path, changes):
     train(tank(Tank, **TINY, **changes), folder=tmp_path / "run", progress=False, callbacks=[Watcher()])
     assert seen["train/value_loss"] > 0 and abs(seen["train/approx_kl"]) < 1
     assert {"train/policy_gradient_loss", "train/entropy_loss", "train/clip_fraction"} <= seen.keys()
+
+
+@pytest.mark.parametrize(("size", "are_opposite"), [(2, False), (3, False), (4, True), (6, True)])
+@pytest.mark.parametrize("has_users_callbacks", [False, True])
+def test_a_group_of_pairs_explores_with_opposite_noise(size, are_opposite, has_users_callbacks):
+    with closing(CosimVecEnv(tank(Tank, length=4), 12, group_size=size)) as envs:
+        model = GroupCriticPPO("MlpPolicy", envs, 0.0, n_steps=32, batch_size=384, n_epochs=1, seed=1)
+        model.set_group_size(size)
+        model.has_users_callbacks = has_users_callbacks
+        model.policy.action_net.weight.data.zero_()
+        model.policy.action_net.bias.data.fill_(0.25)
+        model.policy.log_std.data.fill_(-1)
+        noise = torch.as_tensor(model.learn(384).rollout_buffer.actions) - 0.25
+    assert torch.allclose(noise[:, ::2], -noise[:, 1::2], atol=1e-6) == are_opposite
+    assert noise.std().log() == pytest.approx(-1, abs=0.15)
+    assert not torch.allclose(noise[:, 0].abs(), noise[:, 2].abs())
