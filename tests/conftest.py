@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import ExitStack
 from uuid import uuid4
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import cosimgym_env  # noqa: F401
+from children import started_worker
 from programs import program
 
 settings.register_profile(
@@ -72,3 +74,10 @@ def redis_url(tmp_path_factory):
     yield f"redis://:s3cret@127.0.0.1:{port}/0"
     server.kill()
     server.wait()
+
+
+@pytest.fixture
+def worker(redis_url):
+    """Starts workers, each of which is ready when this returns."""
+    with ExitStack() as stack:
+        yield lambda *options: stack.enter_context(started_worker(redis_url, *options))
