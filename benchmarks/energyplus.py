@@ -20,7 +20,7 @@ import cosimgym_env  # noqa: F401
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import plain_energyplus
 
-ROUNDS = 5
+ROUNDS = 11
 DAYS = 7
 EPISODES = 200
 TIMESTEPS_A_DAY = 144

@@ -46,9 +46,12 @@ class SimulatedTime:
         return (self._at_tick_zero + elapsed).view(_MICROSECONDS)
 
     def times(self) -> list[datetime]:
-        return [self._plan.time(each) for each in self.timestamps().tolist()]
+        return [self._time_at(self.tick, copy) for copy in range(len(self._at_tick_zero))]
 
     def interval_start(self, copy: int) -> datetime:
         """When the last step began."""
-        ticks = self.tick - self._period - self._episodes.origins.item(copy)
+        return self._time_at(self.tick - self._period, copy)
+
+    def _time_at(self, tick: int, copy: int) -> datetime:
+        ticks = tick - self._episodes.origins.item(copy)
         return self._plan.time(self._episodes.starts["start"].item(copy) + self._plan.seconds(ticks))

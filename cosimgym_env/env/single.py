@@ -180,4 +180,4 @@ class CosimEnv(gym.Env[Any, Any]):
         self._recorder = Recorder(self._engine, recording, copy)
 
     def _now(self) -> Any:
-        return self.plan.time(self._engine.time.timestamps().item())
+        return self._engine.time.times()[0]

@@ -180,7 +180,7 @@ class Custom:
                 f"The reward term '{self._term.name}' raised {error!r} at {step.now}.{hint}"
             ) from error
         result = result.item() if getattr(result, "size", None) == 1 else result
-        if not isinstance(result, Real) or not isfinite(result):
+        if not isinstance(result, (float, Real)) or not isfinite(result):
             raise CosimError(
                 f"The reward term '{self._term.name}' gave {result!r} at {step.now}, not one finite number."
             )

@@ -1,6 +1,7 @@
 """Batches: ours in one federation, and those of Gymnasium and Stable-Baselines3 over single envs."""
 
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from cosimgym_env import CosimError
+from cosimgym_env.model_api.timezones import zone
 from cosimgym_env.sb3 import CosimVecEnv
 from toys import Echo, counter, driving, scenario
 
@@ -116,3 +118,17 @@ def test_gymnasiums_vector_wrappers_take_the_batch(make):
         == list(rewards)
         == [sum(info["reward_terms"].values()) for info in infos]
     )
+
+
+@pytest.mark.parametrize("timezone", ["Europe/Rome", "Australia/Lord_Howe", "+01:00"])
+def test_each_copy_has_its_local_time_across_changes_of_the_clock(timezone):
+    span = {"start_time": "2024-01-01", "end_time": "2025-01-01", "timezone": timezone, "real_period": "5h"}
+    written = scenario({"plant": {"model": Echo}}, driving(episode={"length": 400}), **span)
+    first = datetime(2024, 1, 1, tzinfo=zone(timezone)).astimezone(UTC)
+    starts = [first + timedelta(hours=5 * steps) for steps in (0, 300, 1200)]
+    with closing(gym.make_vec("CosimGym-v0", 3, scenario=written)) as envs:
+        envs.reset(options={"start_time": starts})
+        for step in range(1, 401):
+            expected = [(each + timedelta(hours=5 * step)).astimezone(zone(timezone)) for each in starts]
+            times = envs.step(np.zeros((3, 1)))[4]["time"]
+            assert times.tolist() == [each.replace(tzinfo=None) for each in expected]

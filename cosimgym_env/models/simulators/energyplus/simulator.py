@@ -209,7 +209,7 @@ class Simulator:
         self._timestep += 1
         if self._timestep == self._pause_at:
             self._answer(self._outputs())
-            _poll_while_core_is_free(self._connection)
+            _wait_for_command(self._connection)
             self._serve()
 
     def _check_calendar(self) -> None:
@@ -305,17 +305,19 @@ class Simulator:
             cache.record()
 
 
-def _poll_while_core_is_free(connection: Connection) -> None:
-    """Stay awake for the next command. In a virtual machine, waking a core takes as long as a timestep."""
+def _wait_for_command(connection: Connection) -> None:
+    """Stay awake while the core is free. In a virtual machine, waking a core takes as long as a timestep."""
     if sys.platform != "linux":
         return
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     began = monotonic()
-    while not poller.poll(0) and (now := monotonic()) < began + _POLLING:
+    while not poller.poll(0):
+        before = monotonic()
         os.sched_yield()
-        if monotonic() > now + _LONGEST_IDLE_YIELD:
-            return
+        if monotonic() > min(before + _LONGEST_IDLE_YIELD, began + _POLLING):
+            poller.poll()
+            os.sched_yield()  # waking may have interrupted the sender, which has other buildings to start
 
 
 def _open_files(folder: Path) -> dict[int, Path]:
