@@ -193,7 +193,7 @@ def _mean(values: list[Any]) -> Any:
 
 
 def _of_copy(values: dict[str, Any], copy: int) -> dict[str, Any]:
-    own = {}
+    own: dict[str, Any] = {}
     for topic, value in values.items():
         if ".*/" in topic:
             own[topic] = np.array([value] if type(value) is float else value[copy])
