@@ -5,6 +5,7 @@ classes compute what Stable-Baselines3 does, up to rounding, in fewer calls.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +35,11 @@ class DeferredValues(OnPolicyAlgorithm):
 
     #: The user's callbacks may read any variable of Stable-Baselines3's own loop, so they get that loop.
     has_users_callbacks = False
+    #: It takes work that can go on beside the caller's. `low_overhead` gives one where a core is free.
+    second_thread: Executor | None = None
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "second_thread"]
 
     def collect_rollouts(self, env: Any, callback: Any, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         if self.use_sde or self.has_users_callbacks:
@@ -148,12 +154,16 @@ def low_overhead(model: Any) -> Iterator[None]:
     threads, validates = torch.get_num_threads(), torch.distributions.Distribution._validate_args
     if sum(each.numel() for each in weights) < _WEIGHTS_FOR_THREADS:
         torch.set_num_threads(1)
+        if threads > 1 and isinstance(model, DeferredValues):
+            model.second_thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
     torch.distributions.Distribution.set_default_validate_args(False)
     # Each minibatch asks for the weights, and PyTorch would search all modules for them each time.
     policy.parameters = lambda: iter(weights)
     try:
         yield
     finally:
+        if thread := vars(model).pop("second_thread", None):
+            thread.shutdown()
         del policy.parameters
         torch.distributions.Distribution.set_default_validate_args(validates)
         torch.set_num_threads(threads)

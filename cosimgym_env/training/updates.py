@@ -16,6 +16,7 @@ import stable_baselines3 as sb3
 import torch
 
 _WEIGHT_OF_EXCESS = 0.003  # advantages have a deviation of 1
+_ROWS_FOR_A_THREAD = 512  # with fewer, two threads mostly wait for Python's lock
 
 
 class Batch(NamedTuple):
@@ -46,55 +47,79 @@ class PPO(DeferredValues, sb3.PPO):
             self._update([list(self.policy.parameters())])
 
     def _update(self, clipped_together: list[list[torch.nn.Parameter]]) -> None:
-        policy, left = self.policy, self._current_progress_remaining
+        policy = self.policy
         policy.set_training_mode(True)
         self._update_learning_rate(policy.optimizer)
-        clip = self.clip_range(left)  # type: ignore[operator]
-        value_clip = self.clip_range_vf and self.clip_range_vf(left)  # type: ignore[operator]
         for batch in self._epochs():
-            values, log_probs, entropy, means = self._evaluate(batch)
-            change = log_probs - batch.log_probs
-            ratio = change.exp()
-            if self.target_kl is not None and (ratio - 1 - change).mean() > 1.5 * self.target_kl:
-                return
-            if value_clip:
-                values = batch.values + (values - batch.values).clamp(-value_clip, value_clip)
-            gain = torch.min(batch.advantages * ratio, batch.advantages * ratio.clamp(1 - clip, 1 + clip))
-            value_loss, policy_loss = self._value_loss(values, batch.returns), -gain.mean()
-            if self._may_show_statistics:
-                self._record(
-                    value_loss=value_loss,
-                    policy_gradient_loss=policy_loss,
-                    entropy_loss=-entropy,
-                    approx_kl=(ratio - 1 - change).mean(),
-                    clip_fraction=((ratio - 1).abs() > clip).float().mean(),
-                )
-            loss = self.vf_coef * value_loss + policy_loss
-            if self.keeps_means_near_bounds:
-                loss = loss + _WEIGHT_OF_EXCESS * self._excess(means)
             policy.optimizer.zero_grad()
-            torch.autograd.backward(loss - self.ent_coef * entropy if self.ent_coef else loss)
+            if not self._find_gradients(batch):
+                return
             for weights in clipped_together:
                 _clip_gradients(weights, self.max_grad_norm)
             policy.optimizer.step()
+
+    def _find_gradients(self, batch: Batch) -> bool:
+        """False if the policy has reached `target_kl`. The two networks share no weights."""
+        if self.second_thread is None or len(batch.returns) < _ROWS_FOR_A_THREAD:
+            self._find_critic_gradients(batch)
+            return self._find_actor_gradients(batch)
+        critic = self.second_thread.submit(self._find_critic_gradients, batch)
+        try:
+            return self._find_actor_gradients(batch)
+        finally:
+            critic.result()
+
+    def _find_critic_gradients(self, batch: Batch) -> None:
+        policy = self.policy
+        if isinstance(batch.observations, dict):
+            values = policy.predict_values(batch.observations).flatten()
+        else:
+            values = forward(batch.observations, policy.mlp_extractor.value_net, policy.value_net).flatten()
+        clip = self.clip_range_vf and self.clip_range_vf(self._current_progress_remaining)  # type: ignore[operator]
+        if clip:
+            values = batch.values + (values - batch.values).clamp(-clip, clip)
+        loss = self._value_loss(values, batch.returns)
+        torch.autograd.backward(self.vf_coef * loss)
+        if self._may_show_statistics:
+            self._record(value_loss=loss)
+
+    def _find_actor_gradients(self, batch: Batch) -> bool:
+        log_probs, entropy, means = self._evaluate_actions(batch)
+        change = log_probs - batch.log_probs
+        ratio = change.exp()
+        if self.target_kl is not None and (ratio - 1 - change).mean() > 1.5 * self.target_kl:
+            return False
+        clip = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
+        loss = -torch.min(batch.advantages * ratio, batch.advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
+        if self._may_show_statistics:
+            self._record(
+                policy_gradient_loss=loss,
+                entropy_loss=-entropy,
+                approx_kl=(ratio - 1 - change).mean(),
+                clip_fraction=((ratio - 1).abs() > clip).float().mean(),
+            )
+        if self.keeps_means_near_bounds:
+            loss = loss + _WEIGHT_OF_EXCESS * self._excess(means)
+        torch.autograd.backward(loss - self.ent_coef * entropy if self.ent_coef else loss)
+        return True
 
     def _record(self, **statistics: torch.Tensor) -> None:
         for name, value in statistics.items():
             self.logger.record_mean(f"train/{name}", value.item())
 
-    def _evaluate(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, Any]:
-        """The rows' values, their actions' log probabilities, the mean entropy, and the mean actions."""
+    def _evaluate_actions(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, Any]:
+        """The log probabilities of the rows' actions, the mean entropy, and the mean actions."""
         policy, observations, actions = self.policy, batch.observations, batch.actions
         if self.use_sde or isinstance(observations, dict) or not isinstance(self.action_space, spaces.Box):
             actions = actions.flatten() if isinstance(self.action_space, spaces.Discrete) else actions
-            values, log_probs, entropy = policy.evaluate_actions(observations, actions)
-            means = policy.action_dist.mode() if self.keeps_means_near_bounds else None
-            return values.flatten(), log_probs, (-log_probs if entropy is None else entropy).mean(), means
-        values = forward(observations, policy.mlp_extractor.value_net, policy.value_net)
+            distribution = policy.get_distribution(observations)
+            log_probs, entropy = distribution.log_prob(actions), distribution.entropy()
+            means = distribution.mode() if self.keeps_means_near_bounds else None
+            return log_probs, (-log_probs if entropy is None else entropy).mean(), means
         means = forward(observations, policy.mlp_extractor.policy_net, policy.action_net)
         peak = -(policy.log_std + log(tau) / 2).sum()  # the log of the normal density at its mean
         log_probs = peak - ((actions - means) / policy.log_std.exp()).square().sum(dim=1) / 2
-        return values.flatten(), log_probs, actions.shape[1] / 2 - peak, means
+        return log_probs, actions.shape[1] / 2 - peak, means
 
     def _excess(self, means: torch.Tensor) -> torch.Tensor:
         """By how many deviations of the noise they lie beyond their bounds, after the first."""

@@ -1,6 +1,7 @@
 """The algorithms with less overhead learn what those of Stable-Baselines3 do."""
 
-from contextlib import closing, nullcontext
+import threading
+from contextlib import closing, contextmanager, nullcontext
 
 import pytest
 import stable_baselines3 as sb3
@@ -11,6 +12,16 @@ from cosimgym_env.sb3 import CosimVecEnv
 from cosimgym_env.training import rollouts, updates
 from cosimgym_env.training.group_critic import GroupCriticPPO
 from training_toys import TINY, Tank, tank
+
+
+@contextmanager
+def pytorch_threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(
@@ -57,19 +68,31 @@ def test_the_weights_equal_those_of_stable_baselines3(monkeypatch, algorithm, ch
 
 
 def test_plain_stable_baselines3_loads_a_checkpoint_and_pytorch_is_left_as_it_was(tmp_path):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
+    with pytorch_threads(2):
         run = train(tank(Tank, **TINY), folder=tmp_path / "run", progress=False)
         assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(threads)
     with pytest.raises(ValueError, match="scale"):
         torch.distributions.Normal(0.0, -1.0)
     with closing(CosimVecEnv(run.scenario, 2)) as envs:
         with pytest.warns(UserWarning, match="trained on normalised observations"):
             model = sb3.PPO.load(run.checkpoint("last"), envs, custom_objects={"learning_rate": 1e-3})
         assert model.learn(16, reset_num_timesteps=False).num_timesteps == 64
+
+
+@pytest.mark.parametrize("observation_format", ["flat", "dict"])
+def test_a_second_thread_for_the_critic_changes_no_weight_and_ends(observation_format):
+    def learn(allowed):
+        changes, threads = {"agent.observation_format": observation_format}, set()
+        policy = "MlpPolicy" if observation_format == "flat" else "MultiInputPolicy"
+        with closing(CosimVecEnv(tank(Tank, length=4), 32, changes)) as envs:
+            model = updates.PPO(policy, envs, n_steps=32, batch_size=512, n_epochs=3, seed=1)
+            model.policy.value_net.bias.register_hook(lambda _: threads.add(threading.current_thread()))
+            with pytorch_threads(allowed), rollouts.low_overhead(model):
+                return model.learn(1024).policy.state_dict(), threads
+
+    (alone, own), (shared, (second,)) = learn(1), learn(2)
+    torch.testing.assert_close(shared, alone, atol=0, rtol=0)
+    assert own == {threading.current_thread()} and not second.is_alive()
 
 
 def trained(folder, written):
