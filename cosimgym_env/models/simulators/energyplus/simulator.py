@@ -95,7 +95,7 @@ class Simulator:
             try:
                 method()
             except (EOFError, ConnectionError):
-                os._exit(0)
+                self._end()
             except Exception:  # ctypes would print it and go on
                 self._fail(traceback.format_exc())
 
@@ -103,6 +103,13 @@ class Simulator:
 
     def _answer(self, content: object) -> None:
         self._connection.send_bytes(pickle.dumps(("ok", content)))
+
+    def _end(self) -> NoReturn:
+        """The next fork waits for the caches' memory, and need not wait for the rest of the exit."""
+        for cache in self._caches:
+            cache.release()
+        self._connection.close()
+        os._exit(0)
 
     def _fail(self, text: str) -> NoReturn:
         with suppress(ConnectionError):
