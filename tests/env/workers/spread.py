@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
@@ -92,17 +91,6 @@ def worker_processes(parent=None):
             if "cosimgym_env.env.workers.program" in each.cmdline():
                 found.append(each)
     return found
-
-
-def end_soon(processes):
-    deadline = time.monotonic() + 30
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            while process.status() != psutil.STATUS_ZOMBIE:
-                if time.monotonic() > deadline:
-                    return False
-                time.sleep(0.02)
-    return True
 
 
 DASK = [sys.executable, "-m", "dask"]

@@ -16,7 +16,6 @@ from spread import (
     continuation,
     dask_cluster,
     dask_worker_command,
-    end_soon,
     running,
     trajectory,
     worker_processes,
@@ -24,6 +23,7 @@ from spread import (
 )
 
 import cosimgym_env
+from children import end_soon
 from cosimgym_env import FederateError
 from faulty import faulty
 from paths import TESTS

@@ -11,9 +11,10 @@ import pandas as pd
 import psutil
 import pytest
 from numpy.testing import assert_equal
-from spread import end_soon, trajectory, valid, worker_processes, write_site
+from spread import trajectory, valid, worker_processes, write_site
 
 import cosimgym_env
+from children import end_soon
 from cosimgym_env import CosimError, FederateError, load_recording
 from faulty import faulty
 from paths import TESTS
