@@ -2,21 +2,25 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import repeat
 from multiprocessing import parent_process
 from queue import Empty, SimpleQueue
+from statistics import median
+from time import perf_counter
 
 from cosimgym_env.federation.status import StatusMessage
 
 _POLL_INTERVAL = 0.2  # seconds; a notebook's interrupt is only noticed between two waits
+_TRIAL_ROUNDS, _STEPS_IN_A_ROUND, _STEPS_BETWEEN_TRIALS = 6, 8, 4000
 
 
 class Handover:
     """The caller asks for a time and waits. The callback gives it the grant, and waits for the next request.
 
     Only one of the two runs at a time, but Linux wakes each on an idle core, whose cache has none of their
-    data. That makes a step of light models up to half as long again. So where it can be done, both wait on
-    the caller's core. Each is free again as soon as it wakes, so no user's thread or process inherits that.
+    data. On some machines that makes a step of light models half as long again, and there both wait on the
+    caller's core. Each is free again as soon as it wakes, so no user's thread or process inherits that.
     """
 
     def __init__(self) -> None:
@@ -26,10 +30,12 @@ class Handover:
         # The processes of a vector env compete for cores, and each is quicker on whichever is free.
         self._find_core = None if parent_process() else _core_finder()
         self._core: tuple[int] | None = None
+        self._shares_core = quicker_choices(perf_counter)
 
     def request(self, time: float) -> float | StatusMessage | None:
         """For the caller: ask for that time, and `receive`."""
-        if not self._find_core:
+        if not (self._find_core and next(self._shares_core, False)):
+            self._core = None
             self._requests.put(time)
             return self.receive()
         allowed, self._core = os.sched_getaffinity(0), (self._find_core(),)
@@ -65,6 +71,21 @@ class Handover:
             return self._requests.get()
         finally:
             os.sched_setaffinity(0, allowed)
+
+
+def quicker_choices(clock: Callable[[], float]) -> Iterator[bool]:
+    """For each step, whether to share a core. Both ways are timed now and then, and the quicker one is kept.
+
+    Where a core wakes quickly, the system calls for sharing one cost more than they save.
+    """
+    while True:
+        seconds: dict[bool, list[float]] = {True: [], False: []}
+        for choice in [True, False] * _TRIAL_ROUNDS:
+            for _ in range(_STEPS_IN_A_ROUND):
+                began = clock()
+                yield choice
+                seconds[choice].append(clock() - began)
+        yield from repeat(median(seconds[True]) < median(seconds[False]), _STEPS_BETWEEN_TRIALS)
 
 
 def _core_finder() -> Callable[[], int] | None:

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from cosimgym_env import FederateError, Model, Port
+from cosimgym_env.federation.handover import quicker_choices
 from toys import act, driving, scenario
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a thread choose its cores")
@@ -38,3 +39,17 @@ def test_models_and_the_caller_keep_all_their_cores(make, action, error):
         with pytest.raises(error):
             env.step(act(action))
         assert os.sched_getaffinity(0) == cores
+
+
+@pytest.mark.parametrize("sharing_is_quicker", [True, False])
+def test_the_quicker_way_is_kept_despite_pauses_and_follows_a_change(sharing_is_quicker):
+    now, taken = 0.0, []
+    choices = quicker_choices(lambda: now)
+    for step in range(30_000):
+        quicker = sharing_is_quicker == (step < 10_000)
+        choice = next(choices)
+        now += 1 if choice == quicker else 1.2
+        if choice == quicker and step % 7 == 0:
+            now += 1000  # as when the caller updates its policy
+        taken.append(choice == quicker)
+    assert sum(taken[:10_000]) > 9_800 and sum(taken[15_000:]) > 14_700
