@@ -184,6 +184,7 @@ class EveryType(Model):
 BUILT_IN = "battery building calendar ev_charger heat_pump hot_water_tank meter pid spring tariff thermostat"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Store, EveryType, *BUILT_IN.split()])
 def test_sound_models_pass_without_a_warning(model, caplog):
     check_model(model)

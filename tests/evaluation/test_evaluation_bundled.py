@@ -28,6 +28,7 @@ def returns(comparison, name):
     return np.array(comparison.scores[name].figures["return"].values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "nudge"), [("house", 0.02), ("solar_battery", 40)])
 def test_the_optimum_earns_its_return_in_a_plain_env_and_is_unbeaten(make, name, nudge):
     comparison = evaluate(name, overrides=QUICK)

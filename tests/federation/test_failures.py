@@ -243,6 +243,7 @@ TIMES_OUT = "try: step(env, 13)\nexcept cosimgym_env.FederateError: pass"
 FORKS = "import os\nif os.fork(): assert os.wait()[1] == 0 and step(env, 2) == 2\nelse: "
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "ending"),
     [

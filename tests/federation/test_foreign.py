@@ -201,6 +201,7 @@ def test_the_units_that_a_program_declares_are_converted_both_ways(tmp_path):
     assert heard == [1.5, 1500, 1.5, 1.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "says"),
     [

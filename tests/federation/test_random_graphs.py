@@ -59,6 +59,7 @@ def test_equal_periods(nodes, episodes):
     assert_follows_reference(nodes, episodes)
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(graphs(periods=(1, 2, 3, 4), agent_periods=(1, 2, 3, 6), delays=(0, 0, 0, 1, 3)), episodes)
 def test_mixed_periods_and_delays(nodes, episodes):

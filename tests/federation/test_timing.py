@@ -234,6 +234,7 @@ def test_an_observer_holds_nobody_up_and_misses_nothing(make, tmp_path, placemen
     assert [value for _, value in entries(files["path"])] == [0, 1, 2, 10, 11, 12]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subscribes", [[], [reads("plant.0/y")]])
 def test_a_source_only_federate_runs_ahead_and_its_values_still_come_on_time(make, tmp_path, subscribes):
     parameters = {"path": tmp_path / "diary", "default": 0}

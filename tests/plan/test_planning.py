@@ -53,6 +53,7 @@ def test_stages_and_loops_agree_with_networkx(edges):
             plan(federates)
 
 
+@pytest.mark.slow
 def test_a_chain_of_ten_thousand_plans_without_recursion():
     last = plan(chain(10_000)).federates["f9999"]
     assert (last.stage, last.time_offset) == (9999, pytest.approx(0.9))

@@ -83,6 +83,7 @@ def variants():
     yield "a cycle", hourly({"battery": odd, "spare": spare}, binned, both, PRICES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", [pytest.param(each, id=name) for name, each in variants()])
 def test_with_bins_it_is_the_best_of_all_sequences(written):
     assert best(written) == pytest.approx(best_of_all(written, [-1000, 0, 1000]), abs=1e-6)

@@ -229,6 +229,7 @@ TOO_LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", TOO_LARGE)
 def test_limits_are_refused_under_a_memory_cap(write, case):
     content, copies = TOO_LARGE[case]

@@ -128,6 +128,7 @@ def test_a_study_derives_once_and_goes_on_with_that(tmp_path):
     assert [(run.derived, run.curve.steps.iloc[-1]) for run in study(256)] == [(first, 256)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"bins": 21}, {"observation_format": "dict"}, {"rule": FillWithHistory}], ids=str
 )

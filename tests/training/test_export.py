@@ -76,6 +76,7 @@ def assert_acts_as_the_policy(envs, policy, path):
     np.testing.assert_allclose(exported, applied, rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "agent", "activation", "hyperparameters"),
     [

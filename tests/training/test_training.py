@@ -40,6 +40,7 @@ def test_a_policy_learns_and_keeps_its_normalisation(make, tmp_path):
     assert Checkpoint.read(run.checkpoint("best")).eval_return == run.curve["eval_return"].max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "options", "hyperparameters"),
     [

@@ -81,6 +81,7 @@ def test_what_cannot_work_is_refused_at_once(make, options, says):
         make(faulty(), num_envs=2, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "says"),
     [

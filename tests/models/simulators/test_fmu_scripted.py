@@ -137,6 +137,7 @@ def tell_builds_apart(old, new):
     assert [env.reset()[0][0] for env in envs * 2] == [1, 7, 1, 7]
 
 
+@pytest.mark.slow
 @both_tools
 def test_a_rebuilt_fmu_runs_its_new_code(in_a_process, fmi, tmp_path):
     script = tmp_path / fmus.TANKS[fmi].name

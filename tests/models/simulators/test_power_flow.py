@@ -200,6 +200,7 @@ def test_power_grid_model_takes_passive_networks(street, tmp_path, change):
     assert_agrees(step(grid, houses_P=kw, houses_Q=kw / 3), with_houses(net, kw, kw / 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
