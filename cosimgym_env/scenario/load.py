@@ -12,7 +12,7 @@ from cosimgym_env.errors import CosimError, ScenarioError, suggest
 from cosimgym_env.scenario.problems import Place, Problems
 from cosimgym_env.scenario.reader import read_yaml
 from cosimgym_env.scenario.schema import Scenario
-from cosimgym_env.scenario.validation import validate
+from cosimgym_env.scenario.validation import shorthand_at, validate
 
 ScenarioSource = str | os.PathLike[str] | Mapping[str, Any]
 #: The `folder` of the bundled scenarios, wherever the package is installed.
@@ -136,4 +136,6 @@ def _override(data: Any, dotted: str, value: Any) -> Place:
             return created or place
         if isinstance(data, dict) and data.get(key) is None:
             data[key] = {}
+        elif isinstance(data[key], str) and (shorthand := shorthand_at(place)):
+            data[key] = {shorthand: data[key]}
         data = data[key]

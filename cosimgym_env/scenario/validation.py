@@ -67,15 +67,24 @@ def explain(finding: ErrorDetails, root: Any) -> str:
     return f"expected {expected}" + ("" if is_secret else f", but got {reprlib.repr(given)}")
 
 
+def shorthand_at(place: Place) -> str | None:
+    """The key that a text at this place of a scenario stands for, if it stands for a block."""
+    is_known = isinstance(place[-1], int) or place[-1] in _keys_at(Scenario, place[:-1])
+    return getattr(_block_at(Scenario, place), "shorthand", None) if is_known else None
+
+
 def _keys_at(annotation: Any, place: Place) -> list[str]:
+    block = _block_at(annotation, place)
+    return list(block.model_fields) if block else []
+
+
+def _block_at(annotation: Any, place: Place) -> type[BaseModel] | None:
     block = next(_blocks_in(annotation), None)
-    if block is None:
-        return []
     for position, part in enumerate(place):
-        if part in block.model_fields:
+        if block and part in block.model_fields:
             inner = block.model_fields[str(part)].annotation
-            return _keys_at(inner, place[position + 1 + (getattr(inner, "__origin__", None) is dict) :])
-    return list(block.model_fields)
+            return _block_at(inner, place[position + 1 + (getattr(inner, "__origin__", None) is dict) :])
+    return block
 
 
 def _blocks_in(annotation: Any) -> Iterator[type[BaseModel]]:

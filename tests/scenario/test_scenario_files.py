@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from cosimgym_env import ScenarioError, ScenarioManager
+from cosimgym_env.scenario.load import load
 from cosimgym_env.scenario.problems import Problems
 from cosimgym_env.scenario.reader import parse_yaml
 from toys import Echo, counter, driving, echo, reads, scenario
@@ -152,6 +153,22 @@ def test_overrides_reach_into_lists_and_leave_the_callers_dict_alone():
     ).plan
     assert (plan.federates["b"].links["x"][0].scale, plan.federates["b"].time_offset) == (2, 0.2)
     assert given == before
+
+
+def test_an_override_adds_a_key_to_a_block_that_is_written_as_one_text():
+    agent = {"observations": ["a.0/y"], "actions": ["b.0/x"], "reward": [{"term": "value", "value": "a.0/y"}]}
+    given = scenario({"a": counter(), "b": echo()}, agent=agent, evaluation={"rule": "rule.py:Rule"})
+    overrides = {
+        "agent.observations.0.history": 2,
+        "agent.actions.0.bins": 3,
+        "evaluation.rule.generations": 1,
+    }
+    found = load(given, overrides).scenario
+    observation, action, rule = found.agent.observations[0], found.agent.actions[0], found.evaluation.rule
+    assert (observation.topic, observation.history, action.topic, action.bins) == ("a.0/y", 2, "b.0/x", 3)
+    assert (rule.controller, rule.generations) == ("rule.py:Rule", 1)
+    for place in ("agent.reward.0.value", "agent.reward.0.term", "federate_configs.a.name", "start_time"):
+        assert f"{place} is a single value" in complaint(given, {place: "text", f"{place}.units": "W"})
 
 
 def test_a_wrong_override_is_named_as_one():
