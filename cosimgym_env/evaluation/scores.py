@@ -8,6 +8,7 @@ from math import floor, log10
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from cosimgym_env.env.traces import Trace
 from cosimgym_env.errors import CosimError, suggest
@@ -142,12 +143,7 @@ class Comparison:
     def _from_data(data: Any) -> "Comparison":
         if data.get("format", FORMAT) != FORMAT:
             raise CosimError(f"The comparison has format {data['format']}, which needs a later cosimgym-env.")
-        scores = {
-            name: Score(
-                **score | {"figures": {key: Estimate(**each) for key, each in score["figures"].items()}}
-            )
-            for name, score in data["scores"].items()
-        }
+        scores = TypeAdapter(dict[str, Score]).validate_python(data["scores"])
         starts = [datetime.fromisoformat(start) for start in data["starts"]]
         return Comparison(
             data["scenario"], starts, data["held_out"], scores, data["units"], data["notes"], {}

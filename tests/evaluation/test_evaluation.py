@@ -263,6 +263,15 @@ def test_other_json_is_no_comparison(text):
         Comparison.from_json(text)
 
 
+def test_text_for_a_number_in_a_comparison_is_refused_with_its_place():
+    scores = {
+        "rule": {"kind": "baseline", "figures": {"return": {"mean": "1,5", "ci": None, "values": [1.5]}}}
+    }
+    data = {"scenario": "tank", "starts": [], "held_out": True, "units": {}, "notes": [], "scores": scores}
+    with pytest.raises(CosimError, match=r"rule\.figures\.return\.mean"):
+        Comparison.from_json(json.dumps(data))
+
+
 def test_only_a_model_that_does_not_repeat_gets_a_note():
     assert evaluate(tank(Tank), controllers=[fill]).notes == []
     assert "episode.rng" in evaluate(tank(UnseededTank), controllers=[fill]).notes[0]

@@ -381,6 +381,33 @@ def test_a_file_that_is_no_network_says_so(tmp_path, content, message):
         started(path=tmp_path / "net.json")
 
 
+def with_text(street, tmp_path, table, column, text):
+    net = copy.deepcopy(street)
+    net[table][column] = [text, *net[table][column].iloc[1:]]
+    return saved(net, tmp_path)
+
+
+@pytest.mark.parametrize("solver", ["auto", "pandapower"])
+@pytest.mark.parametrize(
+    ("table", "column", "text"),
+    [
+        ("load", "p_mw", "1,5"),
+        ("bus", "vn_kv", "20 kV"),
+        ("load", "bus", "Bus 1"),
+        ("line", "in_service", "FALSE"),
+    ],
+)
+def test_text_from_a_spreadsheet_is_refused_with_its_place(street, tmp_path, table, column, text, solver):
+    with pytest.raises(ParameterError, match=rf"{column} of {table} {street[table].index[0]} is .*'{text}'"):
+        started(path=with_text(street, tmp_path, table, column, text), solver=solver)
+
+
+@pytest.mark.parametrize(("column", "text"), [("sn_mva", "unknown"), ("in_service", "TRUE")])
+def test_text_that_does_no_harm_is_accepted(street, street_file, tmp_path, column, text):
+    found = step(started(path=with_text(street, tmp_path, "load", column, text)))
+    assert found["P"] == pytest.approx(step(started(path=street_file))["P"])
+
+
 def test_a_network_needs_a_slack_bus(street, tmp_path):
     net = copy.deepcopy(street)
     net.ext_grid["in_service"] = False

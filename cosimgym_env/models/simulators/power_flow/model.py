@@ -19,7 +19,7 @@ from cosimgym_env.models.simulators.power_flow.elements import (
     pick_group,
     select,
 )
-from cosimgym_env.models.simulators.power_flow.network import load_network
+from cosimgym_env.models.simulators.power_flow.network import load_network, refuse_text_for_numbers
 from cosimgym_env.models.simulators.power_flow.remembering_solver import RememberingSolver
 
 logger = logging.getLogger("cosimgym_env")
@@ -54,7 +54,11 @@ class PowerFlow(Model):
         self._groups = tuple(pick_group(net, name, choice) for name, choice in self.groups.items())
         names = labels(net.bus)
         self._bus_rows = {f"voltage.{names[row]}": row for row in select(net, "bus", self.buses, "buses")}
-        self._solver = RememberingSolver(shared_solver(network, self._groups, self.solver))
+        try:
+            self._solver = RememberingSolver(shared_solver(network, self._groups, self.solver))
+        except (TypeError, ValueError, IndexError):
+            refuse_text_for_numbers(network)
+            raise
         self._warnings: set[str] = set()
         self.inputs = {name: port for group in self._groups for name, port in _ports(group).items()}
         self.outputs = {

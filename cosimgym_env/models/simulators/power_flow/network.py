@@ -3,8 +3,10 @@
 import inspect
 import logging
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,24 @@ def load_network(name: str | None, path: Path | None) -> Network:
     if not path.is_file():
         raise ParameterError("path", f"there is no file {path}; a relative path starts at the scenario file")
     return _from_file(path, path.stat().st_mtime_ns)
+
+
+def refuse_text_for_numbers(network: Network) -> None:
+    """Call this once a power flow has failed: text does no harm in the many columns that it does not read."""
+    if found := [f"{place} is {text!r}" for place, text in islice(_texts(network.net, "iuf"), 3)]:
+        raise ParameterError("path", f"the network has text where numbers belong: {'; '.join(found)}")
+
+
+def _texts(net: Any, kinds: str) -> Iterator[tuple[str, str]]:
+    """The place and content of each text in a column that should have one of these kinds of NumPy type."""
+    for table, empty in require("pandapower", "grid").create_empty_network().items():
+        if table.startswith(("_", "res_")) or not hasattr(empty, "dtypes"):
+            continue
+        for column, dtype in empty.dtypes.items():
+            if dtype.kind in kinds and column in net.get(table, ()):
+                for index, value in net[table][column].items():
+                    if isinstance(value, str):
+                        yield f"{column} of {table} {index}", value
 
 
 @lru_cache(maxsize=8)
@@ -74,6 +94,11 @@ def _from_file(path: Path, _modified: int) -> Network:
         raise ParameterError("path", f"pandapower cannot read {path.name}: {error}. {advice}") from error
     if not isinstance(net, pandapower.pandapowerNet):
         raise ParameterError("path", f"{path.name} holds no pandapower network. {advice}")
+    for place, text in _texts(net, "b"):
+        if text and text.lower() not in ("true", "yes", "1"):
+            raise ParameterError(
+                "path", f"{place} is the text {text!r}, which pandapower takes as true. Write True or False."
+            )
     if not (net.ext_grid.in_service.any() or (net.gen.slack & net.gen.in_service).any()):
         raise ParameterError("path", f"{path.name} has no slack bus. Add one with create_ext_grid.")
     # These options are for a series of power flows: they carry one into the next, or leave results out.
