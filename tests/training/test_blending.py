@@ -53,6 +53,14 @@ def test_days_are_blended_with_another_training_day_at_the_same_hours(written, c
     assert (by_group == by_group[:, :1]).all()
 
 
+@pytest.mark.slow
+def test_workers_blend_the_same_days(written):
+    with closing(TrainingEnvs(build(written))) as envs:
+        expected = observed(envs.learning)
+    with closing(TrainingEnvs(build(written, {"training.workers": 2}))) as envs:
+        assert (observed(envs.learning) == expected).all()
+
+
 def test_the_policy_is_scored_on_the_days_as_they_are(written):
     seen = []
     with closing(TrainingEnvs(build(written))) as envs:

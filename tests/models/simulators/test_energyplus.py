@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -507,3 +508,18 @@ def test_a_reference_building_follows_the_api_also_after_a_reset_and_a_restore(d
     rows = plain.run(plain.DATA / "model" / name, *days, [air], ["Electricity:HVAC"], [cooling], values).rows
     hours = [rows[hour * count : (hour + 1) * count] for hour in range(32, 56)]
     assert ours == [[hour[-1][0], sum(row[1] for row in hour) / 3600] for hour in hours]
+
+
+@pytest.mark.slow
+def test_another_installation_is_used_and_gives_the_same_results(driven, tmp_path):
+    package = plain.DATA.parent
+    shutil.copytree(package, tmp_path / package.name, ignore=shutil.ignore_patterns("data"))
+    for library in package.parent.glob("*energyplusapi*"):
+        shutil.copy(library, tmp_path)
+    packaged, installed = driven(), driven(installation=tmp_path)
+    assert installed.reset() == packaged.reset()
+    assert installed.steps(SETPOINTS[:8]) == packaged.steps(SETPOINTS[:8])
+    loaded = {
+        each.path for child in psutil.Process().children(recursive=True) for each in child.memory_maps()
+    }
+    assert any(Path(path).parent == tmp_path and "energyplusapi" in path for path in loaded)
