@@ -20,7 +20,8 @@ import cosimgym_env  # noqa: F401
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import plain_energyplus
 
-ROUNDS = 11
+#: A round's ratio can be off by a third, since each rate takes under a second.
+ROUNDS = 33
 DAYS = 7
 EPISODES = 200
 TIMESTEPS_A_DAY = 144

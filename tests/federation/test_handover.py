@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from cosimgym_env import FederateError, Model, Port
-from cosimgym_env.federation.handover import quicker_choices
+from cosimgym_env.cores import quicker_choices
 from toys import act, driving, scenario
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a thread choose its cores")
@@ -48,8 +48,17 @@ def test_the_quicker_way_is_kept_despite_pauses_and_follows_a_change(sharing_is_
     for step in range(30_000):
         quicker = sharing_is_quicker == (step < 10_000)
         choice = next(choices)
-        now += 1 if choice == quicker else 1.2
+        now += 1e-4 if choice == quicker else 1.2e-4
         if choice == quicker and step % 7 == 0:
-            now += 1000  # as when the caller updates its policy
+            now += 0.1  # as when the caller updates its policy
         taken.append(choice == quicker)
     assert sum(taken[:10_000]) > 9_800 and sum(taken[15_000:]) > 14_700
+
+
+@pytest.mark.parametrize(("slowdown", "shares"), [(1.1, True), (2, False)])
+def test_long_steps_share_a_core_unless_that_is_clearly_slower(slowdown, shares):
+    now, choices = 0.0, quicker_choices(lambda: now)
+    for _ in range(1000):
+        choice = next(choices)
+        now += 2e-3 * (slowdown if choice else 1)
+    assert choice == shares

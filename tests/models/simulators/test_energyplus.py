@@ -19,6 +19,7 @@ import pytest
 import plain_energyplus as plain
 from cosimgym_env import ScenarioManager
 from cosimgym_env.cli import main
+from cosimgym_env.cores import shared
 from cosimgym_env.errors import CosimError, ParameterError, ScenarioError
 from cosimgym_env.model_api import Clock, Episode, Setting
 from cosimgym_env.models.simulators.energyplus import EnergyPlus
@@ -180,13 +181,13 @@ def test_restoring_an_env_simulates_nothing_and_follows_the_api(make, reference,
     snapshot = pickle.loads(pickle.dumps(env.unwrapped.snapshot()))
     env.step(np.float32([24]))
 
-    advance, timesteps = Process.begin_advance, []
+    send, timesteps = Process.send, []
 
-    def counted(process, count, values):
-        timesteps.append(count)
-        return advance(process, count, values)
+    def counted(process, command):
+        timesteps.append(command[1] if command[0] == "advance" else 0)
+        send(process, command)
 
-    monkeypatch.setattr(Process, "begin_advance", counted)
+    monkeypatch.setattr(Process, "send", counted)
     for each in (env, other):
         timesteps.clear()
         each.unwrapped.restore(snapshot)
@@ -508,6 +509,21 @@ def test_a_reference_building_follows_the_api_also_after_a_reset_and_a_restore(d
     rows = plain.run(plain.DATA / "model" / name, *days, [air], ["Electricity:HVAC"], [cooling], values).rows
     hours = [rows[hour * count : (hour + 1) * count] for hour in range(32, 56)]
     assert ours == [[hour[-1][0], sum(row[1] for row in hour) / 3600] for hour in hours]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process choose its cores")
+def test_a_building_steps_on_the_shared_core_and_its_forks_are_free(driven, reference, monkeypatch):
+    cores, hut = os.sched_getaffinity(0), driven()
+    hut.reset()
+    process = psutil.Process(hut.model._process._id)
+    monkeypatch.setattr(shared, "core", max(cores))
+    assert hut.steps([nan] * 4) == reference[:4]
+    assert process.cpu_affinity() == [max(cores)] and os.sched_getaffinity(0) == cores
+    hut.model.get_state()
+    assert set(process.children()[-1].cpu_affinity()) == cores
+    hut.steps([nan])
+    hut.model.begin_step({"setpoint": nan})
+    assert hut.steps([nan]) == reference[5:6] and set(process.cpu_affinity()) == cores
 
 
 @pytest.mark.slow

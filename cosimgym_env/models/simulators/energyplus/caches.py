@@ -94,7 +94,7 @@ class Cache:
         block = words[self._blocks[number]]
         block[:] = self._copy[self._blocks[number]]
         for places, values in self._changes[number]:
-            block[places] = values
+            block[places.astype(np.intp)] = values  # NumPy is much slower with other indices
 
     def _for_each_block(self, work: Callable[[int], Any]) -> list[Any]:
         """The threads have ended when it returns, so the process can be forked."""

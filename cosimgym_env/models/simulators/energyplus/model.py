@@ -94,18 +94,15 @@ class EnergyPlus(Model):
 
     def begin_step(self, inputs: Values) -> None:
         assert self._process
-        values = [float(inputs[name]) for name in self.inputs]
-        if any(map(isinf, values)):
-            raise CosimError(f"an actuator's value is infinite: {inputs}")
-        self._process.begin_advance(self._job.timesteps_a_step, values)
-        self._steps += 1
-        self._values.extend(values)
+        self._process.begin_advance(self._job.timesteps_a_step, self._note_step(inputs))
 
     def step(self, inputs: Values, clock: Clock) -> Values:
         assert self._process
-        if not self._process.is_advancing:
-            self.begin_step(inputs)
-        return dict(zip(self.outputs, self._process.receive(), strict=True))
+        if self._process.is_advancing:
+            outputs = self._process.receive()
+        else:
+            outputs = self._process.advance(self._job.timesteps_a_step, self._note_step(inputs))
+        return dict(zip(self.outputs, outputs, strict=True))
 
     def get_state(self) -> Position:
         """What led to the state, so that any object can reach it. A checkpoint makes that quick."""
@@ -148,6 +145,15 @@ class EnergyPlus(Model):
 
     def _between_timesteps(self) -> str:
         return f"lies between two of the building's timesteps, which begin every {self._timestep / 60:g} min"
+
+    def _note_step(self, inputs: Values) -> list[float]:
+        """Add a step to the position, and give its actuator values."""
+        values = [float(inputs[name]) for name in self.inputs]
+        if any(map(isinf, values)):
+            raise CosimError(f"an actuator's value is infinite: {inputs}")
+        self._steps += 1
+        self._values.extend(values)
+        return values
 
     def _position(self) -> Position:
         return Position(self._start, self._steps, self._values.tobytes())

@@ -6,9 +6,10 @@ only while it has one thread, so this does not import the package, and keeps Num
 The first message is a dict with the fields of `process.Job`, and the folder that NumPy is in. It is answered
 with the process id, once the run period is about to begin. Later messages are commands:
 
-    ("advance", timesteps, values)  holds the actuators at these values, and answers with the outputs
-    ("fork", compact)               is followed by a file descriptor, on which the fork gives its process id
+    ("advance", timesteps, values, core)  holds the actuators at these values, and answers with the outputs
+    ("fork", compact)                     is followed by a file descriptor, on which the fork gives its id
 
+With a `core`, the process runs there until the next command, since the sender waits for it on that core.
 A compact fork takes less memory, as caches.py explains, and can do nothing but fork.
 
 An answer is ("ok", content), or ("error", text) as a process's last. It ends when its connection does.
@@ -56,6 +57,8 @@ class Simulator:
         self._open_files: dict[int, Path] = {}
         self._error_file = folder / "eplusout.err"
         self._error_descriptor = os.open(os.devnull, os.O_RDONLY)  # a number that forks can use
+        self._core: int | None = None
+        self._all_cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
         self._is_connected = False
         self._timesteps_an_hour = 0
         self._timestep = 0  # how many the run period has finished
@@ -106,6 +109,7 @@ class Simulator:
 
     def _end(self) -> NoReturn:
         """The next fork waits for the caches' memory, and need not wait for the rest of the exit."""
+        self._run_on(None)
         for cache in self._caches:
             cache.release()
         self._connection.close()
@@ -216,7 +220,8 @@ class Simulator:
         self._timestep += 1
         if self._timestep == self._pause_at:
             self._answer(self._outputs())
-            _wait_for_command(self._connection)
+            if self._core is None:
+                _wait_for_command(self._connection)
             self._serve()
 
     def _check_calendar(self) -> None:
@@ -235,14 +240,21 @@ class Simulator:
         while True:
             command, *arguments = self._connection.recv()
             if command == "fork":
+                self._run_on(None)
                 self._fork(Connection(recv_handle(self._connection)), *arguments)
                 continue
-            timesteps, values = arguments
+            timesteps, values, core = arguments
+            self._run_on(core)
             if timesteps:
                 self._pause_at = self._timestep + timesteps
                 self._drive(values)
                 return
             self._answer(self._outputs())
+
+    def _run_on(self, core: int | None) -> None:
+        if core != self._core:
+            self._core = core
+            os.sched_setaffinity(0, self._all_cores if core is None else (core,))
 
     def _drive(self, values: list[float]) -> None:
         for handle, value in zip(self._actuators, values, strict=True):
