@@ -48,7 +48,7 @@ class ScenarioManager:
         """Simulate from `start_time` to `end_time`. A seed fixes all that is drawn."""
         from cosimgym_env.env.engine import Engine  # it loads HELICS
         from cosimgym_env.env.schedule import each_seed
-        from cosimgym_env.runners.episodes import EPISODE_STARTS
+        from cosimgym_env.runners.episodes import single_episode
 
         if self.plan.agent:
             raise CosimError(
@@ -56,8 +56,8 @@ class ScenarioManager:
             )
         plan, (seed,) = with_recording_agent(self.plan), each_seed(seed, 1)
         with closing(Engine(replace(self._compiled, plan=plan), copies=1)) as engine:
-            episode = True, np.random.default_rng(seed).integers(2**63), plan.start, engine.length
-            engine.begin(np.array([episode], EPISODE_STARTS))
+            drawn = int(np.random.default_rng(seed).integers(2**63))
+            engine.begin(single_episode(drawn, plan.start, engine.length))
             series: list[list[Any]] = [[] for _ in engine.recorded.topics]
             no_action = np.empty(0)
             for _ in range(engine.length):

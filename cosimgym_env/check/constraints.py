@@ -17,7 +17,7 @@ from cosimgym_env.programme.assembly import constrained_outputs
 from cosimgym_env.programme.matrices import Matrices
 from cosimgym_env.programme.present import Present, Replica
 from cosimgym_env.programme.solver import solve_determined
-from cosimgym_env.runners.episodes import EPISODE_STARTS, ResetCommand, RunningEpisodes
+from cosimgym_env.runners.episodes import ResetCommand, RunningEpisodes, single_episode
 
 _TOLERANCE = 1e-5  # of the largest value of an output
 _FIX = "State what step does, and write its limits with programme.clip, maximum or minimum."
@@ -61,8 +61,7 @@ def _sets_of_unknowns(harness: ModelHarness) -> list[list[str]]:
 def _prepared(harness: ModelHarness, trial: Trial, first: int) -> Iterator["_Window"]:
     """The model after the first steps of that trial."""
     episodes = RunningEpisodes(1)
-    start = (True, trial.number, harness.start(trial), harness.steps)
-    episodes.begin(ResetCommand(0, 0, np.array([start], EPISODE_STARTS)))
+    episodes.begin(ResetCommand(0, 0, single_episode(trial.number, harness.start(trial), harness.steps)))
     feed = {key: values[:, None] for key, values in harness.feed(trial).items()}
     with closing(Replica(harness.plan, harness.federate, harness.model, 1)) as replica:
         replica.follow(Present(0, episodes, np.array([harness.steps]), {}, {}), hides_draws=False)

@@ -18,7 +18,7 @@ from cosimgym_env.plan.data import FederatePlan, Plan
 from cosimgym_env.plan.wiring import STEPS, FederateWiring, Forecast, PublicationPlan
 from cosimgym_env.runners.base import Runner
 from cosimgym_env.runners.choice import runner_for
-from cosimgym_env.runners.episodes import EPISODE_STARTS, ResetCommand, RunningEpisodes
+from cosimgym_env.runners.episodes import EPISODE_STARTS, ResetCommand, RunningEpisodes, single_episode
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.instance import HAS_NEW_INPUT
 from cosimgym_env.runners.output_checks import plain_objects, store_numbers
@@ -193,9 +193,8 @@ class _Player:
 
     def _reset(self, tick: int, trials: list[Trial]) -> Values:
         episodes = np.zeros(self._shape[0], EPISODE_STARTS)
-        episodes[: len(trials)] = [
-            (True, each.number, self._harness.start(each), self._harness.steps) for each in trials
-        ]
+        for copy, each in enumerate(trials):
+            (episodes[copy],) = single_episode(each.number, self._harness.start(each), self._harness.steps)
         command = ResetCommand(tick, 0, episodes)
         self._episodes.begin(command)
         with users_code(self._doing("reset")):

@@ -15,7 +15,7 @@ from cosimgym_env.model_api import randomness
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import TIME_TOLERANCE, StartTimes, windows
 from cosimgym_env.plan.ticks import timestamp
-from cosimgym_env.runners.episodes import EPISODE_STARTS
+from cosimgym_env.runners.episodes import EPISODE_STARTS, UNKNOWN_START
 
 
 class Schedule:
@@ -62,15 +62,21 @@ class Schedule:
         """The episodes for a reset command, in which the masked copies begin. They include the warm-up."""
         episodes = np.empty(len(mask), EPISODE_STARTS)
         episodes["seed"] = seeds = randomness.derive(self._seeds, self._counts)
-        if start_time is not None:
-            starts = self.chosen(start_time)
-        else:
-            starts = self._choices.draw(seeds) if self._choices else self._next_start
+        starts = self._starts(seeds) if start_time is None else self.chosen(start_time)
         episodes["mask"], episodes["start"], episodes["ticks"] = mask, starts - self._warmup, self._ticks
         self._counts += mask
         if self._agent.reset == "rolling":
             self._go_on(starts + self._agent.rolling_window * self._step, mask)
+        episodes["next_start"] = UNKNOWN_START
+        if self._agent.reset != "none" and start_time is None:
+            # A caller who has given this reset a seed or a start is likely to give the next one too.
+            is_unseeded = self._counts > 1
+            following = self._starts(randomness.derive(self._seeds, self._counts))
+            episodes["next_start"][is_unseeded] = following[is_unseeded] - self._warmup
         return episodes
+
+    def _starts(self, seeds: NDArray[np.uint64]) -> NDArray[np.float64]:
+        return self._choices.draw(seeds) if self._choices else self._next_start
 
     def _go_on(self, times: NDArray[np.float64], mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Let the masked copies' next episodes start at those times, and tell which must start elsewhere."""

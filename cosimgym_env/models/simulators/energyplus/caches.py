@@ -60,7 +60,8 @@ class Cache:
             self._copy[:] = self._words
             return
         if self._recorded is None:
-            self._recorded = self._write_to(_allocate(self._words.nbytes))
+            self._recorded = _allocate(self._words.nbytes)
+            self._for_each_block(partial(self._write_block, self._recorded))
         self._changed_bytes += sum(self._for_each_block(partial(self._record_block, self._recorded)))
 
     def leave_out_of_forks(self, is_left_out: bool) -> None:
@@ -73,9 +74,9 @@ class Cache:
         self._recorded = None
         _advise(self._words, mmap.MADV_DONTNEED)
 
-    def restore(self) -> None:
+    def restore(self, on_one_core: bool) -> None:
         _advise(self._words, mmap.MADV_HUGEPAGE)  # these fill three times as fast
-        self._write_to(self._words)
+        self._for_each_block(partial(self._write_block, self._words), 1 if on_one_core else _MOST_THREADS)
 
     def _record_block(self, recorded: Words, number: int) -> int:
         """Gives the bytes that the changes take."""
@@ -85,10 +86,6 @@ class Cache:
         self._changes[number].append((places.astype(np.uint32), values))
         return sum(each.nbytes for each in self._changes[number][-1])
 
-    def _write_to(self, words: Words) -> Words:
-        self._for_each_block(partial(self._write_block, words))
-        return words
-
     def _write_block(self, words: Words, number: int) -> None:
         assert self._copy is not None
         block = words[self._blocks[number]]
@@ -96,9 +93,9 @@ class Cache:
         for places, values in self._changes[number]:
             block[places.astype(np.intp)] = values  # NumPy is much slower with other indices
 
-    def _for_each_block(self, work: Callable[[int], Any]) -> list[Any]:
+    def _for_each_block(self, work: Callable[[int], Any], most_threads: int = _MOST_THREADS) -> list[Any]:
         """The threads have ended when it returns, so the process can be forked."""
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as threads:
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), most_threads)) as threads:
             return list(threads.map(work, range(len(self._blocks))))
 
 

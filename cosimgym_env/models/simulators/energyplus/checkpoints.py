@@ -31,6 +31,13 @@ class Position(NamedTuple):
         return is_earlier and other.values.startswith(self.values)
 
 
+class Fork(NamedTuple):
+    """A process that was forked from the checkpoint at this position."""
+
+    process: Process
+    position: Position
+
+
 @dataclass(eq=False)
 class Series:
     """What is known about the checkpoints of one job."""
@@ -74,27 +81,47 @@ class Checkpoints:
             if self._bound > memory:
                 self._shrink(0.95 * memory)
 
-    def fork_nearest(self, series: Series, position: Position) -> tuple[Process, Position] | None:
-        """A fork of the latest checkpoint from which `position` can be reached, and where that is."""
+    def fork_nearest(self, series: Series, position: Position, in_background: bool = False) -> Fork | None:
+        """A fork of the latest checkpoint from which `position` can be reached.
+
+        One that is made in the background is not waited for. `is_usable` does that.
+        """
         while True:
             try:
                 with self._lock:
-                    earlier = [at for owner, at in self._kept if owner is series and at.leads_to(position)]
-                    if not earlier:
+                    nearest = self._nearest(series, position)
+                    if nearest is None:
                         return None
-                    key = series, max(earlier)
+                    key = series, nearest
                     self._kept[key] = self._kept.pop(key)
-                    fork = self._kept[key].fork()
-                fork.wait_until_ready()
-                return fork, key[1]
+                    process = self._kept[key].fork(in_background=in_background)
+                if not in_background:
+                    process.wait_until_ready()
+                return Fork(process, nearest)
             except ProcessEnded:  # the system may kill one when its memory runs out
                 with self._lock:
                     self._drop(key)
+
+    def is_usable(self, fork: Fork, series: Series, position: Position) -> bool:
+        """Whether a fork from the background is what `fork_nearest` would give now. It is then ready."""
+        with self._lock:
+            if fork.position != self._nearest(series, position):
+                return False
+        try:
+            fork.process.wait_until_ready()
+        except ProcessEnded:
+            return False
+        return not fork.process.has_ended()
 
     def drop_all(self, series: Series) -> None:
         with self._lock:
             for key in [key for key in self._kept if key[0] is series]:
                 self._drop(key)
+
+    def _nearest(self, series: Series, position: Position) -> Position | None:
+        return max(
+            (at for owner, at in self._kept if owner is series and at.leads_to(position)), default=None
+        )
 
     def _drop(self, key: _Key) -> None:
         if process := self._kept.pop(key, None):

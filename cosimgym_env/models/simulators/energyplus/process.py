@@ -80,6 +80,10 @@ class Process:
     def wait_until_ready(self) -> None:
         self._id = self.receive()
 
+    def has_ended(self) -> bool:
+        """For one that owes no answer."""
+        return self._connection.poll()
+
     def memory(self) -> Memory:
         """Only on Linux."""
         try:
@@ -115,11 +119,14 @@ class Process:
         self.send(("advance", timesteps, values, None))
         self.is_advancing = True
 
-    def fork(self, compact: bool = False) -> "Process":
-        """A copy. Wait until it is ready before using it. A compact one can only be forked again."""
+    def fork(self, compact: bool = False, in_background: bool = False) -> "Process":
+        """A copy. Wait until it is ready before using it. A compact one can only be forked again.
+
+        In the background, it uses only one core to get ready.
+        """
         ours, theirs = Pipe()
         with theirs:
-            self.send(("fork", compact))
+            self.send(("fork", compact, in_background))
             try:
                 send_handle(self._connection, theirs.fileno(), 0)
             except OSError:
