@@ -293,11 +293,10 @@ def test_each_copy_of_an_env_has_its_own_circuit(script, make):
     env = make(scenario(script(), regulators="reg"))
     envs.reset(seed=0)
     env.reset(seed=0)
-    actions = np.array([envs.single_action_space.sample() for _ in range(2)])
-    actions[1] = 3 if np.all(actions[0] != 3) else 4
+    actions = np.float32([[-0.25], [0.5]])  # of 16 taps each way
     together = envs.step(actions)[0]
     np.testing.assert_array_equal(together[1], env.step(actions[1])[0])
-    assert together[0, 0] != together[1, 0]
+    assert list(together[:, 1]) == [-4, 8] and together[0, 0] < together[1, 0]
 
 
 def test_a_scenario_names_the_parameter_that_is_wrong(script, make):
