@@ -107,9 +107,9 @@ class Simulation:
 
     def _fork_nearest(self, position: Position, ahead: Fork | None) -> Fork | None:
         checkpoints = self._shared.checkpoints
-        if ahead and checkpoints.is_usable(ahead, self._series, position):
-            return ahead
         if ahead:
+            if checkpoints.is_usable(ahead, self._series, position):
+                return ahead
             ahead.process.close()
         return checkpoints.fork_nearest(self._series, position)
 

@@ -1,13 +1,6 @@
 """The model energyplus, against EnergyPlus's own API and output files."""
 
-import os
-import pickle
 import shutil
-import signal
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from datetime import date, datetime, timedelta
 from math import inf, nan
 from pathlib import Path
@@ -19,85 +12,28 @@ import pytest
 import plain_energyplus as plain
 from cosimgym_env import ScenarioManager
 from cosimgym_env.cli import main
-from cosimgym_env.cores import shared
 from cosimgym_env.errors import CosimError, ParameterError, ScenarioError
-from cosimgym_env.model_api import Clock, Episode, Setting
-from cosimgym_env.models.simulators.energyplus import EnergyPlus
 from cosimgym_env.models.simulators.energyplus.ports import pint_units
-from cosimgym_env.models.simulators.energyplus.process import Process
+from energyplus_hut import (
+    A_DAY,
+    AGENT,
+    AIR,
+    FIRST,
+    HEAT,
+    HEATING,
+    HUT,
+    LAST,
+    LATE,
+    MIDNIGHT,
+    SETPOINTS,
+    actuator,
+    scenario,
+    variable,
+)
 from paths import TESTS
 
-HUT = Path(__file__).with_name("hut.idf")
-FIRST, LAST = date(2023, 1, 5), date(2023, 1, 8)  # Thursday to Sunday
-MIDNIGHT = datetime(2023, 1, 5)
-A_DAY = 96  # the hut's timesteps
-AIR = ("Zone Mean Air Temperature", "Room")
-HEAT = "DistrictHeatingWater:Facility"
-HEATING = ("Schedule:Compact", "Schedule Value", "Heating")
 OUTDOORS = ("Weather Data", "Outdoor Dry Bulb", "Environment")
 KETTLE = ("ElectricEquipment", "Electricity Rate", "Kettle")
-SETPOINTS = np.random.default_rng(0).uniform(14, 24, A_DAY).astype(np.float32).tolist()
-
-
-def variable(name, key=None):
-    return {"name": name, "key": key}
-
-
-def actuator(component, control, key, **more):
-    return {"component": component, "control": control, "key": key, **more}
-
-
-PARAMETERS = {
-    "path": str(HUT),
-    "weather": str(plain.CHICAGO),
-    "variables": {"T": variable(*AIR)},
-    "meters": {"P": HEAT},
-    "actuators": {"setpoint": actuator(*HEATING, low=14, high=24)},
-}
-AGENT = {
-    "observations": ["hut.0/T", "hut.0/P"],
-    "actions": ["hut.0/setpoint"],
-    "normalize_actions": False,
-    "episode": {"length": 8, "reset": "random"},
-}
-
-
-def scenario(parameters=None, instances=1, **more):
-    hut = {"model": "energyplus", "n_instances": instances, "parameters": PARAMETERS | (parameters or {})}
-    times = {"start_time": "2023-01-05T00:00:00", "end_time": "2023-01-09T00:00:00", "real_period": "15min"}
-    return times | {"federate_configs": {"hut": hut}} | more
-
-
-class Driven:
-    """A model that is stepped by itself. Its outputs come as lists."""
-
-    def __init__(self, dt=900.0, start=MIDNIGHT, days=4, **parameters):
-        self.model, self._dt = EnergyPlus(**PARAMETERS | parameters), dt
-        self._setting = Setting(start, start + timedelta(days), dt)
-        self.model.prepare(self._setting)
-
-    def reset(self, seconds=0.0, then=None):
-        start = self._setting.span[0]
-        episode = Episode(start + seconds, next_timestamp=None if then is None else start + then)
-        return list(self.model.reset(episode).values())
-
-    def steps(self, values):
-        clock = Clock(Episode(self._setting.span[0], None), 0.0, self._dt)  # the model keeps its own time
-        inputs = (dict(zip(self.model.inputs, np.atleast_1d(row), strict=True)) for row in values)
-        return [list(self.model.step(each, clock).values()) for each in inputs]
-
-
-@pytest.fixture
-def driven():
-    made = []
-
-    def driven(**options):
-        made.append(Driven(**options))
-        return made[-1]
-
-    yield driven
-    for each in made:
-        each.model.close()
 
 
 @pytest.fixture
@@ -110,128 +46,6 @@ def edited(tmp_path):
         return tmp_path / "edited.idf"
 
     return edited
-
-
-LATE = 2 * A_DAY + 30  # the timestep from which `reference` is controlled
-
-
-@pytest.fixture(scope="module")
-def reference():
-    """The hut through the bare API: left to its file until LATE, and then driven by SETPOINTS."""
-    values = [[None]] * LATE + [[each] for each in SETPOINTS]
-    result = plain.run(HUT, FIRST, LAST, [AIR], [HEAT], [HEATING], values)
-    return [[air, joules / 900] for air, joules in result.rows]
-
-
-def simulators(parent=None):
-    found = []
-    for process in psutil.Process(parent).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            if any(word.endswith("simulator.py") for word in process.cmdline()):
-                found.append(process)
-    return found
-
-
-@pytest.mark.parametrize(
-    "memory",
-    [1500, 300, pytest.param(0, marks=pytest.mark.slow)],
-    ids=["checkpoints", "few checkpoints", "restarts"],
-)
-def test_an_episode_continues_the_uncontrolled_run_whatever_came_before(driven, reference, memory):
-    hut = driven(checkpoint_memory=memory)
-    for _ in range(2):
-        assert hut.reset(LATE * 900) == reference[LATE - 1]
-        assert hut.steps(SETPOINTS) == reference[LATE : LATE + A_DAY]
-        assert hut.reset(A_DAY * 900) == reference[A_DAY - 1]
-        assert hut.steps([nan] * 40) == reference[A_DAY : A_DAY + 40]
-
-
-has_two_cores = pytest.mark.skipif(
-    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it needs Linux and an idle core"
-)
-
-
-@has_two_cores
-@pytest.mark.parametrize("case", ["expected", "not yet simulated", "another start", "killed"])
-def test_the_process_for_the_next_episode_is_used_only_where_it_fits(driven, reference, case):
-    hut = driven()
-    if case != "not yet simulated":
-        hut.reset(LATE * 900)
-    hut.reset(then=900 if case == "another start" else LATE * 900)
-    ahead = hut.model._ahead.process
-    hut.steps(SETPOINTS[::-1])
-    if case == "killed":
-        assert ahead._connection.poll(10)
-        newest = max(simulators(), key=lambda each: (each.create_time(), each.pid))
-        newest.kill()
-        psutil.wait_procs([newest])
-    assert hut.reset(LATE * 900) == reference[LATE - 1]
-    assert hut.steps(SETPOINTS) == reference[LATE : LATE + A_DAY]
-    is_used = case in ("expected", "not yet simulated")
-    assert (hut.model._process is ahead) == is_used and ahead._connection.closed != is_used
-
-
-@has_two_cores
-def test_no_process_gets_ready_without_an_idle_core(driven, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
-    huts = driven(), driven()
-    for each in huts:
-        each.reset(then=900)
-    assert [each.model._ahead is not None for each in huts] == [True, False]
-
-
-def test_without_fork_the_results_are_the_same(driven, reference, monkeypatch):
-    monkeypatch.delattr(os, "fork")
-    hut = driven()
-    hut.reset(LATE * 900)
-    assert hut.steps(SETPOINTS) == reference[LATE : LATE + A_DAY]
-    assert len(simulators()) == 1
-
-
-@pytest.mark.parametrize(
-    "memory", [1500, pytest.param(0, marks=pytest.mark.slow)], ids=["checkpoints", "restarts"]
-)
-def test_a_saved_state_continues_exactly_also_in_another_object(driven, reference, memory):
-    hut, rest = driven(checkpoint_memory=memory), reference[LATE + 20 : LATE + A_DAY]
-    hut.reset(LATE * 900)
-    hut.steps(SETPOINTS[:20])
-    state = pickle.loads(pickle.dumps(hut.model.get_state()))
-    assert hut.steps(SETPOINTS[20:]) == rest
-    hut.reset()
-    hut.model.set_state(state)
-    assert hut.steps([24.0] * 5) != rest[:5]
-    hut.model.set_state(state)
-    assert hut.steps(SETPOINTS[20:]) == rest
-    hut.model.close()
-    other = driven(checkpoint_memory=memory)
-    other.model.set_state(state)
-    assert other.steps(SETPOINTS[20:]) == rest
-
-
-@pytest.mark.parametrize("copies", [{}, {"num_envs": 2}], ids=["single", "vector"])
-def test_restoring_an_env_simulates_nothing_and_follows_the_api(make, reference, monkeypatch, copies):
-    env, other = make(scenario(agent=AGENT)), make(scenario(agent=AGENT), **copies)
-    env.reset(seed=0, options={"start_time": MIDNIGHT + timedelta(seconds=LATE * 900)})
-    for setpoint in SETPOINTS[:4]:
-        env.step(np.float32([setpoint]))
-    snapshot = pickle.loads(pickle.dumps(env.unwrapped.snapshot()))
-    env.step(np.float32([24]))
-
-    send, timesteps = Process.send, []
-
-    def counted(process, command):
-        timesteps.append(command[1] if command[0] == "advance" else 0)
-        send(process, command)
-
-    monkeypatch.setattr(Process, "send", counted)
-    for each in (env, other):
-        timesteps.clear()
-        each.unwrapped.restore(snapshot)
-        assert sum(timesteps) == 0
-        for step in range(4, 7):
-            seen = each.step(np.full(each.action_space.shape, SETPOINTS[step], np.float32))[0]
-            assert (seen == np.float32(reference[LATE + step])).all()
-        assert sum(timesteps) == 3 * len(np.atleast_2d(seen))
 
 
 def test_copies_and_instances_of_an_env_each_follow_the_api(make, reference):
@@ -448,54 +262,6 @@ def test_an_actuator_that_the_files_own_program_sets_is_warned_of(driven, edited
     assert "has its own actuator 'Mine'" in warned()[0]
 
 
-def test_killed_processes_are_reported_and_replaced(driven, reference):
-    hut = driven()
-    hut.reset(A_DAY * 900)
-    for process in simulators():
-        process.kill()
-    with pytest.raises(CosimError, match="crashed, or was killed"):
-        hut.steps([nan])
-    assert hut.reset(A_DAY * 900) == reference[A_DAY - 1]
-
-
-@pytest.mark.slow
-def test_checkpoints_stay_within_their_memory(driven):
-    hut = driven(days=40, checkpoint_memory=400)
-    hut.reset(39 * 86400)
-    sizes = sorted(each.memory_full_info().pss for each in simulators())
-    assert len(sizes) > 3 and sum(sizes[:-1]) < 400e6  # the largest is the one that runs
-
-
-def test_closing_leaves_no_process_and_no_folder(make, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    env = make(scenario(agent=AGENT))
-    env.reset(seed=0)
-    env.reset()  # a process may now be getting ready for the next episode
-    processes = simulators()
-    assert processes and list(tmp_path.glob("cosimgym-energyplus-*"))
-    env.close()
-    assert [each for each in processes if each.is_running()] == []
-    assert list(tmp_path.glob("cosimgym-energyplus-*")) == []
-
-
-@pytest.mark.slow
-def test_a_killed_program_leaves_no_process_and_no_folder(tmp_path):
-    program = (
-        "import gymnasium, cosimgym_env\n"
-        f"env = gymnasium.make('CosimGym-v0', scenario={scenario(agent=AGENT)!r})\n"
-        "env.reset(seed=0); print(flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    environment = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen([sys.executable, "-c", program], env=environment, **pipes) as user:
-        user.stdout.readline()
-        processes = simulators(user.pid)
-        user.send_signal(signal.SIGKILL)
-    assert processes and psutil.wait_procs(processes, timeout=30)[1] == []
-    while list(tmp_path.glob("cosimgym-energyplus-*")):  # pytest's time-out ends this
-        time.sleep(0.05)
-
-
 def test_the_command_lists_what_a_file_has(capsys):
     def rows(*words):
         assert main(["energyplus", str(HUT), *words]) == 0
@@ -546,21 +312,6 @@ def test_a_reference_building_follows_the_api_also_after_a_reset_and_a_restore(d
     rows = plain.run(plain.DATA / "model" / name, *days, [air], ["Electricity:HVAC"], [cooling], values).rows
     hours = [rows[hour * count : (hour + 1) * count] for hour in range(32, 56)]
     assert ours == [[hour[-1][0], sum(row[1] for row in hour) / 3600] for hour in hours]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process choose its cores")
-def test_a_building_steps_on_the_shared_core_and_its_forks_are_free(driven, reference, monkeypatch):
-    cores, hut = os.sched_getaffinity(0), driven()
-    hut.reset()
-    process = psutil.Process(hut.model._process._id)
-    monkeypatch.setattr(shared, "core", max(cores))
-    assert hut.steps([nan] * 4) == reference[:4]
-    assert process.cpu_affinity() == [max(cores)] and os.sched_getaffinity(0) == cores
-    hut.model.get_state()
-    assert set(process.children()[-1].cpu_affinity()) == cores
-    hut.steps([nan])
-    hut.model.begin_step({"setpoint": nan})
-    assert hut.steps([nan]) == reference[5:6] and set(process.cpu_affinity()) == cores
 
 
 @pytest.mark.slow

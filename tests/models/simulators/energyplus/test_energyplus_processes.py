@@ -1,0 +1,201 @@
+"""The processes of the model energyplus: checkpoints, snapshots, cores, and what is left behind."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from datetime import timedelta
+from math import nan
+
+import numpy as np
+import psutil
+import pytest
+
+from cosimgym_env.cores import shared
+from cosimgym_env.errors import CosimError
+from cosimgym_env.models.simulators.energyplus.process import Process
+from energyplus_hut import (
+    A_DAY,
+    AGENT,
+    LATE,
+    MIDNIGHT,
+    SETPOINTS,
+    scenario,
+)
+
+
+def simulators(parent=None):
+    found = []
+    for process in psutil.Process(parent).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if any(word.endswith("simulator.py") for word in process.cmdline()):
+                found.append(process)
+    return found
+
+
+@pytest.mark.parametrize(
+    "memory",
+    [1500, 300, pytest.param(0, marks=pytest.mark.slow)],
+    ids=["checkpoints", "few checkpoints", "restarts"],
+)
+def test_an_episode_continues_the_uncontrolled_run_whatever_came_before(driven, reference, memory):
+    hut = driven(checkpoint_memory=memory)
+    for _ in range(2):
+        assert hut.reset(LATE * 900) == reference[LATE - 1]
+        assert hut.steps(SETPOINTS) == reference[LATE : LATE + A_DAY]
+        assert hut.reset(A_DAY * 900) == reference[A_DAY - 1]
+        assert hut.steps([nan] * 40) == reference[A_DAY : A_DAY + 40]
+
+
+has_two_cores = pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it needs Linux and an idle core"
+)
+
+
+@has_two_cores
+@pytest.mark.parametrize("case", ["expected", "not yet simulated", "another start", "killed"])
+def test_the_process_for_the_next_episode_is_used_only_where_it_fits(driven, reference, case):
+    hut = driven()
+    if case != "not yet simulated":
+        hut.reset(LATE * 900)
+    hut.reset(then=900 if case == "another start" else LATE * 900)
+    ahead = hut.model._ahead.process
+    hut.steps(SETPOINTS[::-1])
+    if case == "killed":
+        assert ahead._connection.poll(10)
+        newest = max(simulators(), key=lambda each: (each.create_time(), each.pid))
+        newest.kill()
+        psutil.wait_procs([newest])
+    assert hut.reset(LATE * 900) == reference[LATE - 1]
+    assert hut.steps(SETPOINTS) == reference[LATE : LATE + A_DAY]
+    is_used = case in ("expected", "not yet simulated")
+    assert (hut.model._process is ahead) == is_used and ahead._connection.closed != is_used
+
+
+@has_two_cores
+def test_no_process_gets_ready_without_an_idle_core(driven, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    huts = driven(), driven()
+    for each in huts:
+        each.reset(then=900)
+    assert [each.model._ahead is not None for each in huts] == [True, False]
+
+
+def test_without_fork_the_results_are_the_same(driven, reference, monkeypatch):
+    monkeypatch.delattr(os, "fork")
+    hut = driven()
+    hut.reset(LATE * 900)
+    assert hut.steps(SETPOINTS) == reference[LATE : LATE + A_DAY]
+    assert len(simulators()) == 1
+
+
+@pytest.mark.parametrize(
+    "memory", [1500, pytest.param(0, marks=pytest.mark.slow)], ids=["checkpoints", "restarts"]
+)
+def test_a_saved_state_continues_exactly_also_in_another_object(driven, reference, memory):
+    hut, rest = driven(checkpoint_memory=memory), reference[LATE + 20 : LATE + A_DAY]
+    hut.reset(LATE * 900)
+    hut.steps(SETPOINTS[:20])
+    state = pickle.loads(pickle.dumps(hut.model.get_state()))
+    assert hut.steps(SETPOINTS[20:]) == rest
+    hut.reset()
+    hut.model.set_state(state)
+    assert hut.steps([24.0] * 5) != rest[:5]
+    hut.model.set_state(state)
+    assert hut.steps(SETPOINTS[20:]) == rest
+    hut.model.close()
+    other = driven(checkpoint_memory=memory)
+    other.model.set_state(state)
+    assert other.steps(SETPOINTS[20:]) == rest
+
+
+@pytest.mark.parametrize("copies", [{}, {"num_envs": 2}], ids=["single", "vector"])
+def test_restoring_an_env_simulates_nothing_and_follows_the_api(make, reference, monkeypatch, copies):
+    env, other = make(scenario(agent=AGENT)), make(scenario(agent=AGENT), **copies)
+    env.reset(seed=0, options={"start_time": MIDNIGHT + timedelta(seconds=LATE * 900)})
+    for setpoint in SETPOINTS[:4]:
+        env.step(np.float32([setpoint]))
+    snapshot = pickle.loads(pickle.dumps(env.unwrapped.snapshot()))
+    env.step(np.float32([24]))
+
+    send, timesteps = Process.send, []
+
+    def counted(process, command):
+        timesteps.append(command[1] if command[0] == "advance" else 0)
+        send(process, command)
+
+    monkeypatch.setattr(Process, "send", counted)
+    for each in (env, other):
+        timesteps.clear()
+        each.unwrapped.restore(snapshot)
+        assert sum(timesteps) == 0
+        for step in range(4, 7):
+            seen = each.step(np.full(each.action_space.shape, SETPOINTS[step], np.float32))[0]
+            assert (seen == np.float32(reference[LATE + step])).all()
+        assert sum(timesteps) == 3 * len(np.atleast_2d(seen))
+
+
+def test_killed_processes_are_reported_and_replaced(driven, reference):
+    hut = driven()
+    hut.reset(A_DAY * 900)
+    for process in simulators():
+        process.kill()
+    with pytest.raises(CosimError, match="crashed, or was killed"):
+        hut.steps([nan])
+    assert hut.reset(A_DAY * 900) == reference[A_DAY - 1]
+
+
+@pytest.mark.slow
+def test_checkpoints_stay_within_their_memory(driven):
+    hut = driven(days=40, checkpoint_memory=400)
+    hut.reset(39 * 86400)
+    sizes = sorted(each.memory_full_info().pss for each in simulators())
+    assert len(sizes) > 3 and sum(sizes[:-1]) < 400e6  # the largest is the one that runs
+
+
+def test_closing_leaves_no_process_and_no_folder(make, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    env = make(scenario(agent=AGENT))
+    env.reset(seed=0)
+    env.reset()  # a process may now be getting ready for the next episode
+    processes = simulators()
+    assert processes and list(tmp_path.glob("cosimgym-energyplus-*"))
+    env.close()
+    assert [each for each in processes if each.is_running()] == []
+    assert list(tmp_path.glob("cosimgym-energyplus-*")) == []
+
+
+@pytest.mark.slow
+def test_a_killed_program_leaves_no_process_and_no_folder(tmp_path):
+    program = (
+        "import gymnasium, cosimgym_env\n"
+        f"env = gymnasium.make('CosimGym-v0', scenario={scenario(agent=AGENT)!r})\n"
+        "env.reset(seed=0); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", program], env=environment, **pipes) as user:
+        user.stdout.readline()
+        processes = simulators(user.pid)
+        user.send_signal(signal.SIGKILL)
+    assert processes and psutil.wait_procs(processes, timeout=30)[1] == []
+    while list(tmp_path.glob("cosimgym-energyplus-*")):  # pytest's time-out ends this
+        time.sleep(0.05)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process choose its cores")
+def test_a_building_steps_on_the_shared_core_and_its_forks_are_free(driven, reference, monkeypatch):
+    cores, hut = os.sched_getaffinity(0), driven()
+    hut.reset()
+    process = psutil.Process(hut.model._process._id)
+    monkeypatch.setattr(shared, "core", max(cores))
+    assert hut.steps([nan] * 4) == reference[:4]
+    assert process.cpu_affinity() == [max(cores)] and os.sched_getaffinity(0) == cores
+    hut.model.get_state()
+    assert set(process.children()[-1].cpu_affinity()) == cores
+    hut.steps([nan])
+    hut.model.begin_step({"setpoint": nan})
+    assert hut.steps([nan]) == reference[5:6] and set(process.cpu_affinity()) == cores
