@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.plan.data import AGENT, Plan
-from cosimgym_env.runners.values import sum_of
+from cosimgym_env.runners.values import FEW, sum_of
 
 
 class Actions:
@@ -49,10 +49,13 @@ class Actions:
             )
             self._scale, self._offset = np.ones(len(self.names)), np.zeros(len(self.names))
         # NumPy needs a microsecond for each operation, which a few floats do not repay.
-        self._is_few = copies == 1 and set(widths) == {1} and not (self._bins.any() or self._rounds)
+        self._is_few = copies * len(self.names) <= FEW and not (self._is_mixed or self._rounds)
         self._shape = (len(self.names),)
+        shape = self.space.shape or ()
+        #: The shape and the kind of number of an action as policies give it.
+        self._usual = shape if copies == 1 else (copies, *shape), "i" if self._is_binned else "f"
         self._conversions = (
-            np.column_stack([self._scale, self._offset, self._low, self._high]).tolist()
+            np.column_stack([self._scale, self._offset, self._low, self._high]).tolist() * copies
             if self._is_few
             else []
         )
@@ -81,21 +84,20 @@ class Actions:
         self, action: Any, step: int, ignored: NDArray[np.bool_] | None = None
     ) -> NDArray[np.float64]:
         """Publish the action of each copy, and give it as applied: flat for one copy, else a row each."""
-        if (
-            self._is_few
-            and type(action) is np.ndarray
-            and action.shape == self._shape
-            and action.dtype.kind == "f"
-        ):
-            applied = action.tolist()
-            for index, (scale, offset, low, high) in enumerate(self._conversions):
-                value = applied[index] * scale + offset
-                if not low <= value <= high:
-                    value = low if value < low else high if value > high else self._refuse(action)
-                applied[index] = value
-                self._writers[index](step, value)
-            return np.array(applied)
-        return self.publish_physical(self.physical(action, ignored), step)
+        is_few = self._is_few and ignored is None and type(action) is np.ndarray
+        if not (is_few and (action.shape, action.dtype.kind) == self._usual):
+            return self.publish_physical(self.physical(action, ignored), step)
+        applied = action.ravel().tolist()
+        for index, (scale, offset, low, high) in enumerate(self._conversions):
+            value = applied[index] * scale + offset
+            if not low <= value <= high:
+                value = low if value < low else high if value > high else self._refuse(action)
+            applied[index] = value
+        if self._copies > 1 or len(applied) > len(self._writers):  # the publications take arrays
+            return self.publish_physical(np.array(applied).reshape(self._copies, -1), step)
+        for index, write in enumerate(self._writers):
+            write(step, applied[index])
+        return np.array(applied)
 
     def publish_physical(self, physical: NDArray[np.float64], step: int) -> NDArray[np.float64]:
         for write, columns in zip(self._writers, self._slices, strict=True):

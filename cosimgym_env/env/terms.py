@@ -133,7 +133,10 @@ class Custom:
     def __init__(
         self, term: Term, function: Callable[..., Any], columns: dict[str, int], context: Context
     ) -> None:
-        self._term, self._function, self._columns, self._context = term, function, columns, context
+        self._term, self._function, self._context = term, function, context
+        #: Each with its column, and whether the function gets it as an array.
+        self._topics = [(topic, column, ".*/" in topic) for topic, column in columns.items()]
+        self._has_arrays = any(is_array for _, _, is_array in self._topics)
         self._states: list[dict[Any, Any]] = [{} for _ in range(context.copies)]
 
     def reset(self, mask: NDArray[np.bool_]) -> None:
@@ -155,20 +158,29 @@ class Custom:
             self._states += state.load()
 
     def __call__(self, rows: Rows) -> Any:
-        context = self._context
-        values = {topic: rows[-1][column] for topic, column in self._columns.items()}
-        means = values
+        context, last = self._context, rows[-1]
+        means: Any = last
         if len(rows) > 1:
-            means = {topic: _mean([row[column] for row in rows]) for topic, column in self._columns.items()}
+            means = {column: _mean([row[column] for row in rows]) for _, column, _ in self._topics}
         actions = np.array(context.action, ndmin=2)
         results = [0.0] * context.copies
         for copy, state in enumerate(self._states):
             if context.ignored is None or not context.ignored[copy]:
-                own_values, own_means = _of_copy(values, copy), _of_copy(means, copy)
-                results[copy] = self._call(
-                    Step(own_values, own_means, actions[copy], context.now(copy), context.dt, state)
-                )
+                values = self._of_copy(last, copy)
+                own = values.copy() if means is last and not self._has_arrays else self._of_copy(means, copy)
+                step = Step(values, own, actions[copy], context.now(copy), context.dt, state)
+                results[copy] = self._call(step)
         return results[0] if context.copies == 1 else np.array(results)
+
+    def _of_copy(self, row: Any, copy: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        for topic, column, is_array in self._topics:
+            value = row[column]
+            if is_array:
+                own[topic] = np.array([value] if type(value) is float else value[copy])
+            else:
+                own[topic] = value if type(value) is float else value.item(copy)
+        return own
 
     def _call(self, step: Step) -> float:
         try:
@@ -190,16 +202,6 @@ class Custom:
 def _mean(values: list[Any]) -> Any:
     is_text = isinstance(values[0], np.ndarray) and isinstance(values[0].flat[0], str)
     return values[-1] if is_text else sum(values[1:], values[0]) / len(values)
-
-
-def _of_copy(values: dict[str, Any], copy: int) -> dict[str, Any]:
-    own: dict[str, Any] = {}
-    for topic, value in values.items():
-        if ".*/" in topic:
-            own[topic] = np.array([value] if type(value) is float else value[copy])
-        else:
-            own[topic] = value if type(value) is float else value.item(copy)
-    return own
 
 
 BUILT_IN: dict[str, type[BuiltIn]] = {"cost": Cost, "band": Band, "peak": Peak}

@@ -231,7 +231,7 @@ class CosimVectorEnv(AnyVectorEnv):
         terms = {name: _by_copy(value, count) for name, value in terms.items()}
         truncated = engine.ends <= engine.time.tick
         applied, rewards = applied.reshape(count, -1), _by_copy(reward, count)
-        terminated = _by_copy(terminated, count)
+        terminated = np.zeros(count, bool) if terminated is False else _by_copy(terminated, count)
         if self._recorder:
             self._recorder.take(~self._ended, applied, rewards, *terms.values(), terminated, truncated)
         return applied, rewards, terms, terminated, truncated

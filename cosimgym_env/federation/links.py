@@ -94,6 +94,8 @@ class LinkReader:
         delay, period, depth = lag + self._first, self._period, self._depth
         scale, offset, is_block = self.link.scale, self.link.offset, bool(subscription.layout.block_length)
         episodes, columns, converts = self._episodes, self._columns, self._converts
+        # Blocks and objects get a new ring buffer with each message.
+        ring = None if is_block or not subscription.layout.port.is_number else subscription.ring[..., columns]
 
         def read(tick: int) -> Any:
             subscription.fetch()
@@ -111,7 +113,8 @@ class LinkReader:
                 return read(tick)
             if is_updated():
                 receive()
-            values = subscription.values((tick - delay) // period, columns)
+            step = (tick - delay) // period
+            values = subscription.values(step, columns) if ring is None else ring[step % depth].copy()
             return self.in_units(values) if converts else values
 
         if not self._waits:

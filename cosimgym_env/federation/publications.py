@@ -49,6 +49,7 @@ class Publication:
         self._key, self._layout, self._shape = key, layout, layout.shape(copies)
         self._depth, self._is_read = layout.depth, helics_federate is not None
         self._message = np.zeros(1 + layout.depth * prod(self._shape))
+        self._cells: Any = self._message.data
         self._ring: NDArray[Any] = self._message[1:].reshape(layout.depth, *self._shape)
         self._last_sent: bytes | None = None
         if helics_federate:
@@ -83,7 +84,7 @@ class Publication:
 
     def _publish(self, step: int) -> None:
         if self._is_read and (self._sends_every_step or self._is_due(step)):
-            self._message[0] = step
+            self._cells[0] = step
             self._transmit()
 
     def _is_due(self, step: int) -> bool:
@@ -104,10 +105,6 @@ class Publication:
 
 class ScalarPublication(Publication):
     """One number, which a memoryview stores in a third of NumPy's time."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._cells: Any = self._message.data
 
     def write(self, step: int, value: Any, mask: Mask = None) -> None:
         if not (isinstance(value, _SCALARS) and -1e48 < value < 1e48):

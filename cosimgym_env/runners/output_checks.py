@@ -13,7 +13,11 @@ from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, Mask, ModelFault, s
 
 def store_numbers(key: str, value: Any, target: NDArray[np.float64], mask: Mask = None) -> None:
     """Copy finite numbers into an array whose last axes are copies and instances."""
-    _copy(key, value, target, mask)
+    is_alike = type(value) is np.ndarray and value.dtype is target.dtype and value.shape == target.shape
+    if is_alike and mask is None:
+        target[...] = value
+    else:
+        _copy(key, value, target, mask)
     if PLACEHOLDER / 2 < sum_of(target) < inf:
         return
     places = np.argwhere(~np.isfinite(target) | (target == PLACEHOLDER))

@@ -133,41 +133,49 @@ class PerInstanceRunner(_PlainRunner):
         self._begins_steps = has_begin_step and not (self.federate.sleeps or self.federate.one_per_process)
 
     def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
-        by_place = {key: self._by_place(value) for key, value in inputs.items()}
-        is_running = tick < self.episodes.ends + self.factory.wiring.steps_at_end
-        own_inputs = {
-            (copy, index): {key: values[copy][index] for key, values in by_place.items()}
-            for copy, index in self._places(is_running if mask is None else is_running & mask)
-        }
-        elapsed = self.plan.seconds(tick - self.episodes.origins[:, 0]).tolist()
-        calls = [partial(self._step_one, place, own, elapsed[place[0]]) for place, own in own_inputs.items()]
+        steps = self._steps_due(inputs, tick, mask)
         if self._begins_steps:
-            for place, own in own_inputs.items():
+            for place, own, _ in steps:
                 cast(ModelInstance, self._instances[place]).begin_step(own)
-            self._run_in_turn(calls)
-        else:
-            self._run(calls)
+        elif self._threads:
+            self._run([partial(self._step_one, *each) for each in steps])
+            return self._values
+        for each in steps:
+            self._step_one(*each)
+            self.calls += 1
         return self._values
+
+    def _steps_due(self, inputs: Values, tick: int, mask: Mask) -> list[tuple[Place, Values, float]]:
+        """For each object that takes this step, its inputs and the seconds since its episode began."""
+        by_place = [(key, self._by_place(value)) for key, value in inputs.items()]
+        episodes, earliest_end = self.episodes, tick - self.factory.wiring.steps_at_end
+        steps = []
+        for place in self._instances:
+            copy, index = place
+            if episodes.ends.item(copy) > earliest_end and (mask is None or mask.item(copy)):
+                own = {key: values[copy][index] for key, values in by_place}
+                steps.append((place, own, self.plan.seconds(tick - episodes.origins.item(copy))))
+        return steps
 
     def _step_one(self, place: Place, inputs: Values, elapsed: float) -> None:
         outputs = self._instances[place].step(inputs, elapsed)
         if len(outputs) > len(self._known_outputs):
             self._warn_of_undeclared(outputs)
-        for key in self._values:
+        for key, values in self._values.items():
             if key not in outputs:
                 raise missing_output(key, f"instance {place[1]}")
-            self._put(key, place, outputs[key])
+            if type(value := outputs[key]) is float and values.ndim == 2:
+                values[place] = value
+            else:
+                self._put(key, place, value)
 
     def _reset(self, mask: Mask) -> Values:
-        places = list(self._instances) if mask is None else self._places(mask)
+        places = [place for place in self._instances if mask is None or mask.item(place[0])]
         for place, outputs in zip(places, self._reset_instances(places), strict=True):
             for key, values in self._values.items():
                 value = outputs.get(key)
                 self._put(key, place, ABSENT if value is None and values.dtype != object else value)
         return dict(self._values)
-
-    def _places(self, copies: Any) -> list[Place]:
-        return [(copy, index) for copy in copies.nonzero()[0].tolist() for index in range(self.shape[1])]
 
     def _by_place(self, value: Any) -> Any:
         value = np.asarray(value)
@@ -177,7 +185,7 @@ class PerInstanceRunner(_PlainRunner):
 
     def _put(self, key: str, place: Place, value: Any) -> None:
         values = self._values[key]
-        if (type(value) is float and values.ndim == 2) or values.dtype == object:
+        if values.dtype == object:
             values[place] = value
             return
         try:
