@@ -50,10 +50,11 @@ class Actions:
             self._scale, self._offset = np.ones(len(self.names)), np.zeros(len(self.names))
         # NumPy needs a microsecond for each operation, which a few floats do not repay.
         self._is_few = copies * len(self.names) <= FEW and not (self._is_mixed or self._rounds)
+        self._publishes_floats = copies == 1 and set(widths) == {1}
         self._shape = (len(self.names),)
-        shape = self.space.shape or ()
-        #: The shape and the kind of number of an action as policies give it.
-        self._usual = shape if copies == 1 else (copies, *shape), "i" if self._is_binned else "f"
+        #: Of an action as policies give it.
+        self._usual_shape = (() if copies == 1 else (copies,)) + (self.space.shape or ())
+        self._usual_kind = "i" if self._is_binned else "f"
         self._conversions = (
             np.column_stack([self._scale, self._offset, self._low, self._high]).tolist() * copies
             if self._is_few
@@ -84,8 +85,13 @@ class Actions:
         self, action: Any, step: int, ignored: NDArray[np.bool_] | None = None
     ) -> NDArray[np.float64]:
         """Publish the action of each copy, and give it as applied: flat for one copy, else a row each."""
-        is_few = self._is_few and ignored is None and type(action) is np.ndarray
-        if not (is_few and (action.shape, action.dtype.kind) == self._usual):
+        if not (
+            self._is_few
+            and ignored is None
+            and type(action) is np.ndarray
+            and action.shape == self._usual_shape
+            and action.dtype.kind == self._usual_kind
+        ):
             return self.publish_physical(self.physical(action, ignored), step)
         applied = action.ravel().tolist()
         for index, (scale, offset, low, high) in enumerate(self._conversions):
@@ -93,11 +99,11 @@ class Actions:
             if not low <= value <= high:
                 value = low if value < low else high if value > high else self._refuse(action)
             applied[index] = value
-        if self._copies > 1 or len(applied) > len(self._writers):  # the publications take arrays
-            return self.publish_physical(np.array(applied).reshape(self._copies, -1), step)
-        for index, write in enumerate(self._writers):
-            write(step, applied[index])
-        return np.array(applied)
+            if self._publishes_floats:
+                self._writers[index](step, value)
+        if self._publishes_floats:
+            return np.array(applied)
+        return self.publish_physical(np.array(applied).reshape(self._copies, -1), step)
 
     def publish_physical(self, physical: NDArray[np.float64], step: int) -> NDArray[np.float64]:
         for write, columns in zip(self._writers, self._slices, strict=True):
