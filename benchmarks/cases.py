@@ -154,7 +154,6 @@ CASES = {
     "bare ZMQ ring": lambda: {"rate": rivals.zmq_ring(1500)},
     "trivial env in processes": partial(single, trivial.chain(3, placement="process"), 500),
     "house": partial(single, "house"),
-    "house x 8": partial(batch, "house", 8),
     "house x 1024": partial(batch, "house", 1024),
     "house, restores": restores,
     "house x 1024, restores": partial(restores, 1024),
