@@ -134,15 +134,13 @@ class PerInstanceRunner(_PlainRunner):
 
     def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
         steps = self._steps_due(inputs, tick, mask)
+        calls = [partial(self._step_one, *each) for each in steps]
         if self._begins_steps:
             for place, own, _ in steps:
                 cast(ModelInstance, self._instances[place]).begin_step(own)
-        elif self._threads:
-            self._run([partial(self._step_one, *each) for each in steps])
-            return self._values
-        for each in steps:
-            self._step_one(*each)
-            self.calls += 1
+            self._run_in_turn(calls)
+        else:
+            self._run(calls)
         return self._values
 
     def _steps_due(self, inputs: Values, tick: int, mask: Mask) -> list[tuple[Place, Values, float]]:
@@ -161,13 +159,10 @@ class PerInstanceRunner(_PlainRunner):
         outputs = self._instances[place].step(inputs, elapsed)
         if len(outputs) > len(self._known_outputs):
             self._warn_of_undeclared(outputs)
-        for key, values in self._values.items():
+        for key in self._values:
             if key not in outputs:
                 raise missing_output(key, f"instance {place[1]}")
-            if type(value := outputs[key]) is float and values.ndim == 2:
-                values[place] = value
-            else:
-                self._put(key, place, value)
+            self._put(key, place, outputs[key])
 
     def _reset(self, mask: Mask) -> Values:
         places = [place for place in self._instances if mask is None or mask.item(place[0])]
@@ -185,7 +180,7 @@ class PerInstanceRunner(_PlainRunner):
 
     def _put(self, key: str, place: Place, value: Any) -> None:
         values = self._values[key]
-        if values.dtype == object:
+        if (type(value) is float and values.ndim == 2) or values.dtype == object:
             values[place] = value
             return
         try:
