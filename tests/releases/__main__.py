@@ -24,6 +24,8 @@ TRAINING = {
     "training.hyperparameters.batch_size": 64,
     "training.hyperparameters.policy_kwargs.net_arch": [8],
 }
+#: The default recipe, with all its parts.
+DERIVED = TRAINING | {"training.derive": True, "training.imitation_episodes": 2}
 
 
 def documented_words(checkout):
@@ -38,10 +40,17 @@ def store(folder, checkout):
         shutil.copy(path, folder / "scenarios")
     interface.command("new", str(folder / "study"))
     run = cosimgym_env.train("house", TRAINING, folder=folder / "run", progress=False)
+    derived = cosimgym_env.train(
+        "house", {"training": {}} | DERIVED, folder=folder / "run-derived", progress=False
+    )
     behaviour.record(folder / "recording")
 
-    scores = json.loads(behaviour.compare(run.folder).to_json())
-    (folder / "scores.json").write_text(json.dumps(scores) + "\n")
+    for name, scores in {
+        "scores.json": behaviour.compare(run.folder),
+        "scores-derived.json": behaviour.compare(derived.folder),
+        "grid.json": behaviour.compare_in_a_grid(run.folder),
+    }.items():
+        (folder / name).write_text(json.dumps(json.loads(scores.to_json())) + "\n")
     arrays = {
         f"{case}:{key}": values
         for case in behaviour.cases(folder)

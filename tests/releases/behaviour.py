@@ -7,6 +7,7 @@ from datetime import datetime
 import gymnasium as gym
 import numpy as np
 
+import cosimgym_env
 from cosimgym_env import ScenarioManager, evaluate, load_recording
 from cosimgym_env.multiagent import parallel_env
 
@@ -51,13 +52,17 @@ class Log:
 def action(space, step):
     """Differs by step, copy and column, and depends on no library's random numbers."""
     columns = np.arange(np.prod(space.shape)).reshape(space.shape)
-    return np.sin(0.7 * step + 0.1 * columns).round(2).astype(np.float32)
+    wave = np.sin(0.7 * step + 0.1 * columns).round(2).astype(np.float32)
+    if isinstance(space, gym.spaces.Box):
+        return wave
+    bins = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
+    return ((wave + 1) / 2 * (bins - 1)).round().astype(int)
 
 
-def single(scenario, **options):
+def single(scenario, overrides):
     """A whole episode, the start of the next one, and the start of a test episode."""
     log = Log()
-    with gym.make("CosimGym-v0", scenario=scenario, **options) as env:
+    with gym.make("CosimGym-v0", scenario=scenario, overrides=overrides) as env:
         log.add("names", [*env.unwrapped.observation_names, *env.unwrapped.action_names])
         log.add("bounds", [env.observation_space.low, env.observation_space.high])
         episodes = [
@@ -78,10 +83,11 @@ def single(scenario, **options):
     return log.arrays()
 
 
-def vector(scenario, mode):
+def vector(scenario, overrides, mode):
     """Three copies in short episodes. One is reset early, so that they do not end together."""
     log = Log()
-    options = {"overrides": {"agent.episode.length": 5, "agent.episode.align": "1h"}, "autoreset_mode": mode}
+    short = {"agent.episode.length": 5, "agent.episode.align": "1h"}
+    options = {"overrides": overrides | short, "autoreset_mode": mode}
     with closing(gym.make_vec("CosimGym-v0", num_envs=3, scenario=scenario, **options)) as envs:
         resets = {0: {"seed": SEED}, 2: {"options": {"reset_mask": np.array([False, True, False])}}}
         for step in range(13):
@@ -95,9 +101,9 @@ def vector(scenario, mode):
     return log.arrays()
 
 
-def agents(scenario):
+def agents(scenario, overrides):
     log = Log()
-    with closing(parallel_env(scenario, {"agent.episode.length": 4})) as env:
+    with closing(parallel_env(scenario, overrides | {"agent.episode.length": 4})) as env:
         env.reset(seed=SEED)
         log.add("names", env.agents)
         for step in range(4):
@@ -139,6 +145,12 @@ def compare(run):
     return evaluate(run, overrides=overrides)
 
 
+def compare_in_a_grid(run):
+    grid = {"federate_configs.building.parameters.heat_loss": [150, 250]}
+    overrides = {"evaluation.baselines": ["random"], "evaluation.episodes": 2}
+    return cosimgym_env.evaluate_grid(run, grid=grid, overrides=overrides)
+
+
 def cases(release):
     """The names of what `observe` can run, for the scenarios that a release bundled."""
     yield from ("study-single", "recording-stored")
@@ -152,16 +164,18 @@ def cases(release):
 
 def observe(case, release):
     name, kind = case.split("-")
-    scenario = release / "study" / "scenario.yaml" if name == "study" else name
+    scenario, overrides = release / "scenarios" / f"{name}.yaml", {"folder": "bundled"}
+    if name == "study":
+        scenario, overrides = release / "study" / "scenario.yaml", {}
     if kind == "stored":
         return columns(load_recording(release / name))
     if kind == "frame":
-        return columns(ScenarioManager(scenario).run(seed=SEED).frame.iloc[::10])
+        return columns(ScenarioManager(scenario, overrides).run(seed=SEED).frame.iloc[::10])
     if kind == "single":
-        return single(scenario)
+        return single(scenario, overrides)
     if kind == "agents":
-        return agents(scenario)
-    return vector(scenario, kind)
+        return agents(scenario, overrides)
+    return vector(scenario, overrides, kind)
 
 
 def tolerance(case, key):
