@@ -12,12 +12,12 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.expressions import Linear
 from cosimgym_env.model_api.programme import Objective, Statements
-from cosimgym_env.model_api.user_code import users_code
-from cosimgym_env.programme.assembly import constrained_outputs
-from cosimgym_env.programme.matrices import Matrices
-from cosimgym_env.programme.present import Present, Replica
-from cosimgym_env.programme.solver import solve_determined
+from cosimgym_env.optimisation.assembly import constrained_outputs
+from cosimgym_env.optimisation.matrices import Matrices
+from cosimgym_env.optimisation.present import Present, Replica
+from cosimgym_env.optimisation.solver import solve_determined
 from cosimgym_env.runners.episodes import ResetCommand, RunningEpisodes, single_episode
+from cosimgym_env.user_code import users_code
 
 _TOLERANCE = 1e-5  # of the largest value of an output
 _FIX = "State what step does, and write its limits with programme.clip, maximum or minimum."

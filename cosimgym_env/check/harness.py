@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import Model, Port, Values
-from cosimgym_env.model_api.user_code import users_code
 from cosimgym_env.plan.data import FederatePlan, Plan
 from cosimgym_env.plan.wiring import STEPS, FederateWiring, Forecast, PublicationPlan
 from cosimgym_env.runners.base import Runner
@@ -25,6 +24,7 @@ from cosimgym_env.runners.output_checks import plain_objects, store_numbers
 from cosimgym_env.runners.plain import PerInstanceRunner, ScalarRunner
 from cosimgym_env.runners.values import ABSENT, as_object_array
 from cosimgym_env.runners.vectorised import VectorisedRunner
+from cosimgym_env.user_code import users_code
 
 _STEPS, _LEADS = 100, 4
 _TYPES = {"double": float, "integer": int, "boolean": bool}

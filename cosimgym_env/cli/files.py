@@ -7,17 +7,17 @@ import sys
 from pathlib import Path
 
 from cosimgym_env.cli.options import Commands, overrides
-from cosimgym_env.compat import helics_run
 from cosimgym_env.errors import CosimError
+from cosimgym_env.importers import helics_run
 from cosimgym_env.model_api.durations import to_seconds
 from cosimgym_env.model_api.helics_types import NUMBERS
-from cosimgym_env.model_api.user_code import users_code
 from cosimgym_env.models.catalog import catalog, find_model
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.parameters import fields_of
 from cosimgym_env.scenario.json_schema import json_schema
 from cosimgym_env.scenario.load import BUNDLED, ScenarioSource
 from cosimgym_env.scenario.writer import to_yaml
+from cosimgym_env.user_code import users_code
 
 
 def register(commands: Commands) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError, suggest
-from cosimgym_env.model_api.user_code import users_code
+from cosimgym_env.user_code import users_code
 
 Act = Callable[[dict[str, Any], Any], Mapping[str, Any]]
 

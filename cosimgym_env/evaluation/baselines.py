@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from cosimgym_env.env import action_sources, optimal_control
-from cosimgym_env.env.episode_runner import ResetArguments
-from cosimgym_env.env.traces import Trace
 from cosimgym_env.errors import CosimError, NoProgramme, suggest
 from cosimgym_env.evaluation import caveats, foresight
 from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.runners import Controller, Runners
 from cosimgym_env.evaluation.sampling import baselines as sampling
 from cosimgym_env.evaluation.tuning import Tuning
+from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.references import find_code
-from cosimgym_env.programme.scope import find_scope
+from cosimgym_env.rollout import action_sources, optimal_control
+from cosimgym_env.rollout.episode_runner import ResetArguments
+from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Rule
 
 _WITHOUT_TEST_PERIODS = 16

@@ -13,11 +13,11 @@ from uuid import uuid4
 
 import cloudpickle
 
-from cosimgym_env.compat import reward
+from cosimgym_env.importers.cosimgym import reward
 from cosimgym_env.model_api import require
-from cosimgym_env.model_api.user_code import absolute, source_files
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.training.fingerprints import file_hash, fingerprints
+from cosimgym_env.user_code import absolute, source_files
 
 logger = logging.getLogger("cosimgym_env")
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.declared import declared_by
-from cosimgym_env.env.traces import Trace
 from cosimgym_env.evaluation.cache import NOT_THE_TASK
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
+from cosimgym_env.rollout.declared import declared_by
+from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.schema import Scenario
 from cosimgym_env.scenario.training import Training
 from cosimgym_env.training.fingerprints import changed_files, differences

@@ -7,10 +7,6 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from cosimgym_env.env import action_sources
-from cosimgym_env.env.episode_runner import ResetArguments, most_copies
-from cosimgym_env.env.independence import IndependenceCheck
-from cosimgym_env.env.traces import Trace
 from cosimgym_env.errors import CosimError, ScenarioError
 from cosimgym_env.evaluation import caveats
 from cosimgym_env.evaluation.baselines import Baselines, evaluation_episodes
@@ -22,16 +18,20 @@ from cosimgym_env.evaluation.runners import Runners
 from cosimgym_env.evaluation.scores import GAIN, Comparison, Estimate, Score
 from cosimgym_env.evaluation.targets import BASELINES, Target, named_code, named_runs, scenario_and_runs
 from cosimgym_env.model_api import require
-from cosimgym_env.model_api.user_code import absolute, users_code
-from cosimgym_env.model_api.user_code import load as load_code
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.draft import unused
 from cosimgym_env.plan.recorded_topics import READ
 from cosimgym_env.plan.references import find_code
+from cosimgym_env.rollout import action_sources
+from cosimgym_env.rollout.episode_runner import ResetArguments, most_copies
+from cosimgym_env.rollout.independence import IndependenceCheck
+from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Kpi
 from cosimgym_env.scenario.load import ScenarioSource, load
 from cosimgym_env.training.fingerprints import file_hash
 from cosimgym_env.training.policy import load_policy
+from cosimgym_env.user_code import absolute, users_code
+from cosimgym_env.user_code import load as load_code
 
 logger = logging.getLogger("cosimgym_env")
 

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cosimgym_env.env.action_sources import scripted
-from cosimgym_env.env.episode_runner import EpisodeRunner, ResetArguments
-from cosimgym_env.env.optimal_control import optimal_actions
-from cosimgym_env.env.traces import Array, Trace
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.evaluation.runners import Runners
-from cosimgym_env.model_api.user_code import users_code
+from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
-from cosimgym_env.programme.scope import find_scope
+from cosimgym_env.rollout.action_sources import scripted
+from cosimgym_env.rollout.episode_runner import EpisodeRunner, ResetArguments
+from cosimgym_env.rollout.optimal_control import optimal_actions
+from cosimgym_env.rollout.traces import Array, Trace
+from cosimgym_env.user_code import users_code
 
 
 class TermArgument(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cosimgym_env.env.terms import BUILT_IN, Context
-from cosimgym_env.env.traces import Array, Trace
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan import units
 from cosimgym_env.plan.data import AGENT, Term
 from cosimgym_env.plan.terms import CONSTRAINT
+from cosimgym_env.rollout.traces import Array, Trace
 from cosimgym_env.scenario.evaluation import Kpi
 
 RETURN = "return"

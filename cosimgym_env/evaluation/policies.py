@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.action_sources import Act, predicted
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.env.episode_runner import ActionSource, EpisodeRunner, Mask
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
-from cosimgym_env.model_api.user_code import users_code
+from cosimgym_env.rollout.action_sources import Act, predicted
+from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, Mask
 from cosimgym_env.training.policy import NORMALIZED, Policy
+from cosimgym_env.user_code import users_code
 
 
 def is_one_function(policy: Any) -> bool:

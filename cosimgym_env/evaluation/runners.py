@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.action_sources import Act, controlled, scripted
 from cosimgym_env.env.controllers import DeclaredObservations
-from cosimgym_env.env.declared import Replan, declared_by, with_observations
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.env.episode_runner import ActionSource, EpisodeRunner, Mask, ResetArguments
-from cosimgym_env.env.traces import Array, Trace
-from cosimgym_env.env.workers.episodes import WorkerEpisodeRunner
 from cosimgym_env.evaluation.progress import Progress
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.rollout.action_sources import Act, controlled, scripted
+from cosimgym_env.rollout.declared import Replan, declared_by, with_observations
+from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, Mask, ResetArguments
+from cosimgym_env.rollout.in_workers import WorkerEpisodeRunner
+from cosimgym_env.rollout.traces import Array, Trace
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import TypeAdapter
 
-from cosimgym_env.env.traces import Trace
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.evaluation.kpis import RETURN
 from cosimgym_env.evaluation.tables import Rows, frame_csv, notebook_html, table_html, table_latex, table_text
 from cosimgym_env.model_api import require
 from cosimgym_env.results.picture import with_units
+from cosimgym_env.rollout.traces import Trace
 
 if TYPE_CHECKING:
     import pandas as pd

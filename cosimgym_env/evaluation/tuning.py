@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cosimgym_env.env.episode_runner import EpisodeRunner, ResetArguments
-from cosimgym_env.env.traces import Array
 from cosimgym_env.evaluation.cache import Cache, code_hashes
 from cosimgym_env.evaluation.runners import Controller, Runners
 from cosimgym_env.model_api import require
+from cosimgym_env.rollout.episode_runner import EpisodeRunner, ResetArguments
+from cosimgym_env.rollout.traces import Array
 
 
 @dataclass(frozen=True)

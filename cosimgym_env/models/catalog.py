@@ -4,17 +4,21 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
+from cosimgym_env import user_code
 from cosimgym_env.errors import CosimError, suggest
-from cosimgym_env.model_api import Model, user_code
+from cosimgym_env.model_api import Model
 
 ENTRY_POINT_GROUP = "cosimgym_env.models"
+#: The one built-in model that runs code which its parameters name.
+CHECKOUT_MODEL = "cosimgym_checkout"
 
 # Named rather than imported, so that a scenario loads only the libraries that it uses.
 _BUILT_IN = {
-    "base_csv_reader": "compat.models.readers:BaseCSVReader",
+    "base_csv_reader": "importers.cosimgym.models.readers:BaseCSVReader",
     "battery": "models.storage:Battery",
     "building": "models.thermal:Building",
     "calendar": "models.schedules:Calendar",
+    CHECKOUT_MODEL: "importers.cosimgym.checkout:CheckoutModel",
     "energyplus": "models.simulators.energyplus:EnergyPlus",
     "ev_charger": "models.storage:EVCharger",
     "fmu": "models.simulators.fmu:FMU",
@@ -29,14 +33,14 @@ _BUILT_IN = {
     "pandapower": "models.simulators.power_flow:PowerFlow",
     "pid": "models.controllers:PID",
     "pv": "models.pv:PV",
-    "simple_building": "compat.models.heating:SimpleBuilding",
-    "simple_heatpump": "compat.models.heating:SimpleHeatPump",
-    "simple_pid_controller": "compat.models.heating:SimplePID",
+    "simple_building": "importers.cosimgym.models.heating:SimpleBuilding",
+    "simple_heatpump": "importers.cosimgym.models.heating:SimpleHeatPump",
+    "simple_pid_controller": "importers.cosimgym.models.heating:SimplePID",
     "spring": "models.spring:Spring",
     "tariff": "models.schedules:Tariff",
     "thermostat": "models.controllers:Thermostat",
     "timeseries": "models.timeseries:TimeSeries",
-    "weather_csv_reader": "compat.models.readers:WeatherCSVReader",
+    "weather_csv_reader": "importers.cosimgym.models.readers:WeatherCSVReader",
 }
 
 

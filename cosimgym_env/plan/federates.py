@@ -13,7 +13,6 @@ from cosimgym_env.model_api import Model, Port, Source
 from cosimgym_env.model_api.base import implements
 from cosimgym_env.model_api.saved_state import CannotSave, save_state
 from cosimgym_env.model_api.source import is_source
-from cosimgym_env.model_api.user_code import absolute, users_code
 from cosimgym_env.models import catalog
 from cosimgym_env.plan import foreign, ticks
 from cosimgym_env.plan.choices import group_choices
@@ -22,6 +21,7 @@ from cosimgym_env.plan.draft import AlreadyReported, Draft
 from cosimgym_env.plan.parameters import cases, fields_of, is_number, read_value, samples
 from cosimgym_env.scenario.problems import Place
 from cosimgym_env.scenario.schema import FederateConfig
+from cosimgym_env.user_code import absolute, users_code
 
 
 def add_federates(draft: Draft) -> None:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from cosimgym_env.compat import reward
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api.user_code import absolute, load, users_code
+from cosimgym_env.importers.cosimgym import reward
+from cosimgym_env.user_code import absolute, load, users_code
 
 
 def find_code(reference: Any, folder: Path) -> Any:

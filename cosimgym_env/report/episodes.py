@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.traces import Array, Trace
 from cosimgym_env.report.panels import Panel, panels
+from cosimgym_env.rollout.traces import Array, Trace
 
 #: What a browser still opens and draws at once. Half of the values may go to single instances.
 _MOST_PANELS, _MOST_VALUES, _MOST_INSTANCES = 24, 2_000_000, 200

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from cosimgym_env.env.traces import Array, Trace, TraceLayout
 from cosimgym_env.plan.data import AGENT, Link, Term
 from cosimgym_env.results.picture import with_units
+from cosimgym_env.rollout.traces import Array, Trace, TraceLayout
 
 #: The optimum holds values on a limit. They are not outside if they pass it by this share of the largest.
 _ROUNDING = 1e-6

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from cosimgym_env import limits
-from cosimgym_env.compat import nested
 from cosimgym_env.errors import CosimError, ScenarioError, suggest
+from cosimgym_env.importers.cosimgym import nested
 from cosimgym_env.scenario.problems import Place, Problems
 from cosimgym_env.scenario.reader import read_yaml
 from cosimgym_env.scenario.schema import Scenario

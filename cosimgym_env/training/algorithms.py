@@ -11,13 +11,13 @@ from gymnasium import spaces
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import require
-from cosimgym_env.model_api.user_code import users_code
 from cosimgym_env.scenario.load import Loaded
 from cosimgym_env.scenario.training import Training
 from cosimgym_env.training import rollouts, updates
 from cosimgym_env.training.group_critic import GroupCriticPPO
 from cosimgym_env.training.hyperparameters import checked
 from cosimgym_env.training.soap import Soap
+from cosimgym_env.user_code import users_code
 
 sb3, torch = require("stable_baselines3", "train"), require("torch", "train")
 

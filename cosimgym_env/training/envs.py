@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from cosimgym_env.adapters.sb3 import CosimVecEnv
-from cosimgym_env.env.episode_runner import batch_size, needs_single_federation
-from cosimgym_env.env.independence import IndependenceCheck
 from cosimgym_env.env.vector import AnyVectorEnv, make_vector_env, why_not_batched
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.episodes import listed
+from cosimgym_env.rollout.episode_runner import batch_size, needs_single_federation
+from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.training.blending import SCORED_TOO, blended, why_no_blend
 
 logger = logging.getLogger("cosimgym_env")

@@ -10,13 +10,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cosimgym_env.compat import reward
-from cosimgym_env.compat.checkout.model import CheckoutModel
 from cosimgym_env.env.workers.includes import included_by
 from cosimgym_env.env.workers.transfer import location_if_not_installed
-from cosimgym_env.model_api import user_modules
+from cosimgym_env.importers.cosimgym import reward
+from cosimgym_env.importers.cosimgym.checkout.model import CheckoutModel
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.parameters import fields_of, samples
+from cosimgym_env.user_code import modules as user_modules
 
 #: A folder that holds more than this is not read.
 _MOST_BYTES_OF_A_FOLDER = 100_000_000

@@ -5,11 +5,11 @@ from time import perf_counter, process_time
 
 from gymnasium.vector import AutoresetMode
 
-from cosimgym_env.env.episode_runner import most_copies, needs_single_federation
-from cosimgym_env.env.independence import IndependenceCheck
 from cosimgym_env.env.vector import make_vector_env, why_not_batched
+from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.programme.scope import find_scope
+from cosimgym_env.rollout.episode_runner import most_copies, needs_single_federation
+from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.training.teachers import demonstrate, training_episodes
 
 _FEW_COPIES, _MANY_COPIES, _MOST_COPIES = 4, 64, 256

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env import action_sources, optimal_control
-from cosimgym_env.env.declared import declared_by, with_observations
 from cosimgym_env.env.engine import Engine, Mask
-from cosimgym_env.env.episode_runner import ActionSource, EpisodeRunner, ResetArguments
 from cosimgym_env.env.observations import Observations
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.references import find_code
+from cosimgym_env.rollout import action_sources, optimal_control
+from cosimgym_env.rollout.declared import declared_by, with_observations
+from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, ResetArguments
 
 # A policy makes mistakes, so it must also see how the rule recovers from them.
 _DISTURBED = 0.1

@@ -12,7 +12,6 @@ import numpy as np
 from cosimgym_env.adapters.sb3 import GroupBaseline
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api.user_code import users_code
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.training.algorithms import follow_schedule, make_model, sb3
 from cosimgym_env.training.callbacks import Callbacks, TrainingEvaluation
@@ -26,6 +25,7 @@ from cosimgym_env.training.rollouts import low_overhead, optimizers
 from cosimgym_env.training.runs import CHECKPOINTS, Run, RunFinished, copy_checkpoint, cut_curve, extend_curve
 from cosimgym_env.training.signature import PolicySignature
 from cosimgym_env.training.teachers import demonstrate, return_of_rule, training_episodes
+from cosimgym_env.user_code import users_code
 
 logger = logging.getLogger("cosimgym_env")
 

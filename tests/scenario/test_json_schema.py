@@ -28,7 +28,7 @@ def test_bundled_scenarios_are_valid_under_either_version_of_yaml(validator, nam
 
 
 def test_a_converted_file_is_valid(validator):
-    validator.validate(load(TESTS / "compat" / "samples" / "barn.yaml").data)
+    validator.validate(load(TESTS / "importers" / "samples" / "barn.yaml").data)
 
 
 def test_the_catalog_is_offered(validator):

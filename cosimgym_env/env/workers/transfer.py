@@ -23,8 +23,8 @@ import cloudpickle
 
 from cosimgym_env.env.workers.includes import INCLUDING, included_by
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api import user_modules
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.user_code import modules as user_modules
 
 logger = logging.getLogger("cosimgym_env")
 

@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from cosimgym_env.env.action_sources import scripted
-from cosimgym_env.env.episode_runner import EpisodeRunner, ResetArguments, needs_single_federation
-from cosimgym_env.env.traces import Array, Trace
 from cosimgym_env.errors import CosimError
 from cosimgym_env.evaluation.runners import Runners
 from cosimgym_env.evaluation.sampling.forecast_models import known_exactly
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
 from cosimgym_env.evaluation.sampling.mpc import FIRST_PLAN, SamplingMPC
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.rollout.action_sources import scripted
+from cosimgym_env.rollout.episode_runner import EpisodeRunner, ResetArguments, needs_single_federation
+from cosimgym_env.rollout.traces import Array, Trace
 from cosimgym_env.scenario.evaluation import Budget
 
 _SAMPLES_OF_ARRAYS, _SAMPLES_OF_OBJECTS = 128, 32

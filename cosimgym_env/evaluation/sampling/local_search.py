@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.traces import Array
 from cosimgym_env.plan.data import Action
+from cosimgym_env.rollout.traces import Array
 
 _SMALLEST_CHANGE = 0.01  # as a share of an action's range
 _SHARE_COMBINED = 0.25

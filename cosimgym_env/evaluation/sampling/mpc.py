@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.action_sources import Act
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.env.episode_runner import batch_size
 from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
-from cosimgym_env.env.traces import Array
 from cosimgym_env.evaluation.sampling.forecast_models import Present, with_forecasts
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.rollout.action_sources import Act
+from cosimgym_env.rollout.episode_runner import batch_size
+from cosimgym_env.rollout.traces import Array
 
 #: The first plan of an episode has no earlier one to start from, so it gets this many times the rounds.
 FIRST_PLAN = 8

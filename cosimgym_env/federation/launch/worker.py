@@ -18,7 +18,7 @@ from cosimgym_env.errors import CosimError, public
 from cosimgym_env.federation.launch import remote
 from cosimgym_env.federation.launch.processes import HEARTBEAT, ChildProcesses, FederateJob
 from cosimgym_env.federation.status import Activity, StatusMessage
-from cosimgym_env.models.catalog import catalog
+from cosimgym_env.models.catalog import CHECKOUT_MODEL, catalog
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -39,6 +39,9 @@ class Worker:
     def __init__(self, url: str, allowed: Sequence[str], slots: int, interface: str) -> None:
         self._url, self._slots, self._interface = url, slots, interface
         self._modules = [each for each in allowed if not each.endswith(".py")]
+        self._catalog = {
+            name: model for name, model in catalog().items() if name != CHECKOUT_MODEL or name in allowed
+        }
         self._files = {Path(each).name: Path(each).resolve() for each in allowed if each.endswith(".py")}
         for path in self._files.values():
             if not path.is_file():
@@ -102,12 +105,12 @@ class Worker:
         """The model as this machine names it, or None if it is not allowed. Files match by their name."""
         source, _, name = model.rpartition(":")
         if not source:
-            return model if model in catalog() else None
+            return model if model in self._catalog else None
         if source.endswith(".py"):
             path = self._files.get(PureWindowsPath(source).name)
             return f"{path}:{name}" if path else None
         is_allowed = any(f"{source}.".startswith(f"{module}.") for module in self._modules)
-        return model if is_allowed or model in catalog().values() else None
+        return model if is_allowed or model in self._catalog.values() else None
 
     def _start(self, run: str, job: FederateJob, plan: str) -> None:
         logger.info("Running %r for the broker at %s", job.federate, job.broker)

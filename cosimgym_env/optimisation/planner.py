@@ -1,0 +1,79 @@
+"""The best actions from the present on, for each copy of an env."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosimgym_env.model_api.base import states_constraints
+from cosimgym_env.model_api.expressions import Array
+from cosimgym_env.optimisation.assembly import Assembly
+from cosimgym_env.optimisation.matrices import Matrices
+from cosimgym_env.optimisation.outlook import Horizon
+from cosimgym_env.optimisation.present import Present, Replica, close_all
+from cosimgym_env.optimisation.problem import Basis
+from cosimgym_env.optimisation.scope import find_scope
+from cosimgym_env.optimisation.solver import solve, solve_first_step
+from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.data import AGENT
+
+
+@dataclass(frozen=True)
+class PlannedActions:
+    """Physical actions as steps by columns, the return that they promise, and the most that any can earn."""
+
+    actions: Array
+    gain: float
+    bound: float
+
+
+class Planner:
+    """With a `horizon` it plans on forecasts, and only the first step of a plan is exact.
+
+    Making one raises `NoProgramme` for what the plan shows, and `plan` for what the models do.
+    """
+
+    def __init__(self, compiled: CompiledScenario, copies: int, horizon: Horizon | None = None) -> None:
+        self._plan, self._horizon, self._scope = compiled.plan, horizon, find_scope(compiled)
+        self._replicas = {
+            name: Replica(self._plan, self._plan.federates[name], compiled.models[name], copies)
+            for name in self._scope.outputs
+        }
+        self._time_limit = compiled.loaded.scenario.evaluation.solver_time_limit
+        self._bases: dict[int, Basis | None] = {}
+
+    def plan(self, present: Present, live: NDArray[np.bool_]) -> Iterator[tuple[int, PlannedActions]]:
+        """Each live copy, and its plan."""
+        for replica in self._replicas.values():
+            replica.follow(present, hides_draws=self._horizon is not None)
+        copies = np.flatnonzero(live).tolist()
+        driven = [self._replicas[name] for name in self._scope.driven]
+        objects = [each.runner.objects() for each in driven if states_constraints(each.model)]
+        serve_all = all(len(served.copies) == len(live) for each in objects for served in each)
+        for together in [copies] if serve_all else [[copy] for copy in copies]:
+            yield from self._plan_together(present, together)
+
+    def close(self) -> None:
+        close_all(self._replicas)
+
+    def _plan_together(self, present: Present, copies: list[int]) -> Iterator[tuple[int, PlannedActions]]:
+        horizon, period = self._horizon, self._plan.federates[AGENT].period
+        end = int(present.ends[copies].max())
+        end = min(end, present.tick + horizon.length + horizon.cycle) if horizon else end
+        assembly = Assembly(self._plan, self._scope, self._replicas, present, end, horizon, copies[0])
+        matrices = Matrices(assembly.statements)
+
+        def solve_copy(copy: int) -> tuple[int, PlannedActions]:
+            if horizon:
+                solution = solve_first_step(matrices, copy, present.tick + period, self._bases.get(copy))
+                self._bases[copy] = solution.basis
+            else:
+                solution = solve(matrices, copy, self._time_limit)
+            actions = np.hstack([matrices.evaluate(each, copy, solution.values) for each in assembly.actions])
+            return copy, PlannedActions(actions, solution.gain, solution.bound)
+
+        with ThreadPoolExecutor(os.cpu_count()) as threads:  # HiGHS releases the GIL
+            yield from threads.map(solve_copy, copies)

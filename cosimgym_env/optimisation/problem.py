@@ -1,0 +1,230 @@
+"""One env copy's programme in HiGHS. Exclusions get their rows and binary variables only on request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosimgym_env.errors import NoProgramme
+from cosimgym_env.model_api.expressions import Array
+from cosimgym_env.optimisation.matrices import Indices, Matrices
+
+Mask = NDArray[np.bool_]
+
+#: A solution is proven once no other can gain this much more, plus this share of its gain.
+GAP = 1e-6
+_AT_LOW, _BASIC, _AT_HIGH = range(3)
+_ZERO = 1e-7  # of the most that a side of an exclusion can be
+_OPTIONS = {
+    "output_flag": False,
+    "threads": 1,
+    "mip_rel_gap": GAP / 2,
+    "mip_abs_gap": GAP / 2,
+    "mip_feasibility_tolerance": 1e-7,
+    "small_matrix_value": 1e-12,
+    # Devex pricing. The default first spends a pass over all rows on each basis that it is given.
+    "simplex_dual_edge_weight_strategy": 1,
+}
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The statuses of a solved programme's columns and rows, under their keys."""
+
+    column_keys: NDArray[np.int64]
+    columns: Indices
+    row_keys: NDArray[np.int64]
+    rows: Indices
+
+
+class Problem:
+    """It is linear, except during `search`. `values` and `gain` are those of its latest solution.
+
+    Its columns are those of the matrices, and after them the binary variables of exclusions.
+    """
+
+    def __init__(self, matrices: Matrices, copy: int) -> None:
+        import highspy
+
+        self._matrices, self._copy, self._highspy = matrices, copy, highspy
+        self._highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+        self._set(_OPTIONS)
+        self._width, self.height = len(matrices.column_keys), len(matrices.row_keys)
+        self.values, self.gain = np.zeros(0), -np.inf
+        #: For each column: its tick, whether it must be a whole number, and whether it is held at one.
+        self.ticks, self.is_whole = matrices.column_ticks, matrices.is_whole
+        self.is_fixed = np.zeros(self._width, bool)
+        self._low, self._high = matrices.low[copy], matrices.high[copy]
+        #: For each exclusion, the column of its binary variable, or -1.
+        self.binaries = np.full(len(matrices.exclusion_blocks), -1)
+        status = self._highs.passModel(
+            self._width,
+            self.height,
+            len(matrices.matrix.columns),
+            int(highspy.MatrixFormat.kRowwise),
+            int(highspy.ObjSense.kMaximize),
+            matrices.fixed_gain[copy],
+            matrices.gains[copy],
+            matrices.low[copy],
+            matrices.high[copy],
+            matrices.row_low[copy],
+            matrices.row_high[copy],
+            matrices.starts,
+            matrices.matrix.columns,
+            matrices.factors[copy],
+            np.zeros(self._width, np.int32),
+        )
+        if status == highspy.HighsStatus.kError or not np.isfinite(matrices.factors[copy]).all():
+            raise NoProgramme("its programme has numbers that are not finite")
+
+    def run(self) -> None:
+        if not self.try_to_run():
+            status = self._highs.modelStatusToString(self._highs.getModelStatus())
+            raise NoProgramme(f"its programme has no solution (HiGHS: {status})")
+
+    def try_to_run(self) -> bool:
+        """Whether there is a solution."""
+        if self._highs.run() == self._highspy.HighsStatus.kError:  # a given basis can be nearly singular
+            self._highs.clearSolver()
+            self._highs.run()
+        is_solved: bool = self._highs.getModelStatus() == self._highspy.HighsModelStatus.kOptimal
+        if is_solved:
+            self._read_solution()
+        return is_solved
+
+    def search(self, columns: Indices, start: Array | None, options: Mapping[str, Any]) -> float | None:
+        """Branch and bound, with whole numbers in those columns. Gives the most that any solution can gain.
+
+        None means that a limit among the `options` was reached before any solution was found.
+        """
+        highs, statuses = self._highs, self._highspy.HighsModelStatus
+        highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
+        self._set(options)
+        if start is not None:
+            solution = self._highspy.HighsSolution()
+            solution.col_value = self.with_binaries(start)
+            highs.setSolution(solution)
+        highs.run()
+        status, info = highs.getModelStatus(), highs.getInfo()
+        if status not in (statuses.kOptimal, statuses.kSolutionLimit, statuses.kTimeLimit):
+            raise NoProgramme(f"its programme has no solution (HiGHS: {highs.modelStatusToString(status)})")
+        bound: float | None = None
+        if np.isfinite(info.objective_function_value):
+            self._read_solution()
+            bound = info.mip_dual_bound if len(columns) else self.gain
+        highs.changeColsIntegrality(len(columns), columns, np.zeros(len(columns), np.uint8))
+        highs.resetOptions()
+        self._set(_OPTIONS)
+        return bound
+
+    def fix(self, columns: Indices, values: Array) -> None:
+        self._highs.changeColsBounds(len(columns), columns, values, values)
+        self.is_fixed[columns] = True
+
+    def release(self, columns: Indices) -> None:
+        self._highs.changeColsBounds(len(columns), columns, self._low[columns], self._high[columns])
+        self.is_fixed[columns] = False
+
+    def with_binaries(self, values: Array) -> Array:
+        """All columns. Each binary variable allows the side of its exclusion that is greater in `values`."""
+        first, second = (side.times(self._copy, values) for side in self._matrices.sides)
+        every, has_one = np.resize(values, len(self.ticks)), self.binaries >= 0
+        every[self.binaries[has_one]] = (first > second)[has_one]
+        return every
+
+    def basis(self) -> Basis:
+        """From arrays, since `getBasis` makes an object of each status, which takes as long as solving."""
+        matrices, (_, basic) = self._matrices, self._highs.getBasicVariables()
+        columns = np.where(self.values >= matrices.high[self._copy], _AT_HIGH, _AT_LOW)
+        rows = np.full(self.height, _AT_LOW)
+        columns[basic[basic >= 0]] = rows[-1 - basic[basic < 0]] = _BASIC
+        return Basis(matrices.column_keys, columns, matrices.row_keys, rows)
+
+    def start_from(self, earlier: Basis) -> None:
+        """HiGHS repairs it where steps have been dropped and added."""
+        basis, kinds, matrices = self._highspy.HighsBasis(), self._highspy.HighsBasisStatus, self._matrices
+        statuses = np.array([kinds.kLower, kinds.kBasic, kinds.kUpper], object)
+        columns = _by_key(earlier.column_keys, earlier.columns, matrices.column_keys, _AT_LOW)
+        rows = _by_key(earlier.row_keys, earlier.rows, matrices.row_keys, _BASIC)
+        basis.col_status, basis.row_status = statuses[columns].tolist(), statuses[rows].tolist()
+        basis.alien = True
+        self._highs.setBasis(basis)
+
+    def broken_exclusions(self) -> Mask:
+        is_broken = np.ones(len(self._matrices.exclusion_blocks), bool)
+        for side, limit in zip(self._matrices.sides, self._limits(), strict=True):
+            size = np.where(np.isfinite(limit), limit, 1.0)
+            is_broken &= (side.times(self._copy, self.values) > _ZERO * size) & (limit > _ZERO)
+        return is_broken
+
+    def add_cuts(self, exclusions: Mask) -> None:
+        """The closest that linear rows come to an exclusion: the shares of its sides add up to 1 at most."""
+        chosen = np.flatnonzero(exclusions & self.are_bounded())
+        first, second = self._shares(chosen)
+        entries = (np.concatenate(pair) for pair in zip(first[:3], second[:3], strict=True))
+        self._add_rows(*entries, limits=1 - first[3] - second[3])
+
+    def add_binaries(self, exclusions: Mask) -> None:
+        """With a binary z, the share of the first side is at most z, and that of the second at most 1 - z."""
+        matrices, chosen = self._matrices, np.flatnonzero(exclusions & (self.binaries < 0))
+        if not len(chosen):
+            return
+        if len(unbounded := chosen[~self.are_bounded()[chosen]]):
+            raise NoProgramme(
+                f"{matrices.exclusion_owners[matrices.exclusion_blocks[unbounded[0]]]} limits a value whose "
+                "range is unknown. Give `low` and `high` to the states and variables that it depends on"
+            )
+        each, ones = np.arange(len(chosen)), np.ones(len(chosen))
+        self.binaries[chosen] = len(self.ticks) + each
+        self.ticks = np.append(self.ticks, matrices.exclusion_ticks[chosen])
+        self.is_whole, self.is_fixed = np.append(self.is_whole, ones > 0), np.append(self.is_fixed, ones < 0)
+        self._low, self._high = np.append(self._low, 0 * ones), np.append(self._high, ones)
+        self._highs.addVars(len(chosen), 0 * ones, ones)
+        for side, (rows, columns, factors, constants) in enumerate(self._shares(chosen)):
+            entries = np.append(rows, each), np.append(columns, self.binaries[chosen])
+            self._add_rows(*entries, np.append(factors, ones if side else -ones), limits=side - constants)
+
+    def are_bounded(self) -> Mask:
+        """The exclusions whose sides can both be above 0, and have a limit."""
+        first, second = (np.isfinite(each) & (each > _ZERO) for each in self._limits())
+        return first & second
+
+    def _set(self, options: Mapping[str, Any]) -> None:
+        for option in options.items():
+            self._highs.setOptionValue(*option)
+
+    def _read_solution(self) -> None:
+        self.values = np.array(self._highs.getSolution().col_value)[: self._width]
+        self.gain = self._highs.getObjectiveValue()
+
+    def _limits(self) -> list[Array]:
+        return [each[self._copy] for each in self._matrices.side_limits]
+
+    def _shares(self, chosen: Indices) -> list[tuple[Indices, Indices, Array, Array]]:
+        """Each side over its limit, as rows among the chosen, columns, factors and constants."""
+        found = []
+        for side, limit in zip(self._matrices.sides, self._limits(), strict=True):
+            kept = np.isin(side.rows, chosen)
+            rows, factors = side.rows[kept], side.factors[self._copy, kept]
+            constants = side.constants[self._copy, chosen] / limit[chosen]
+            found.append(
+                (np.searchsorted(chosen, rows), side.columns[kept], factors / limit[rows], constants)
+            )
+        return found
+
+    def _add_rows(self, *entries: NDArray[Any], limits: Array) -> None:
+        rows, columns, factors = entries
+        width = self._highs.getNumCol()
+        places, where = np.unique(rows * width + columns, return_inverse=True)
+        starts = np.searchsorted(places // width, np.arange(len(limits)))
+        lowest, summed = np.full(len(limits), -np.inf), np.bincount(where, factors)
+        self._highs.addRows(len(limits), lowest, limits, len(places), starts, places % width, summed)
+
+
+def _by_key(known: NDArray[np.int64], statuses: Indices, keys: NDArray[np.int64], other: int) -> Indices:
+    """The status under each key, or the `other` where that key is not known."""
+    order = np.argsort(known, kind="stable")
+    positions = np.append(order, -1)[np.searchsorted(known[order], keys)]
+    return np.where(np.append(known, -1)[positions] == keys, np.append(statuses, other)[positions], other)

@@ -1,0 +1,107 @@
+"""The reward terms and the `terminate` conditions in a programme. `env/terms.py` computes the same."""
+
+from collections.abc import Iterator
+from math import gcd
+from typing import Any
+
+import numpy as np
+
+from cosimgym_env.errors import NoProgramme
+from cosimgym_env.model_api.expressions import INSTANCES, Linear, as_array, bounds, take, total
+from cosimgym_env.model_api.programme import Objective, Statements
+from cosimgym_env.optimisation.present import Present
+from cosimgym_env.optimisation.signals import Signals
+from cosimgym_env.plan.data import AGENT, Condition, Plan, Term
+
+_MARGIN = 1e-6  # keeps the solver's rounding from ending an episode
+_DETERRENT = 100.0  # for each unit beyond a condition's limit, times its penalty
+
+
+class RewardStatements:
+    """States the reward of the ticks from the present to `end`, as far as each copy's episode lasts."""
+
+    def __init__(
+        self, plan: Plan, present: Present, end: int, statements: Statements, signals: Signals
+    ) -> None:
+        assert plan.agent
+        self._plan, self._present, self._end = plan, present, end
+        self._statements, self._signals, self._agent = statements, signals, plan.federates[AGENT]
+        self._agents_in = {group.name: group.count for group in plan.agent.groups}
+
+    def term(self, term: Term) -> None:
+        links = {role: self._agent.links[key][0] for role, key in term.topics.items()}
+        sources = [self._plan.federates[link.source] for link in links.values()]
+        resolution = gcd(self._agent.period, *(gcd(each.period, each.first_tick) for each in sources))
+        ticks = np.arange(self._present.tick, self._end, resolution)
+        counts = ticks[:, None, None] < self._present.ends[:, None]
+        rate = term.weight * self._plan.seconds(resolution) / 3600 * counts
+        values = {role: self._signals.sample(link, ticks) for role, link in links.items()}
+        shared = [
+            self._signals.count(link) for role, link in links.items() if term.topics[role] not in term.own
+        ]
+        instances = max(shared, default=1)
+
+        for agent, own in enumerate(self._for_each_agent(term, values)):
+            owner = f"the reward term '{term.name}' {agent or ''}".strip()
+            objective = Objective(self._statements, owner, ticks, instances)
+            if term.term == "cost":
+                objective.gain(-rate * own["power"] * own["price"])
+            elif term.term == "band":
+                _band(objective, rate, own["value"], own.get("low"), own.get("high"))
+            elif term.weight:
+                power = total(take(own["power"], [each], INSTANCES) for each in range(instances))
+                self._peak(term, agent, owner, ticks, power * counts)
+
+    def condition(self, number: int, condition: Condition, is_strict: bool) -> None:
+        """The episode must not terminate. Unless that `is_strict`, going beyond a limit only costs much."""
+        (link,), period = self._agent.links[condition.link], self._agent.period
+        ticks = np.arange(self._present.tick, self._end, period) + period - 1
+        objective = Objective(self._statements, f"terminate {number}", ticks, self._signals.count(link))
+        value = self._signals.sample(link, ticks)
+        low = -np.inf if condition.below is None else condition.below
+        high = np.inf if condition.above is None else condition.above
+        if not is_strict:
+            counts = ticks[:, None, None] < self._present.ends[:, None]
+            _band(
+                objective,
+                _DETERRENT * max(condition.penalty, 1.0) * counts,
+                value,
+                low + _MARGIN,
+                high - _MARGIN,
+            )
+            return
+        least, most = bounds(value)  # a limit that the value cannot pass may be touched
+        objective.within(value, low + _MARGIN * (least < low), high - _MARGIN * (most > high))
+
+    def _for_each_agent(self, term: Term, values: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        for agent in range(1 if term.group is None else self._agents_in[term.group]):
+            yield term.parameters | {
+                role: take(value, [agent], INSTANCES) if term.topics[role] in term.own else value
+                for role, value in values.items()
+            }
+
+    def _peak(self, term: Term, agent: int, owner: str, ticks: Any, power: Any) -> None:
+        if term.weight < 0:
+            raise NoProgramme("it rewards a high peak")
+        copies, agents = self._statements.copies, 1 if term.group is None else self._agents_in[term.group]
+        so_far = as_array(
+            np.full(copies * agents, self._present.peaks[term.name]).reshape(copies, -1)[:, [agent]]
+        )
+        once = Objective(self._statements, f"{owner}, once", np.zeros(1, np.int64), 1)
+        rise = once.variable(low=0.0)
+        once.gain(-term.weight * rise)
+        Objective(self._statements, owner, ticks, 1).within(power - rise, high=so_far)
+
+
+def _band(objective: Objective, rate: Any, value: Any, low: Any, high: Any) -> None:
+    limits = [(sign, limit) for sign, limit in ((-1.0, low), (1.0, high)) if limit is not None]
+    for sign, limit in limits:
+        if isinstance(limit, float) and np.isinf(limit):
+            continue
+        excess = sign * (value - limit)
+        if isinstance(excess, Linear) and (rate >= 0).all():
+            outside = objective.variable(low=0.0)
+            objective.within(excess - outside, high=0.0)
+        else:
+            outside = objective.maximum(excess, 0.0)
+        objective.gain(-rate * outside)

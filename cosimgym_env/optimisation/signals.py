@@ -1,0 +1,155 @@
+"""Each output over the coming steps, and what the inputs that are linked to it read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from math import gcd
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosimgym_env.errors import NoProgramme
+from cosimgym_env.model_api import Programme, Values
+from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Linear, as_array, take, total, where
+from cosimgym_env.optimisation.present import Present, Replica
+from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
+from cosimgym_env.runners.values import as_object_array
+
+Ticks = NDArray[np.int64]
+_LARGEST_USABLE = 1e48  # beyond it are the marks for a missing value
+
+
+@dataclass(frozen=True)
+class Signal:
+    """An output from the federate's step `first_step` on. Earlier steps are in its ring buffer."""
+
+    first_step: int
+    values: Any
+
+
+class Signals:
+    """Follows the rules of `federation/links.py` and `inputs.py`, for many steps at once."""
+
+    def __init__(self, plan: Plan, present: Present, replicas: Mapping[str, Replica]) -> None:
+        self._plan, self._present, self._replicas = plan, present, replicas
+        self.by_topic: dict[tuple[str, str], Signal] = {}
+
+    def put(self, federate: FederatePlan, key: str, first_tick: int, values: Any) -> None:
+        first_step = (first_tick - federate.first_tick) // federate.period
+        self.by_topic[federate.name, key] = Signal(first_step, values)
+
+    def inputs(self, replica: Replica, ticks: Ticks, programme: Programme) -> Values:
+        """All of a federate's inputs in the steps at those ticks."""
+        federate = replica.federate
+        given, inputs = replica.runner.init_state(federate.inputs), {}
+        for key, port in federate.inputs.items():
+            if not port.is_number:
+                inputs[key] = given.get(key, as_object_array(port, port.default))[None]
+                continue
+            value = self._input(
+                federate, key, ticks, programme, as_array(given.get(key, port.default or 0.0))
+            )
+            if not isinstance(value, Linear):
+                value = (
+                    value
+                    if port.type == "double"
+                    else np.rint(value)
+                    if port.type == "integer"
+                    else value != 0
+                )
+                value = np.broadcast_to(value, (len(ticks), *value.shape[1:]))
+            elif port.type != "double" and not self._is_same_type(federate, key):
+                raise NoProgramme(f"it rounds its input '{key}'")
+            inputs[key] = value
+        return inputs
+
+    def sample(self, link: Link, ticks: Ticks, fallback: Any = 0.0) -> Any:
+        """The link's value at those ticks, with the source's instances that it names."""
+        value, is_gap = self._sample(link, ticks)
+        return where(is_gap, fallback, value) if is_gap.any() else value
+
+    def count(self, link: Link) -> int:
+        source = self._plan.federates[link.source]
+        if isinstance(link.instance, int):
+            return 1
+        return source.outputs[link.port].size or 1 if source.name == AGENT else source.n_instances
+
+    def _is_same_type(self, federate: FederatePlan, key: str) -> bool:
+        return key not in federate.combine and all(
+            self._plan.federates[link.source].outputs[link.port].type == federate.inputs[key].type
+            and not (link.span and link.span > self._plan.federates[link.source].period)
+            for link in federate.links[key]
+        )
+
+    def _input(
+        self, federate: FederatePlan, key: str, ticks: Ticks, programme: Programme, fallback: Any
+    ) -> Any:
+        groups: dict[int | None, list[Link]] = {}
+        for link in federate.links.get(key, ()):
+            groups.setdefault(link.reader_instance, []).append(link)
+        if None in groups:
+            return self._merged(groups[None], federate.combine.get(key), ticks, programme, fallback)
+        instances = np.arange(federate.n_instances)
+        parts = [fallback * ~np.isin(instances, list(groups))]  # type: ignore[arg-type]
+        for instance, links in groups.items():
+            merged = self._merged(links, federate.combine.get(key), ticks, programme, fallback)
+            parts.append(merged * (instances == instance))
+        return total(parts)
+
+    def _merged(
+        self, links: list[Link], combine: str | None, ticks: Ticks, programme: Programme, fallback: Any
+    ) -> Any:
+        if combine is None:
+            samples = [self.sample(links[0], each, fallback) for each in self._spans(links[0], ticks)]
+            return total(samples) / len(samples)
+        parts, is_gap = [], np.zeros((1, 1, 1), bool)
+        for link in links:
+            values, gaps = zip(*(self._sample(link, each) for each in self._spans(link, ticks)), strict=True)
+            mean, gap = total(values) / len(values), reduce(np.logical_or, gaps)
+            if link.instance == "all":
+                parts += [take(mean, [instance], INSTANCES) for instance in range(self.count(link))]
+                gap = gap.any(axis=INSTANCES, keepdims=True)
+            else:
+                parts.append(mean)
+            is_gap = is_gap | gap
+        if combine in ("min", "max"):
+            merged = reduce(programme.minimum if combine == "min" else programme.maximum, parts)
+        else:
+            merged = total(parts) / (len(parts) if combine == "average" else 1)
+        return where(is_gap, fallback, merged) if is_gap.any() else merged
+
+    def _spans(self, link: Link, ticks: Ticks) -> list[Ticks]:
+        """The ticks of the samples whose mean a reader takes at `ticks`."""
+        if not link.span:
+            return [ticks]
+        source = self._plan.federates[link.source]
+        resolution = gcd(source.period, link.span, *(ticks[:2] - link.lag - source.first_tick).tolist())
+        return [ticks - back for back in range(link.span, 0, -resolution)]
+
+    def _sample(self, link: Link, ticks: Ticks) -> tuple[Any, NDArray[np.bool_]]:
+        """With 0 where the source has not yet stepped and has no initial value, and those places."""
+        source, signal = self._plan.federates[link.source], self.by_topic[link.source, link.port]
+        since_first = ticks - link.lag - source.first_tick
+        steps = since_first // source.period
+        value = take(signal.values, np.maximum(steps - signal.first_step, 0), STEPS)
+        is_initial = since_first[:, None, None] < self._present.episodes.origins
+        is_past = (steps < signal.first_step)[:, None, None] & ~is_initial
+        if is_past.any():
+            ring = self._present.states[link.source].rings[link.port]
+            value = where(is_past, np.where(is_past, ring[steps % len(ring)], 0.0), value)
+        is_gap = np.zeros((1, 1, 1), bool)
+        if is_initial.any():
+            given = None if link.source == AGENT else self._replicas[link.source].initial.get(link.port)
+            initial = as_array(np.nan if given is None else given)
+            is_usable = abs(initial) < _LARGEST_USABLE
+            value, is_gap = (
+                where(is_initial, np.where(is_usable, initial, 0.0), value),
+                is_initial & ~is_usable,
+            )
+        if isinstance(link.instance, int):
+            value, is_gap = (
+                take(value, [link.instance], INSTANCES),
+                take(is_gap, [link.instance], INSTANCES) > 0,
+            )
+        return value * link.scale + link.offset, is_gap

@@ -1,0 +1,140 @@
+"""Solves one env copy's programme: in full for the optimum, or with an exact first step for the MPC.
+
+Most exclusions hold by themselves: no battery charges and discharges at once while energy has a price. So
+the programme is first solved without them, and only those that its solution breaks are added.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cosimgym_env.errors import CosimError
+from cosimgym_env.model_api.expressions import Array
+from cosimgym_env.optimisation.matrices import Matrices
+from cosimgym_env.optimisation.problem import GAP, Basis, Problem
+from cosimgym_env.optimisation.rounding import close_exclusions, round_in_time_order
+
+# A count of nodes, unlike a time limit, gives the same result on every machine.
+_MOST_NODES = 500
+_WORK = 5e6  # nodes times whole numbers times rows, for a programme that is not small
+_SMALL = 1e5  # whole numbers times rows
+#: Presolving substitutes one step's state into the next. The rounding errors of that have given false proofs.
+_AS_STATED = {"presolve": "off"}
+#: These solve smaller mixed-integer programmes, whose nodes are not counted.
+_COSTLY = ("mip_heuristic_run_rins", "mip_heuristic_run_rens", "mip_heuristic_run_root_reduced_cost")
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`values` are scaled. No solution gains more than `bound`, which equals `gain` once that is proven."""
+
+    values: Array
+    gain: float
+    bound: float
+    basis: Basis | None = None
+
+
+def solve(matrices: Matrices, copy: int, seconds: float | None = None) -> Solution:
+    """The search for a proof takes those `seconds` at most, or without them a fixed amount of work."""
+    problem = Problem(matrices, copy)
+    problem.run()
+    _add_cuts(problem, matrices)
+    return _best(problem, matrices, np.inf, seconds)
+
+
+def solve_first_step(matrices: Matrices, copy: int, end: int, start: Basis | None) -> Solution:
+    """From the tick `end` on, whole numbers may be fractions. The next step can `start` from its basis."""
+    problem = Problem(matrices, copy)
+    if start:
+        problem.start_from(start)
+    problem.run()
+    basis = problem.basis() if len(matrices.matrix.rows) else None
+    _add_cuts(problem, matrices)
+    bound = problem.gain
+    # A flow can change its direction from step to step, which comes close to a mix of both directions.
+    # Nothing comes close to a broken limit, such as an empty store that still supplies.
+    close_exclusions(problem, (matrices.exclusion_ticks >= end) & ~matrices.is_direction)
+    if round_in_time_order(problem, matrices, end):
+        return Solution(problem.values, problem.gain, bound, basis)
+    problem.release(np.flatnonzero(problem.is_fixed))
+    problem.run()
+    best = _best(problem, matrices, end, None)
+    return Solution(best.values, best.gain, bound, basis)
+
+
+def solve_determined(matrices: Matrices) -> Array:
+    """For a programme that should have one solution: with every binary variable, presolving finds it."""
+    problem = Problem(matrices, 0)
+    problem.add_binaries(problem.are_bounded())
+    problem.search(np.flatnonzero(problem.is_whole), None, {"mip_feasibility_tolerance": 1e-8})
+    problem.add_binaries(problem.broken_exclusions())  # it raises for one without bounds
+    return problem.values
+
+
+def _add_cuts(problem: Problem, matrices: Matrices) -> None:
+    """For all steps of a block, which would otherwise break in one step after another."""
+    blocks = matrices.exclusion_blocks
+    is_cut = np.zeros(len(blocks), bool)
+    while (broken := problem.broken_exclusions() & ~is_cut).any():
+        added = np.isin(blocks, blocks[broken])
+        problem.add_cuts(added)
+        is_cut |= added
+        problem.run()
+
+
+def _best(problem: Problem, matrices: Matrices, before: float, seconds: float | None) -> Solution:
+    """Rounding gives a solution. Searches then improve it and lower the bound, until the two meet."""
+    bound, best = problem.gain, _rounded(problem, matrices, before, None)
+    deadline = None if seconds is None else time.monotonic() + seconds
+    searches = 0
+    while not (best and _meets(best.gain, bound)):
+        whole = np.flatnonzero(problem.is_whole & (problem.ticks < before))
+        options = _limits(len(whole) * problem.height, deadline, has_start=best is not None)
+        start = best.values if best else None
+        if not options or (found := problem.search(whole, start, options | _AS_STATED)) is None:
+            break
+        bound, is_complete, searches = min(bound, found), _meets(problem.gain, found), searches + 1
+        # Its solution may break exclusions that had no binary variable yet.
+        broken = problem.broken_exclusions() & (matrices.exclusion_ticks < before) & (problem.binaries < 0)
+        actions = whole[whole < len(matrices.is_whole)]
+        kept = actions if broken.any() and len(actions) else whole
+        problem.fix(kept, np.rint(problem.with_binaries(problem.values)[kept]))
+        problem.add_binaries(broken)
+        best = _rounded(problem, matrices, before, best)
+        if not broken.any() or (best and not is_complete):
+            break
+        if searches > 1 or not best:
+            blocks = matrices.exclusion_blocks
+            problem.add_binaries(np.isin(blocks, blocks[broken]) & problem.are_bounded())
+    if best is None:
+        raise CosimError(
+            "the solver found no actions in whole numbers that keep all limits. To let it search for "
+            "longer, set evaluation.solver_time_limit"
+        )
+    return Solution(best.values, best.gain, max(bound, best.gain))
+
+
+def _rounded(problem: Problem, matrices: Matrices, before: float, best: Solution | None) -> Solution | None:
+    """The better of `best` and what rounding makes of the columns that are not fixed. It releases all."""
+    is_found = problem.try_to_run() and round_in_time_order(problem, matrices, before)
+    problem.release(np.flatnonzero(problem.is_fixed))
+    if is_found and (best is None or problem.gain > best.gain):
+        return Solution(problem.values, problem.gain, np.inf)
+    return best
+
+
+def _limits(size: int, deadline: float | None, has_start: bool) -> dict[str, Any] | None:
+    """The options of a search, or None if there is no time or work left for it."""
+    if deadline is not None:
+        left = deadline - time.monotonic()
+        return {"time_limit": left} if left > 0 else None
+    nodes = _MOST_NODES if size <= _SMALL else int(_WORK / size)
+    if size <= _SMALL or not has_start:
+        return {"mip_max_nodes": max(nodes, 1)}
+    return {"mip_max_nodes": nodes} | dict.fromkeys(_COSTLY, False) if nodes else None
+
+
+def _meets(gain: float, bound: float) -> bool:
+    return bound - gain <= GAP * (1 + abs(gain))

@@ -1,0 +1,1 @@
+"""Runs controllers and policies on listed episodes, for training and for evaluation."""

@@ -1,0 +1,81 @@
+"""The ways to choose the actions of listed episodes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cosimgym_env.env.controllers import (
+    ControllerRunner,
+    DeclaredObservations,
+    VectorisedControllerRunner,
+    start_controller,
+)
+from cosimgym_env.env.engine import Engine
+from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, Mask, ResetArguments
+from cosimgym_env.rollout.traces import Array
+
+Act = Callable[[Mask], Any]
+
+
+def controlled(
+    controller: Any,
+    parameters: Mapping[str, Any],
+    varying: Mapping[str, Array] | None = None,
+    declared: DeclaredObservations | None = None,
+) -> ActionSource:
+    """A controller in named physical values. The `varying` parameters have a value for each episode."""
+    per_episode = (varying or {}).items()
+
+    def one_for_each_copy(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+        own = [{name: values.item(number) for name, values in per_episode} for number in numbers]
+        acts = [start_controller(controller, {**deepcopy(parameters), **values}) for values in own]
+        runner = ControllerRunner(acts, engine.observations.names, engine.actions, declared)
+        return lambda live: runner.act(engine.observations.rows, engine.time.times(), live)
+
+    def one_for_all(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+        columns = {name: values[numbers, None] for name, values in per_episode}
+        act = start_controller(controller, {**deepcopy(parameters), **columns})
+        runner = VectorisedControllerRunner([act], engine.observations.names, engine.actions, declared)
+        time = engine.plan.time
+        return lambda live: runner.act(engine.observations.rows, time(engine.time.timestamps()), live)
+
+    return one_for_all if getattr(controller, "vectorised", False) else one_for_each_copy
+
+
+class Constant:
+    """The controller that holds each action at one value."""
+
+    vectorised = True
+
+    def __init__(self, /, **values: Any) -> None:
+        self._values = values
+
+    def act(self, observation: Mapping[str, Any], now: Any) -> dict[str, Any]:
+        return self._values
+
+
+def predicted(predict: Callable[[Any], Any]) -> ActionSource:
+    """A policy, which takes the env's observations and gives the env's actions."""
+    return lambda engine, _: lambda live: predict(engine.observations.shaped(engine.observations.rows))
+
+
+def scripted(actions: NDArray[Any]) -> ActionSource:
+    """The env's actions, as episodes by steps by columns."""
+
+    def begin(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+        steps = count()
+        return lambda live: actions[numbers, next(steps)]
+
+    return begin
+
+
+def at_random(runner: EpisodeRunner, episodes: Sequence[ResetArguments]) -> ActionSource:
+    space, drawn = deepcopy(runner.actions.space), []
+    for episode in episodes:
+        space.seed(episode["seed"])
+        drawn.append([np.ravel(space.sample()) for _ in range(runner.agent.length)])
+    return scripted(np.array(drawn))

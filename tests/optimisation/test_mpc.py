@@ -1,0 +1,167 @@
+"""The MPC on a scenario's programme: what it earns, and what it must not know."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from programme.plants import Room, StatedBucket, band, battery, compare, cost, hourly, returns
+from programme.test_optimum import ARBITRAGE, variants
+
+from cosimgym_env import Port, Source
+from cosimgym_env.env.engine import Engine
+from cosimgym_env.plan.build import build
+from cosimgym_env.rollout.optimal_control import MPC
+from toys import reads
+
+
+def actions(written, steps=1, seed=0, horizon=None):
+    """Its first physical actions."""
+    with closing(Engine(build(written), 1)) as engine:
+        engine.seed(np.ones(1, bool), [seed])
+        engine.reset(np.ones(1, bool))
+        with closing(MPC(engine, horizon)) as mpc:
+            return [engine.step(mpc.act())[0].item() for _ in range(steps)]
+
+
+def with_known_future():
+    peak = {"term": "peak", "power": "battery.0/P_elec", "weight": 0.3}
+    prices = [0.3, 0.1, 0.15, 0.9, 0.2, 0.6]
+    big = battery(capacity=1.5)
+    yield "a peak", hourly({"battery": big}, ARBITRAGE[0], [*ARBITRAGE[1], peak], prices)
+    delayed = [{"topic": "battery.0/P_set", "delay": "2h"}]
+    yield "a delay", hourly({"battery": big}, delayed, ARBITRAGE[1], prices)
+    slow = big | {"timing_configs": {"real_period": "2h"}}
+    averaged = [{"topic": "battery.0/P_set", "aggregate": "mean"}]
+    yield "a slower device", hourly({"battery": slow}, averaged, ARBITRAGE[1], prices)
+    reward = [cost("bucket.0/P_elec"), band("bucket.0/level", low=1)]
+    yield "a user's model", hourly({"bucket": {"model": StatedBucket}}, ["bucket.0/pump"], reward, prices)
+    thermostat = {
+        "model": "thermostat",
+        "subscribes": [reads("room.0/T_indoor", key="measured", causality="next_step")],
+    }
+    outdoors = {"init_state": {"T_ext": 0.0}}
+    heating = {
+        "thermostat": thermostat,
+        "pump": {"model": "heat_pump", "subscribes": [reads("thermostat.0/control", key="modulation")]}
+        | outdoors,
+        "room": {"model": "building", "subscribes": [reads("pump.0/Q_heat", key="Q_heat")]} | outdoors,
+    }
+    reward = [*ARBITRAGE[1], cost("pump.0/P_elec")]
+    yield "a loop of its own", hourly({"battery": big} | heating, ARBITRAGE[0], reward, prices)
+
+
+@pytest.mark.parametrize("written", [pytest.param(each, id=name) for name, each in with_known_future()])
+def test_where_it_knows_the_whole_future_it_earns_the_optimum(written):
+    comparison = compare(written, "mpc", "optimum", episodes=2)
+    assert returns(comparison, "mpc") == pytest.approx(returns(comparison, "optimum"), abs=1e-6)
+
+
+def test_it_chooses_among_bins_and_lets_a_battery_saturate():
+    comparison = compare(dict(variants())["saturation"], "mpc", "optimum")
+    assert returns(comparison, "mpc") == pytest.approx(returns(comparison, "optimum"), abs=1e-6)
+
+
+def test_the_future_beyond_its_horizon_does_not_change_its_action():
+    def buys_for(later_price, horizon):
+        prices = [0.2, 0.25, 0.25, 0.25, later_price]
+        only_buying = [{"topic": "battery.0/P_set", "low": 0}]
+        reward = [cost("battery.0/P_elec"), band("battery.0/soc", low=1, weight=0.03)]
+        return actions(
+            hourly({"battery": battery()}, only_buying, reward, prices + [later_price] * 7),
+            horizon=horizon * 3600,
+        )
+
+    assert buys_for(0.25, horizon=4) == buys_for(-5, horizon=4) == [1000]
+    assert buys_for(-5, horizon=5) == [0]
+
+
+def price_file(tmp_path, tomorrow, **column):
+    """0.3 throughout the first day but for 0.2 at 10:00 and 14:00, and `tomorrow` on the next."""
+    times = np.datetime64("2024-01-01T00:00") + np.arange(72).astype("timedelta64[h]")
+    prices = [0.2 if hour in (10, 14) else 0.3 for hour in range(24)] + [tomorrow] * 48
+    path = tmp_path / f"{tomorrow}.csv"
+    path.write_text("time,price\n" + "".join(f"{t},{p}\n" for t, p in zip(times, prices, strict=True)))
+    column = {"units": "EUR/kWh", "known_ahead": True} | column
+    return {"model": "timeseries", "parameters": {"path": str(path), "columns": {"price": column}}}
+
+
+def test_it_knows_tomorrows_prices_only_once_they_are_published(tmp_path):
+    def plan(tomorrow, **column):
+        federates = {"prices": price_file(tmp_path, tomorrow, **column), "battery": battery(capacity=30)}
+        return actions(hourly(federates, *ARBITRAGE, [], steps=40), steps=16, horizon=40 * 3600)
+
+    dear, cheap = plan(0.9, published_at="13:00"), plan(0.1, published_at="13:00")
+    assert dear[:13] == cheap[:13] and dear[13] == 1000 and cheap[13:] != dear[13:]
+    assert plan(0.9)[:13] != plan(0.1)[:13]
+
+
+def test_it_plans_on_noisy_forecasts(tmp_path):
+    federates = {
+        "prices": price_file(tmp_path, 0.3, forecast_noise=0.2),
+        "battery": battery(charge_efficiency=0.9),
+    }
+    comparison = compare(hourly(federates, *ARBITRAGE, [], steps=24), "mpc", "optimum")
+    assert returns(comparison, "mpc") < returns(comparison, "optimum") - 0.01
+
+
+@dataclass
+class Lottery(Source):
+    """A price of 0.5 in the first hour, and then random ones."""
+
+    outputs = {"price": Port("EUR/kWh", known_ahead=True)}
+
+    def value(self, output, clock):
+        return np.where(clock.elapsed > 0, clock.episode.uniform("price", clock.elapsed), 0.5)
+
+
+def test_it_does_not_know_a_sources_draws_unless_the_agent_observes_their_forecast():
+    def first(seed, **agent):
+        federates = {"prices": {"model": Lottery}, "battery": battery()}
+        return actions(hourly(federates, *ARBITRAGE, [], steps=2, **agent), seed=seed)[0]
+
+    assert len({first(seed) for seed in range(4)}) == 1
+    seen = [{"topic": "prices.0/price", "forecast": 1}]
+    assert {first(seed, observations=seen) for seed in range(4)} == {0, 1000}
+
+
+def test_it_does_not_know_a_models_draws():
+    reward = [cost("room.0/P_elec"), band("room.0/T", low=17.5, weight=10)]
+    written = hourly({"room": {"model": Room}}, ["room.0/heat"], reward, [0.1, 1, 1])
+    first = {actions(written, seed=seed)[0] for seed in range(3)}
+    assert len(first) == 1 and 0 < first.pop() < 2
+
+
+def test_it_does_not_know_the_cars_trip():
+    trip = {"target_soc": 0, "trip_energy": 10, "departure_hour": 1, "spread_hours": 0, "max_power": 20e3}
+    car = {"model": "ev_charger", "parameters": trip, "init_state": {"soc": 0}}
+    written = hourly(
+        {"car": car}, ["car.0/modulation"], [cost("car.0/P_elec"), cost("car.0/P_shortfall", 1)], [0.1] * 2
+    )
+    assert len({actions(written, seed=seed)[0] for seed in range(3)}) == 1
+    comparison = compare(written, "optimum", episodes=3)
+    assert len({each.actions[0, 0] for each in comparison.traces["optimum"]}) == 3
+
+
+def test_it_does_not_empty_a_store_at_its_horizons_end():
+    """At midnight it sees two hours ahead, and the expensive hours begin at 17:00."""
+    federates = {"prices": {"model": "tariff"}, "battery": battery(1.0, charge_efficiency=0.5)}
+    second_day = {
+        "length": 24,
+        "reset": "random",
+        "train": [{"start": "2024-01-02", "end": "2024-01-03T01:00"}],
+    }
+    written = hourly(federates, *ARBITRAGE, [], steps=72, episode=second_day)
+    planned = actions(written, steps=21, horizon=2 * 3600)
+    assert planned[:17] == [0] * 17 and sum(planned[17:]) == pytest.approx(-1000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["house", "solar_battery"])
+def test_with_exact_forecasts_it_closes_the_gap_to_the_optimum(name):
+    exact = {"federate_configs.pv.parameters.forecast_noise": 0} if name == "solar_battery" else {}
+    comparison = compare(
+        name, "rule", "mpc", "optimum", episodes=4, **exact, **{"evaluation.rule.generations": 0}
+    )
+    rule, mpc, optimum = (returns(comparison, each).mean() for each in ("rule", "mpc", "optimum"))
+    assert (mpc - rule) / (optimum - rule) > 0.9
