@@ -13,7 +13,6 @@ from cosimgym_env.evaluation.baselines import Baselines, evaluation_episodes
 from cosimgym_env.evaluation.cache import Cache, code_hashes
 from cosimgym_env.evaluation.kpis import RETURN, figures
 from cosimgym_env.evaluation.policies import is_one_function, policy_source
-from cosimgym_env.evaluation.progress import Progress
 from cosimgym_env.evaluation.runners import Runners
 from cosimgym_env.evaluation.scores import GAIN, Comparison, Estimate, Score
 from cosimgym_env.evaluation.targets import BASELINES, Target, named_code, named_runs, scenario_and_runs
@@ -22,6 +21,7 @@ from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.draft import unused
 from cosimgym_env.plan.recorded_topics import READ
 from cosimgym_env.plan.references import find_code
+from cosimgym_env.progress import Progress
 from cosimgym_env.rollout import action_sources
 from cosimgym_env.rollout.episode_runner import ResetArguments, most_copies
 from cosimgym_env.rollout.independence import IndependenceCheck

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cosimgym_env.env.controllers import DeclaredObservations
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.evaluation.progress import Progress
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.progress import Progress
 from cosimgym_env.rollout.action_sources import Act, controlled, scripted
 from cosimgym_env.rollout.declared import Replan, declared_by, with_observations
 from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, Mask, ResetArguments

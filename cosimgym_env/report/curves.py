@@ -6,9 +6,9 @@ from typing import Any
 from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.caveats import task_differences
 from cosimgym_env.evaluation.comparison import PlannedEvaluation
-from cosimgym_env.evaluation.progress import Progress
 from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.plan.build import build
+from cosimgym_env.progress import Progress
 from cosimgym_env.report.episodes import plain
 from cosimgym_env.scenario.load import ScenarioSource, load
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any
@@ -13,6 +13,7 @@ from cosimgym_env.adapters.sb3 import GroupBaseline
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.progress import Task
 from cosimgym_env.training.algorithms import follow_schedule, make_model, sb3
 from cosimgym_env.training.callbacks import Callbacks, TrainingEvaluation
 from cosimgym_env.training.envs import TrainingEnvs
@@ -20,7 +21,6 @@ from cosimgym_env.training.group_critic import GroupCriticPPO
 from cosimgym_env.training.imitation import imitate
 from cosimgym_env.training.normalization import Normalization
 from cosimgym_env.training.policy import NORMALIZED, Checkpoint, LoadWarning, Policy, read_weights
-from cosimgym_env.training.progress import TrainingProgress
 from cosimgym_env.training.rollouts import low_overhead, optimizers
 from cosimgym_env.training.runs import CHECKPOINTS, Run, RunFinished, copy_checkpoint, cut_curve, extend_curve
 from cosimgym_env.training.signature import PolicySignature
@@ -53,6 +53,7 @@ class Trainer:
         self._actions = Actions(compiled.plan, 1)
         self._steps, self._seconds, self._best = 0, 0.0, -np.inf
         self._began, self._evaluations_done = monotonic(), 0
+        self._rule: float | None = None
         self._envs = TrainingEnvs(compiled)
         self._normalized = Normalization(self._envs.learning, self._config, self._diverged)
         self._model = make_model(compiled.loaded, self._normalized, self._done)
@@ -78,12 +79,12 @@ class Trainer:
 
     def learn(self, run: Run, progress: bool) -> None:
         config, model = self._config, self._model
-        rule = self._return_of_rule() if progress else None
+        self._rule = self._return_of_rule() if progress else None
         self._seed()
         self._began, self._evaluations_done = monotonic() - self._seconds, self._evaluations_due()
         if config.imitation_episodes and not self._steps:
             self._imitate(config.imitation_episodes, progress)
-        callback = _Callback(self, run, TrainingProgress(run, self._steps, rule, progress))
+        callback = _Callback(self, run, Task(str(run.folder), config.steps, "steps", self._steps, progress))
         callbacks: list[Any] = [callback]
         if config.group_size > 1:
             callbacks.append(GroupBaseline(config.group_size))
@@ -94,7 +95,7 @@ class Trainer:
             for optimizer in optimizers(model):
                 optimizer.register_step_post_hook(self._stop_at_time_limit)
         try:
-            with callback.progress.bar, low_overhead(model), suppress(_CallbackStops):
+            with closing(callback.progress), low_overhead(model), suppress(_CallbackStops):
                 # What a callback raises must keep its type, as Optuna needs in order to prune.
                 with nullcontext() if self._callbacks else users_code(config.algorithm), suppress(_TimeIsUp):
                     model.learn(config.steps - self._steps, callbacks, reset_num_timesteps=False)
@@ -106,12 +107,12 @@ class Trainer:
             )
             raise
 
-    def on_step(self, progress: TrainingProgress) -> None:
+    def on_step(self, progress: Task) -> None:
         self._steps = self._model.num_timesteps
-        progress.advance(self._steps, self._done())
+        progress.reach(self._steps, round(self._steps / self._done()))
         self._stop_at_time_limit()
 
-    def on_rollout_start(self, run: Run, progress: TrainingProgress) -> None:
+    def on_rollout_start(self, run: Run, progress: Task) -> None:
         follow_schedule(self._model, self._config, self._actions, self._done())
         if hasattr(self._model, "rollout_buffer"):  # an off-policy rollout is often a single step
             self._check_weights()
@@ -208,7 +209,7 @@ class Trainer:
             "normalize_rewards on. The checkpoints from before that are kept."
         )
 
-    def _evaluate(self, run: Run, progress: TrainingProgress) -> None:
+    def _evaluate(self, run: Run, progress: Task) -> None:
         checkpoint = self._checkpoint()
         score = self._envs.score(Policy(checkpoint, self._model.policy).predict)
         self._save(run, replace(checkpoint, eval_return=score))
@@ -216,7 +217,8 @@ class Trainer:
         self._model.ep_info_buffer.clear()
         exploring = float(np.mean(recent)) if recent else None
         extend_curve(run, self._steps, round(self._seconds, 2), "" if exploring is None else exploring, score)
-        progress.show(self._steps, self._seconds, self._done(), score, self._best)
+        rule = "" if self._rule is None else f", untuned rule {self._rule:.5g}"
+        progress.report(f"return {score:.5g}, best {self._best:.5g}{rule}")
         if not self._callbacks.go_on(TrainingEvaluation(run, self._steps, self._seconds, exploring, score)):
             raise _CallbackStops
 
@@ -263,7 +265,7 @@ def _readable_checkpoints(run: Run) -> dict[str, Checkpoint]:
 class _Callback(sb3.common.callbacks.BaseCallback):  # type: ignore[name-defined,misc]
     """Hands the events of Stable-Baselines3's loop to the trainer."""
 
-    def __init__(self, trainer: Trainer, run: Run, progress: TrainingProgress) -> None:
+    def __init__(self, trainer: Trainer, run: Run, progress: Task) -> None:
         super().__init__()
         self._trainer, self._run, self.progress = trainer, run, progress
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from cosimgym_env import CosimError, evaluate, evaluate_grid
+from cosimgym_env import CosimError, evaluate, evaluate_grid, progress
 from cosimgym_env.cli import main
-from cosimgym_env.evaluation import progress
 
 MODEL = """
 from dataclasses import dataclass
