@@ -119,15 +119,15 @@ def resets() -> None:
     show("Reset to a kept start / fresh start", np.median(np.divide(kept, fresh)), details, high=0.1)
 
 
-def season(seeds: list[int | None]) -> tuple[np.ndarray, np.ndarray, float]:
+def season() -> tuple[np.ndarray, np.ndarray, float]:
     """The seconds of each episode's reset and of its steps, and the most GB.
 
     The first pass over the summer counts as time in resets.
     """
     resetting, stepping, memory = np.zeros(EPISODES), np.zeros(EPISODES), 0.0
     with gym.make("CosimGym-v0", scenario="office", overrides=CONTINUOUS) as env:
-        for episode, seed in enumerate(seeds):
-            resetting[episode] = seconds_to_reset(env, seed=seed)
+        for episode in range(EPISODES):
+            resetting[episode] = seconds_to_reset(env, seed=episode)
             began = time.perf_counter()
             for action in ACTIONS[:48, None]:
                 env.step(action)
@@ -138,17 +138,12 @@ def season(seeds: list[int | None]) -> tuple[np.ndarray, np.ndarray, float]:
 
 
 def seasons() -> None:
-    """Only without a seed can a reset be foreseen. Training gives one to the first reset alone."""
-    for name, seeds, high in [
-        ("Random days of a summer: resets / steps", [0] + [None] * (EPISODES - 1), 1),
-        ("With a seed at each reset: resets / steps", list(range(EPISODES)), np.inf),
-    ]:
-        resetting, stepping, memory = season(seeds)
-        details = f"{resetting.sum():.1f} and {stepping.sum():.1f} s in {EPISODES} episodes"
-        show(name, resetting.sum() / stepping.sum(), details, high=high)
-        half = EPISODES // 2
-        show("The same in the later half of them", resetting[half:].sum() / stepping[half:].sum(), "", high=1)
-        show("Their memory in GB, over all processes", memory, "", high=2)
+    resetting, stepping, memory = season()
+    details = f"{resetting.sum():.1f} and {stepping.sum():.1f} s in {EPISODES} episodes"
+    show("Random days of a summer: resets / steps", resetting.sum() / stepping.sum(), details)
+    half = EPISODES // 2
+    show("The same in the later half of them", resetting[half:].sum() / stepping[half:].sum(), "")
+    show("Their memory in GB, over all processes", memory, "", high=2)
 
 
 if __name__ == "__main__":

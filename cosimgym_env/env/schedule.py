@@ -15,7 +15,7 @@ from cosimgym_env.model_api import randomness
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import TIME_TOLERANCE, StartTimes, windows
 from cosimgym_env.plan.ticks import timestamp
-from cosimgym_env.runners.episodes import EPISODE_STARTS, UNKNOWN_START
+from cosimgym_env.runners.episodes import EPISODE_STARTS
 
 
 class Schedule:
@@ -67,12 +67,6 @@ class Schedule:
         self._counts += mask
         if self._agent.reset == "rolling":
             self._go_on(starts + self._agent.rolling_window * self._step, mask)
-        episodes["next_start"] = UNKNOWN_START
-        if self._agent.reset != "none" and start_time is None:
-            # A caller who has given this reset a seed or a start is likely to give the next one too.
-            is_unseeded = self._counts > 1
-            following = self._starts(randomness.derive(self._seeds, self._counts))
-            episodes["next_start"][is_unseeded] = following[is_unseeded] - self._warmup
         return episodes
 
     def _starts(self, seeds: NDArray[np.uint64]) -> NDArray[np.float64]:

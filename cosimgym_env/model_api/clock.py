@@ -38,8 +38,7 @@ class Episode:
     """The start of an episode, for one instance, or as arrays for all that a vectorised model serves.
 
     `timestamp` is the start in seconds since 1970, `mask` marks the copies that reset, and `dt` is the
-    length of a step in seconds. `next_timestamp` is when the next episode is expected to start, or None. A
-    model that is not vectorised can get ready for it, but its results must not depend on it.
+    length of a step in seconds. `next_timestamp` is always None.
     """
 
     timestamp: Any
@@ -49,7 +48,7 @@ class Episode:
     seed: Any = 0
     mask: Any = True
     dt: float = 0.0
-    next_timestamp: float | None = None
+    next_timestamp: None = None
 
     @cached_property
     def start(self) -> Any:

@@ -9,19 +9,15 @@ from numpy.typing import NDArray
 
 STOP = b"stop"
 #: For each env copy: whether it begins, its seed, its start in seconds since 1970, and its ticks to go.
-#: The last is when its next episode is expected to start, or `UNKNOWN_START`.
-EPISODE_STARTS = np.dtype(
-    [("mask", "?"), ("seed", "u8"), ("start", "f8"), ("ticks", "i8"), ("next_start", "f8")], align=True
-)
-UNKNOWN_START = np.inf  # not NaN, since episodes are compared
+EPISODE_STARTS = np.dtype([("mask", "?"), ("seed", "u8"), ("start", "f8"), ("ticks", "i8")], align=True)
 
 _RESET, _RESUME = 0, 1
 _HEADER = 3  # numbers: the kind of command, its tick and its shift
 
 
 def single_episode(seed: int, start: float, ticks: int) -> NDArray[Any]:
-    """The episodes of one copy, which begins, and of which no other is expected."""
-    return np.array([(True, seed, start, ticks, UNKNOWN_START)], EPISODE_STARTS)
+    """The episodes of one copy, which begins."""
+    return np.array([(True, seed, start, ticks)], EPISODE_STARTS)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from cosimgym_env.model_api.saved_state import save, save_state
 from cosimgym_env.plan.ticks import timestamp
 from cosimgym_env.plan.wiring import STEPS
 from cosimgym_env.runners.base import SavedObject, ServingObject
-from cosimgym_env.runners.episodes import UNKNOWN_START
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import not_a_dict
 
@@ -29,16 +28,13 @@ class ModelInstance:
         self._wakes_at = 0.0
         self._outputs: Values = {}
 
-    def reset(
-        self, parameters: Values | None, start: float, next_start: float, seed: int, init_state: Values
-    ) -> Values:
+    def reset(self, parameters: Values | None, start: float, seed: int, init_state: Values) -> Values:
         """With `parameters`, a new object takes the place of the old one."""
         factory = self._factory
         if parameters is not None:
             self.close()
             self._model = factory.make(parameters)
         self._episode = factory.episode(start, seed, self._index, init_state)
-        self._episode.next_timestamp = None if next_start == UNKNOWN_START else next_start
         self._wakes_at = 0.0
         self._outputs = factory.initial_outputs(self._model, self._episode, factory.leads) | {STEPS: 0}
         return self._outputs

@@ -30,10 +30,8 @@ class ModelProcess:
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._is_in_call = False
 
-    def reset(
-        self, parameters: Values | None, start: float, next_start: float, seed: int, init_state: Values
-    ) -> Values:
-        return self._call("reset", parameters, start, next_start, seed, init_state)
+    def reset(self, parameters: Values | None, start: float, seed: int, init_state: Values) -> Values:
+        return self._call("reset", parameters, start, seed, init_state)
 
     def step(self, inputs: Values, elapsed: float) -> Values:
         return self._call("step", inputs, elapsed)

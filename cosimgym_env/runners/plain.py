@@ -75,8 +75,8 @@ class _PlainRunner(Runner):
         if self.redraws or not self._are_made:
             parameters = {name: drawn.one(copy, index) for name, drawn in self._parameters.items()}
         init_state = {key: drawn.one(copy, index) for key, drawn in self._init_state.items()}
-        start, next_start = (self.episodes.starts[each].item(copy) for each in ("start", "next_start"))
-        outputs = instance.reset(parameters, start, next_start, self._seeds.item(copy), init_state)
+        start = self.episodes.starts["start"].item(copy)
+        outputs = instance.reset(parameters, start, self._seeds.item(copy), init_state)
         if init_state:
             self.factory.asked |= instance.asked_keys()
         return outputs

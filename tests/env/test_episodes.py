@@ -1,6 +1,6 @@
 """Train and test periods, and the warm-up."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -141,29 +141,3 @@ def test_a_start_outside_the_training_periods_is_explained(make, warned):
     assert "episodes begin at 2024-10-15" in warned()[0]
     with pytest.raises(ScenarioError, match=r"leave nothing .* set agent.episode.train"):
         make(overrides=june | {"end_time": "2024-07-01"})
-
-
-class TellsStarts(Tank):
-    outputs = {"y": Port(), "start": Port(), "next": Port()}
-
-    def reset(self, episode):
-        origin, expected = at(0).replace(tzinfo=UTC).timestamp(), episode.next_timestamp
-        self.told = {
-            "start": episode.timestamp - origin,
-            "next": -1 if expected is None else expected - origin,
-        }
-        return super().reset(episode) | self.told
-
-    def step(self, inputs, clock):
-        return super().step(inputs, clock) | self.told
-
-
-@pytest.mark.parametrize("reset", ["random", "rolling"])
-def test_a_model_is_told_the_next_start_unless_the_caller_chooses_episodes(make, reset):
-    episode = {"length": 3, "reset": reset, "warmup": {"steps": 2, "controller": {"plant.0/x": 0}}}
-    agent = driving("plant.0/start", "plant.0/next", episode=episode)
-    env = make(scenario({"plant": {"model": TellsStarts}}, agent, ticks=20))
-    assert env.reset(seed=0)[0][1] == -1
-    starts, expected = np.transpose([env.reset()[0] for _ in range(12)])
-    assert list(expected[:-1]) == list(starts[1:]) and len(set(starts)) > 2
-    assert env.reset(options={"start_time": at(5)})[0][1] == -1

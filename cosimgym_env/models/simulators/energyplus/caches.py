@@ -74,9 +74,9 @@ class Cache:
         self._recorded = None
         _advise(self._words, mmap.MADV_DONTNEED)
 
-    def restore(self, on_one_core: bool) -> None:
+    def restore(self) -> None:
         _advise(self._words, mmap.MADV_HUGEPAGE)  # these fill three times as fast
-        self._for_each_block(partial(self._write_block, self._words), 1 if on_one_core else _MOST_THREADS)
+        self._for_each_block(partial(self._write_block, self._words))
 
     def _record_block(self, recorded: Words, number: int) -> int:
         """Gives the bytes that the changes take."""
@@ -93,9 +93,9 @@ class Cache:
         for places, values in self._changes[number]:
             block[places.astype(np.intp)] = values  # NumPy is much slower with other indices
 
-    def _for_each_block(self, work: Callable[[int], Any], most_threads: int = _MOST_THREADS) -> list[Any]:
+    def _for_each_block(self, work: Callable[[int], Any]) -> list[Any]:
         """The threads have ended when it returns, so the process can be forked."""
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), most_threads)) as threads:
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as threads:
             return list(threads.map(work, range(len(self._blocks))))
 
 

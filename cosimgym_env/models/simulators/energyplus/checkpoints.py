@@ -31,13 +31,6 @@ class Position(NamedTuple):
         return is_earlier and other.values.startswith(self.values)
 
 
-class Fork(NamedTuple):
-    """A process that was forked from the checkpoint at this position."""
-
-    process: Process
-    position: Position
-
-
 @dataclass(eq=False)
 class Series:
     """What is known about the checkpoints of one job."""
@@ -81,11 +74,8 @@ class Checkpoints:
             if self._bound > memory:
                 self._shrink(0.95 * memory)
 
-    def fork_nearest(self, series: Series, position: Position, in_background: bool = False) -> Fork | None:
-        """A fork of the latest checkpoint from which `position` can be reached.
-
-        One that is made in the background is not waited for. `is_usable` does that.
-        """
+    def fork_nearest(self, series: Series, position: Position) -> tuple[Process, Position] | None:
+        """A fork of the latest checkpoint from which `position` can be reached, and where it is."""
         while True:
             try:
                 with self._lock:
@@ -94,24 +84,12 @@ class Checkpoints:
                         return None
                     key = series, nearest
                     self._kept[key] = self._kept.pop(key)
-                    process = self._kept[key].fork(in_background=in_background)
-                if not in_background:
-                    process.wait_until_ready()
-                return Fork(process, nearest)
+                    process = self._kept[key].fork()
+                process.wait_until_ready()
+                return process, nearest
             except ProcessEnded:  # the system may kill one when its memory runs out
                 with self._lock:
                     self._drop(key)
-
-    def is_usable(self, fork: Fork, series: Series, position: Position) -> bool:
-        """Whether a fork from the background is what `fork_nearest` would give now. It is then ready."""
-        with self._lock:
-            if fork.position != self._nearest(series, position):
-                return False
-        try:
-            fork.process.wait_until_ready()
-        except ProcessEnded:
-            return False
-        return not fork.process.has_ended()
 
     def drop_all(self, series: Series) -> None:
         with self._lock:

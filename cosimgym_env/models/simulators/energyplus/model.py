@@ -15,7 +15,7 @@ from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.model_api.quantities import NonNegative
-from cosimgym_env.models.simulators.energyplus.checkpoints import Fork, Position
+from cosimgym_env.models.simulators.energyplus.checkpoints import Position
 from cosimgym_env.models.simulators.energyplus.contents import Contents, describe
 from cosimgym_env.models.simulators.energyplus.files import PACKAGED, Files, read_files
 from cosimgym_env.models.simulators.energyplus.ports import Actuator, Meter, Variable
@@ -57,8 +57,6 @@ class EnergyPlus(Model):
         self.actuators = {name: Actuator.model_validate(each) for name, each in self.actuators.items()}
         self._simulation: Simulation | None = None
         self._process: Process | None = None
-        #: The process that is getting ready for the next episode.
-        self._ahead: Fork | None = None
 
     def prepare(self, setting: Setting) -> None:
         files = read_files(self.path, self.weather, self.installation)
@@ -91,11 +89,7 @@ class EnergyPlus(Model):
         start = self._count_timesteps(episode.timestamp - self._midnight)
         if start is None:
             raise CosimError(f"the episode's start, {episode.start}, {self._between_timesteps()}")
-        ahead, self._ahead = self._ahead, None
-        outputs = self._move_to(Position(start), ahead).advance(0, ())
-        if self._simulation and episode.next_timestamp is not None:
-            next_start = round((episode.next_timestamp - self._midnight) / self._timestep)
-            self._ahead = self._simulation.fork_ahead(Position(next_start))
+        outputs = self._move_to(Position(start)).advance(0, ())
         return dict(zip(self.outputs, outputs, strict=True))
 
     def begin_step(self, inputs: Values) -> None:
@@ -122,10 +116,7 @@ class EnergyPlus(Model):
 
     def close(self) -> None:
         simulation, self._simulation = self._simulation, None
-        ahead, self._ahead = self._ahead, None
         self._close_process()
-        if ahead:
-            ahead.process.close()
         if simulation:
             simulation.release()
 
@@ -167,11 +158,11 @@ class EnergyPlus(Model):
     def _position(self) -> Position:
         return Position(self._start, self._steps, self._values.tobytes())
 
-    def _move_to(self, position: Position, ahead: Fork | None = None) -> Process:
+    def _move_to(self, position: Position) -> Process:
         # The next process is much quicker to set up in the memory that the last one has just freed.
         self._close_process(wait=0.5)
         self._simulation = self._simulation or Simulation.acquire(self._job, round(DAY / self._timestep))
-        self._process = self._simulation.open(position, self.checkpoint_memory * 1e6, ahead)
+        self._process = self._simulation.open(position, self.checkpoint_memory * 1e6)
         self._start, self._steps, self._values = position.start, position.steps, array("d", position.values)
         return self._process
 

@@ -80,10 +80,6 @@ class Process:
     def wait_until_ready(self) -> None:
         self._id = self.receive()
 
-    def has_ended(self) -> bool:
-        """For one that owes no answer."""
-        return self._connection.poll()
-
     def memory(self) -> Memory:
         """Only on Linux."""
         try:
@@ -119,14 +115,11 @@ class Process:
         self.send(("advance", timesteps, values, None))
         self.is_advancing = True
 
-    def fork(self, compact: bool = False, in_background: bool = False) -> "Process":
-        """A copy. Wait until it is ready before using it. A compact one can only be forked again.
-
-        In the background, it uses only one core to get ready.
-        """
+    def fork(self, compact: bool = False) -> "Process":
+        """A copy. Wait until it is ready before using it. A compact one can only be forked again."""
         ours, theirs = Pipe()
         with theirs:
-            self.send(("fork", compact, in_background))
+            self.send(("fork", compact))
             try:
                 send_handle(self._connection, theirs.fileno(), 0)
             except OSError:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from math import nan
 
-from cosimgym_env.models.simulators.energyplus.checkpoints import Checkpoints, Fork, Position, Series
+from cosimgym_env.models.simulators.energyplus.checkpoints import Checkpoints, Position, Series
 from cosimgym_env.models.simulators.energyplus.process import Job, Process, ProcessEnded, ProcessGroup
 
 
@@ -61,35 +61,24 @@ class Simulation:
             group.close()
         self._shared.checkpoints.drop_all(self._series)
 
-    def open(self, position: Position, memory: float, ahead: Fork | None = None) -> Process:
-        """A process of the caller's own at `position`. All checkpoints together may take `memory` bytes.
-
-        `ahead` is from `fork_ahead`. It is used if it fits, and closed otherwise.
-        """
+    def open(self, position: Position, memory: float) -> Process:
+        """A process of the caller's own at `position`. All checkpoints together may take `memory` bytes."""
         if _can_keep(memory):
             # One thread simulates the days that none has reached, and the others then use its checkpoints.
             with self._first_pass:
                 if position.start > self._furthest:
-                    process = self._open(position, memory, ahead)
+                    process = self._open(position, memory)
                     self._furthest = position.start
                     return process
-        return self._open(position, memory, ahead)
-
-    def fork_ahead(self, position: Position) -> Fork | None:
-        """Let an idle core begin what `open` will need for `position`, if there is one for each building."""
-        with self._shared.lock:
-            buildings = sum(each._series.users for each in self._shared.simulations.values())
-        if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2 * buildings:
-            return None
-        return self._shared.checkpoints.fork_nearest(self._series, position, in_background=True)
+        return self._open(position, memory)
 
     def keep(self, process: Process, position: Position, memory: float) -> None:
         """Leave a checkpoint of a process that is at `position`."""
         if _can_keep(memory):
             self._shared.checkpoints.keep(self._series, position, process, memory)
 
-    def _open(self, position: Position, memory: float, ahead: Fork | None) -> Process:
-        process, reached = self._fork_nearest(position, ahead) or self._start()
+    def _open(self, position: Position, memory: float) -> Process:
+        process, reached = self._shared.checkpoints.fork_nearest(self._series, position) or self._start()
         try:
             self.keep(process, reached, memory)
             self._run_uncontrolled(process, reached.start, position.start, memory)
@@ -104,14 +93,6 @@ class Simulation:
             process.close()
             raise
         return process
-
-    def _fork_nearest(self, position: Position, ahead: Fork | None) -> Fork | None:
-        checkpoints = self._shared.checkpoints
-        if ahead:
-            if checkpoints.is_usable(ahead, self._series, position):
-                return ahead
-            ahead.process.close()
-        return checkpoints.fork_nearest(self._series, position)
 
     def _run_uncontrolled(self, process: Process, timestep: int, stop: int, memory: float) -> None:
         """Leave a checkpoint on each day for which there is room.

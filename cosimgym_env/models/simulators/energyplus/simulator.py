@@ -7,11 +7,10 @@ The first message is a dict with the fields of `process.Job`, and the folder tha
 with the process id, once the run period is about to begin. Later messages are commands:
 
     ("advance", timesteps, values, core)  holds the actuators at these values, and answers with the outputs
-    ("fork", compact, in_background)      is followed by a file descriptor, on which the fork gives its id
+    ("fork", compact)                     is followed by a file descriptor, on which the fork gives its id
 
 With a `core`, the process runs there until the next command, since the sender waits for it on that core.
-A compact fork takes less memory, as caches.py explains, and can do nothing but fork. A fork in the
-background uses only one core to get ready.
+A compact fork takes less memory, as caches.py explains, and can do nothing but fork.
 
 An answer is ("ok", content), or ("error", text) as a process's last. It ends when its connection does.
 """
@@ -279,7 +278,7 @@ class Simulator:
                 outputs.append(sum(column))
         return outputs
 
-    def _fork(self, connection: Connection, compact: bool, in_background: bool) -> None:
+    def _fork(self, connection: Connection, compact: bool) -> None:
         """Make a copy of this process, which talks on `connection`."""
         if compact:
             self._record_caches()
@@ -312,7 +311,7 @@ class Simulator:
             if compact:
                 cache.release()
             elif self._is_compact:
-                cache.restore(on_one_core=in_background)
+                cache.restore()
         self._is_compact = compact
         self._answer(os.getpid())
 

@@ -19,9 +19,8 @@ class Driven:
         self._setting = Setting(start, start + timedelta(days), dt)
         self.model.prepare(self._setting)
 
-    def reset(self, seconds=0.0, then=None):
-        start = self._setting.span[0]
-        episode = Episode(start + seconds, next_timestamp=None if then is None else start + then)
+    def reset(self, seconds=0.0):
+        episode = Episode(self._setting.span[0] + seconds)
         return list(self.model.reset(episode).values())
 
     def steps(self, values):

@@ -50,40 +50,6 @@ def test_an_episode_continues_the_uncontrolled_run_whatever_came_before(driven, 
         assert hut.steps([nan] * 40) == reference[A_DAY : A_DAY + 40]
 
 
-has_two_cores = pytest.mark.skipif(
-    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it needs Linux and an idle core"
-)
-
-
-@has_two_cores
-@pytest.mark.parametrize("case", ["expected", "not yet simulated", "another start", "killed"])
-def test_the_process_for_the_next_episode_is_used_only_where_it_fits(driven, reference, case):
-    hut = driven()
-    if case != "not yet simulated":
-        hut.reset(LATE * 900)
-    hut.reset(then=900 if case == "another start" else LATE * 900)
-    ahead = hut.model._ahead.process
-    hut.steps(SETPOINTS[::-1])
-    if case == "killed":
-        assert ahead._connection.poll(10)
-        newest = max(simulators(), key=lambda each: (each.create_time(), each.pid))
-        newest.kill()
-        psutil.wait_procs([newest])
-    assert hut.reset(LATE * 900) == reference[LATE - 1]
-    assert hut.steps(SETPOINTS) == reference[LATE : LATE + A_DAY]
-    is_used = case in ("expected", "not yet simulated")
-    assert (hut.model._process is ahead) == is_used and ahead._connection.closed != is_used
-
-
-@has_two_cores
-def test_no_process_gets_ready_without_an_idle_core(driven, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
-    huts = driven(), driven()
-    for each in huts:
-        each.reset(then=900)
-    assert [each.model._ahead is not None for each in huts] == [True, False]
-
-
 def test_without_fork_the_results_are_the_same(driven, reference, monkeypatch):
     monkeypatch.delattr(os, "fork")
     hut = driven()
@@ -160,7 +126,6 @@ def test_closing_leaves_no_process_and_no_folder(make, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     env = make(scenario(agent=AGENT))
     env.reset(seed=0)
-    env.reset()  # a process may now be getting ready for the next episode
     processes = simulators()
     assert processes and list(tmp_path.glob("cosimgym-energyplus-*"))
     env.close()
