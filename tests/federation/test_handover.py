@@ -1,64 +1,40 @@
-"""The caller and HELICS's thread share a core only while they wait."""
+"""The caller and HELICS's thread take turns on the cores that the user allows."""
 
 import os
-import signal
 import sys
 import threading
 
 import pytest
 
-from cosimgym_env import FederateError, Model, Port
-from cosimgym_env.cores import quicker_choices
+from cosimgym_env import Model, Port
 from toys import act, driving, scenario
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a thread choose its cores")
 
+class Confining(Model):
+    """In its second step, confines its thread and the waiting caller to one core, as `taskset -a -p` does."""
 
-class Cores(Model):
-    """Publishes how many cores its thread may use. The input 1 makes it fail, and 2 presses Ctrl-C."""
-
-    inputs = {"x": Port(low=0, high=2)}
+    inputs = {"x": Port(low=0, high=1)}
     outputs = {"y": Port()}
 
     def reset(self, episode):
-        return {"y": len(os.sched_getaffinity(0))}
+        self.steps = 0
+        return {"y": 0}
 
     def step(self, inputs, clock):
-        if inputs["x"] == 2:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        return {"y": len(os.sched_getaffinity(0)) / (1 - inputs["x"])}
+        self.steps += 1
+        if self.steps == 2:
+            for thread in (0, threading.main_thread().native_id):
+                os.sched_setaffinity(thread, {min(os.sched_getaffinity(0))})
+        return {"y": len(os.sched_getaffinity(0))}
 
 
-@pytest.mark.parametrize(("action", "error"), [(1, FederateError), (2, KeyboardInterrupt)])
-def test_models_and_the_caller_keep_all_their_cores(make, action, error):
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a thread choose its cores")
+def test_an_affinity_that_is_set_while_the_env_runs_is_left_alone(make):
     cores = os.sched_getaffinity(0)
-    env = make(scenario({"plant": {"model": Cores}}, driving()))
-    for _ in range(2):
-        seen = [env.reset()[0].item(), *(env.step(act(0))[0].item() for _ in range(3))]
-        assert seen == [len(cores)] * 4 and os.sched_getaffinity(0) == cores
-        with pytest.raises(error):
-            env.step(act(action))
-        assert os.sched_getaffinity(0) == cores
-
-
-@pytest.mark.parametrize("sharing_is_quicker", [True, False])
-def test_the_quicker_way_is_kept_despite_pauses_and_follows_a_change(sharing_is_quicker):
-    now, taken = 0.0, []
-    choices = quicker_choices(lambda: now)
-    for step in range(30_000):
-        quicker = sharing_is_quicker == (step < 10_000)
-        choice = next(choices)
-        now += 1e-4 if choice == quicker else 1.2e-4
-        if choice == quicker and step % 7 == 0:
-            now += 0.1  # as when the caller updates its policy
-        taken.append(choice == quicker)
-    assert sum(taken[:10_000]) > 9_800 and sum(taken[15_000:]) > 14_700
-
-
-@pytest.mark.parametrize(("slowdown", "shares"), [(1.1, True), (2, False)])
-def test_long_steps_share_a_core_unless_that_is_clearly_slower(slowdown, shares):
-    now, choices = 0.0, quicker_choices(lambda: now)
-    for _ in range(1000):
-        choice = next(choices)
-        now += 2e-3 * (slowdown if choice else 1)
-    assert choice == shares
+    env = make(scenario({"plant": {"model": Confining}}, driving()))
+    env.reset()
+    try:
+        assert [env.step(act(0))[0].item() for _ in range(4)] == [len(cores), 1, 1, 1]
+        assert os.sched_getaffinity(0) == {min(cores)}
+    finally:
+        os.sched_setaffinity(0, cores)

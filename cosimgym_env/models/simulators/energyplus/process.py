@@ -17,7 +17,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cosimgym_env.cores import call_on, shared
 from cosimgym_env.errors import CosimError
 
 
@@ -107,12 +106,12 @@ class Process:
 
     def advance(self, timesteps: int, values: Sequence[float]) -> list[float]:
         """Simulate with these actuator values, where NaN leaves one to the file, and give the outputs."""
-        self.send(("advance", timesteps, values, shared.core))
-        return call_on(shared.core, self.receive)
+        self.send(("advance", timesteps, values))
+        return self.receive()
 
     def begin_advance(self, timesteps: int, values: Sequence[float]) -> None:
-        """`advance` without waiting, on any core. `receive` then gives the outputs."""
-        self.send(("advance", timesteps, values, None))
+        """`advance` without waiting. `receive` then gives the outputs."""
+        self.send(("advance", timesteps, values))
         self.is_advancing = True
 
     def fork(self, compact: bool = False) -> "Process":

@@ -6,10 +6,9 @@ only while it has one thread, so this does not import the package, and keeps Num
 The first message is a dict with the fields of `process.Job`, and the folder that NumPy is in. It is answered
 with the process id, once the run period is about to begin. Later messages are commands:
 
-    ("advance", timesteps, values, core)  holds the actuators at these values, and answers with the outputs
-    ("fork", compact)                     is followed by a file descriptor, on which the fork gives its id
+    ("advance", timesteps, values)  holds the actuators at these values, and answers with the outputs
+    ("fork", compact)               is followed by a file descriptor, on which the fork gives its id
 
-With a `core`, the process runs there until the next command, since the sender waits for it on that core.
 A compact fork takes less memory, as caches.py explains, and can do nothing but fork.
 
 An answer is ("ok", content), or ("error", text) as a process's last. It ends when its connection does.
@@ -19,7 +18,6 @@ import os
 import pickle
 import re
 import runpy
-import select
 import shutil
 import signal
 import subprocess
@@ -33,12 +31,9 @@ from math import isnan
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
-from time import monotonic
 from typing import Any, NoReturn
 
 _RUN_PERIOD = 3  # what kind_of_sim gives outside sizing and design days
-_POLLING = 3e-3  # seconds after a step
-_LONGEST_IDLE_YIELD = 1e-4  # seconds; if a yield takes longer, another thread has run
 
 
 class Simulator:
@@ -57,8 +52,6 @@ class Simulator:
         self._open_files: dict[int, Path] = {}
         self._error_file = folder / "eplusout.err"
         self._error_descriptor = os.open(os.devnull, os.O_RDONLY)  # a number that forks can use
-        self._core: int | None = None
-        self._all_cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
         self._is_connected = False
         self._timesteps_an_hour = 0
         self._timestep = 0  # how many the run period has finished
@@ -109,7 +102,6 @@ class Simulator:
 
     def _end(self) -> NoReturn:
         """The next fork waits for the caches' memory, and need not wait for the rest of the exit."""
-        self._run_on(None)
         for cache in self._caches:
             cache.release()
         self._connection.close()
@@ -220,8 +212,6 @@ class Simulator:
         self._timestep += 1
         if self._timestep == self._pause_at:
             self._answer(self._outputs())
-            if self._core is None:
-                _wait_for_command(self._connection)
             self._serve()
 
     def _check_calendar(self) -> None:
@@ -240,21 +230,14 @@ class Simulator:
         while True:
             command, *arguments = self._connection.recv()
             if command == "fork":
-                self._run_on(None)
                 self._fork(Connection(recv_handle(self._connection)), *arguments)
                 continue
-            timesteps, values, core = arguments
-            self._run_on(core)
+            timesteps, values = arguments
             if timesteps:
                 self._pause_at = self._timestep + timesteps
                 self._drive(values)
                 return
             self._answer(self._outputs())
-
-    def _run_on(self, core: int | None) -> None:
-        if core != self._core:
-            self._core = core
-            os.sched_setaffinity(0, self._all_cores if core is None else (core,))
 
     def _drive(self, values: list[float]) -> None:
         for handle, value in zip(self._actuators, values, strict=True):
@@ -322,21 +305,6 @@ class Simulator:
             )
         for cache in self._caches:
             cache.record()
-
-
-def _wait_for_command(connection: Connection) -> None:
-    """Stay awake while the core is free. In a virtual machine, waking a core takes as long as a timestep."""
-    if sys.platform != "linux":
-        return
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    began = monotonic()
-    while not poller.poll(0):
-        before = monotonic()
-        os.sched_yield()
-        if monotonic() > min(before + _LONGEST_IDLE_YIELD, began + _POLLING):
-            poller.poll()
-            os.sched_yield()  # waking may have interrupted the sender, which has other buildings to start
 
 
 def _open_files(folder: Path) -> dict[int, Path]:

@@ -1,4 +1,4 @@
-"""The processes of the model energyplus: checkpoints, snapshots, cores, and what is left behind."""
+"""The processes of the model energyplus: checkpoints, snapshots, and what is left behind."""
 
 import os
 import pickle
@@ -14,7 +14,6 @@ import numpy as np
 import psutil
 import pytest
 
-from cosimgym_env.cores import shared
 from cosimgym_env.errors import CosimError
 from cosimgym_env.models.simulators.energyplus.process import Process
 from energyplus_hut import (
@@ -149,18 +148,3 @@ def test_a_killed_program_leaves_no_process_and_no_folder(tmp_path):
     assert processes and psutil.wait_procs(processes, timeout=30)[1] == []
     while list(tmp_path.glob("cosimgym-energyplus-*")):  # pytest's time-out ends this
         time.sleep(0.05)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process choose its cores")
-def test_a_building_steps_on_the_shared_core_and_its_forks_are_free(driven, reference, monkeypatch):
-    cores, hut = os.sched_getaffinity(0), driven()
-    hut.reset()
-    process = psutil.Process(hut.model._process._id)
-    monkeypatch.setattr(shared, "core", max(cores))
-    assert hut.steps([nan] * 4) == reference[:4]
-    assert process.cpu_affinity() == [max(cores)] and os.sched_getaffinity(0) == cores
-    hut.model.get_state()
-    assert set(process.children()[-1].cpu_affinity()) == cores
-    hut.steps([nan])
-    hut.model.begin_step({"setpoint": nan})
-    assert hut.steps([nan]) == reference[5:6] and set(process.cpu_affinity()) == cores
