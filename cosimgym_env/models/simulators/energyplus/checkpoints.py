@@ -1,7 +1,7 @@
 """Checkpoints: forks of a simulation that wait to be forked again, within a limit on their memory.
 
-A checkpoint costs the pages that were written since the one before it. Most are in EnergyPlus's caches,
-which a compact one leaves out. A small building then needs about 11 MB for each day.
+A checkpoint costs the pages that were written since the one before it. Most are in EnergyPlus's caches of
+air and fluid properties, so a day costs tens of MB even for a small building.
 """
 
 import threading
@@ -59,11 +59,9 @@ class Checkpoints:
         key = series, position
         if key in self._kept:
             return
-        before = process.memory().private if position.steps else 0
-        # Making a compact one and waking it take tens of milliseconds, which is too long for a snapshot.
-        fork = process.fork(compact=not position.steps)
+        added = process.memory().private
+        fork = process.fork()
         fork.wait_until_ready()
-        added = before if position.steps else fork.memory().proportional
         with self._lock:
             self._drop(key)  # another thread may have been quicker
             self._kept[key] = fork

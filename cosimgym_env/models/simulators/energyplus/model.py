@@ -159,17 +159,16 @@ class EnergyPlus(Model):
         return Position(self._start, self._steps, self._values.tobytes())
 
     def _move_to(self, position: Position) -> Process:
-        # The next process is much quicker to set up in the memory that the last one has just freed.
-        self._close_process(wait=0.5)
+        self._close_process()
         self._simulation = self._simulation or Simulation.acquire(self._job, round(DAY / self._timestep))
         self._process = self._simulation.open(position, self.checkpoint_memory * 1e6)
         self._start, self._steps, self._values = position.start, position.steps, array("d", position.values)
         return self._process
 
-    def _close_process(self, wait: float = 0) -> None:
+    def _close_process(self) -> None:
         process, self._process = self._process, None
         if process:
-            process.close(wait)
+            process.close()
 
 
 @lru_cache(maxsize=8)  # once, and not for each object

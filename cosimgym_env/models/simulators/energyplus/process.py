@@ -15,8 +15,6 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from cosimgym_env.errors import CosimError
 
 
@@ -74,7 +72,7 @@ class Process:
         self.is_advancing = False
 
     def start(self, job: Job) -> None:
-        self.send(asdict(job) | {"numpy_folder": str(Path(np.__file__).parents[1])})
+        self.send(asdict(job))
 
     def wait_until_ready(self) -> None:
         self._id = self.receive()
@@ -114,24 +112,22 @@ class Process:
         self.send(("advance", timesteps, values))
         self.is_advancing = True
 
-    def fork(self, compact: bool = False) -> "Process":
-        """A copy. Wait until it is ready before using it. A compact one can only be forked again."""
+    def fork(self) -> "Process":
+        """A copy. Wait until it is ready before using it."""
         ours, theirs = Pipe()
         with theirs:
-            self.send(("fork", compact))
+            self.send(("fork",))
             try:
                 send_handle(self._connection, theirs.fileno(), 0)
             except OSError:
                 raise ProcessEnded from None
         return Process(ours)
 
-    def close(self, wait: float = 0) -> None:
-        """The process ends once it has carried out what it was sent. Wait for that up to `wait` seconds."""
+    def close(self) -> None:
+        """The process ends once it has carried out what it was sent."""
         # Closing alone would neither wake a thread that waits for an answer, nor reach a fork of ours.
         with suppress(OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as shared:
-            shared.shutdown(socket.SHUT_WR)
-            self._connection.poll(wait)
-            shared.shutdown(socket.SHUT_RD)
+            shared.shutdown(socket.SHUT_RDWR)
         self._connection.close()
 
 

@@ -1,15 +1,13 @@
 """A program that runs EnergyPlus, and waits between two zone timesteps for the commands of process.py.
 
 Its arguments are the file descriptor to talk on, and a folder to work in. A process can be forked safely
-only while it has one thread, so this does not import the package, and keeps NumPy from starting threads.
+only while it has one thread, so this does not import the package.
 
-The first message is a dict with the fields of `process.Job`, and the folder that NumPy is in. It is answered
+The first message is a dict with the fields of `process.Job`. It is answered
 with the process id, once the run period is about to begin. Later messages are commands:
 
     ("advance", timesteps, values)  holds the actuators at these values, and answers with the outputs
-    ("fork", compact)               is followed by a file descriptor, on which the fork gives its id
-
-A compact fork takes less memory, as caches.py explains, and can do nothing but fork.
+    ("fork",)                       is followed by a file descriptor, on which the fork gives its id
 
 An answer is ("ok", content), or ("error", text) as a process's last. It ends when its connection does.
 """
@@ -17,7 +15,6 @@ An answer is ("ok", content), or ("error", text) as a process's last. It ends wh
 import os
 import pickle
 import re
-import runpy
 import shutil
 import signal
 import subprocess
@@ -40,15 +37,13 @@ class Simulator:
     """One run of EnergyPlus, through the callbacks of its API."""
 
     def __init__(self, connection: Connection, folder: Path, job: dict[str, Any]) -> None:
-        sys.path += [job["installation"], job["numpy_folder"]]
+        sys.path.append(job["installation"])
         from pyenergyplus.api import EnergyPlusAPI
 
         self._connection, self._folder, self._job = connection, folder, job
         self._api = EnergyPlusAPI()
         self._exchange = self._api.exchange
         self._state = self._api.state_manager.new_state()
-        self._caches: list[Any] = []
-        self._is_compact = False
         self._open_files: dict[int, Path] = {}
         self._error_file = folder / "eplusout.err"
         self._error_descriptor = os.open(os.devnull, os.O_RDONLY)  # a number that forks can use
@@ -91,7 +86,7 @@ class Simulator:
             try:
                 method()
             except (EOFError, ConnectionError):
-                self._end()
+                os._exit(0)
             except Exception:  # ctypes would print it and go on
                 self._fail(traceback.format_exc())
 
@@ -99,13 +94,6 @@ class Simulator:
 
     def _answer(self, content: object) -> None:
         self._connection.send_bytes(pickle.dumps(("ok", content)))
-
-    def _end(self) -> NoReturn:
-        """The next fork waits for the caches' memory, and need not wait for the rest of the exit."""
-        for cache in self._caches:
-            cache.release()
-        self._connection.close()
-        os._exit(0)
 
     def _fail(self, text: str) -> NoReturn:
         with suppress(ConnectionError):
@@ -230,7 +218,7 @@ class Simulator:
         while True:
             command, *arguments = self._connection.recv()
             if command == "fork":
-                self._fork(Connection(recv_handle(self._connection)), *arguments)
+                self._fork(Connection(recv_handle(self._connection)))
                 continue
             timesteps, values = arguments
             if timesteps:
@@ -261,18 +249,11 @@ class Simulator:
                 outputs.append(sum(column))
         return outputs
 
-    def _fork(self, connection: Connection, compact: bool) -> None:
+    def _fork(self, connection: Connection) -> None:
         """Make a copy of this process, which talks on `connection`."""
-        if compact:
-            self._record_caches()
         self._open_files = self._open_files or _open_files(self._folder)
         offsets = {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in self._open_files}
-        for cache in self._caches:
-            cache.leave_out_of_forks(compact)
-        is_parent = os.fork()
-        for cache in self._caches:
-            cache.leave_out_of_forks(False)
-        if is_parent:
+        if os.fork():
             connection.close()
             return
         self._connection.close()
@@ -290,21 +271,7 @@ class Simulator:
                 own = os.open(os.devnull, os.O_RDWR)
             os.dup2(own, descriptor)
             os.close(own)
-        for cache in self._caches:
-            if compact:
-                cache.release()
-            elif self._is_compact:
-                cache.restore()
-        self._is_compact = compact
         self._answer(os.getpid())
-
-    def _record_caches(self) -> None:
-        if not self._caches:
-            self._caches = runpy.run_path(str(Path(__file__).with_name("caches.py")))["find_caches"](
-                self._state
-            )
-        for cache in self._caches:
-            cache.record()
 
 
 def _open_files(folder: Path) -> dict[int, Path]:
@@ -313,7 +280,6 @@ def _open_files(folder: Path) -> dict[int, Path]:
 
 
 def main(connection: Connection, folder: Path) -> None:
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # forks that have ended need not be collected
     try:
