@@ -39,7 +39,7 @@ def start_controller(controller: Any, parameters: Mapping[str, Any]) -> Act:
     return made.act
 
 
-class ControllerRunner:
+class ControllerPolicy:
     """One episode of every copy, each under its own entry of `controllers`."""
 
     def __init__(
@@ -98,7 +98,7 @@ class ControllerRunner:
                 ) from None
 
 
-class VectorisedControllerRunner(ControllerRunner):
+class VectorisedControllerPolicy(ControllerPolicy):
     """All copies under one vectorised controller, whose values are arrays of copies by instances."""
 
     def _ask(self, rows: NDArray[Any], times: Any, live: NDArray[np.bool_], out: NDArray[Any]) -> None:

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from cosimgym_env.env.action_log import ActionLog
 from cosimgym_env.env.actions import Actions
-from cosimgym_env.env.constraints import RewardsAndConstraints
-from cosimgym_env.env.controllers import ControllerRunner, start_controller
+from cosimgym_env.env.controllers import ControllerPolicy, start_controller
 from cosimgym_env.env.observations import Observations
 from cosimgym_env.env.recorded_topics import RecordedTopics
-from cosimgym_env.env.rewards import Rewards
+from cosimgym_env.env.rewards import Rewards, RewardsAndConstraints
 from cosimgym_env.env.schedule import Schedule
 from cosimgym_env.env.simulated_time import SimulatedTime
 from cosimgym_env.errors import CosimError, ScenarioError, suggest
@@ -182,9 +181,9 @@ class Engine:
     def _warm_up(self) -> None:
         if self.compiled.warmup:
             controllers = [start_controller(*self.compiled.warmup) for _ in range(self.copies)]
-            source = ControllerRunner(controllers, self.observations.names, self.actions)
+            policy = ControllerPolicy(controllers, self.observations.names, self.actions)
             for _ in range(self._agent.warmup):
-                self.step(source.act(self.observations.rows, self.time.times()))
+                self.step(policy.act(self.observations.rows, self.time.times()))
 
     def _start_scoring(self, mask: Mask) -> None:
         self.ends[mask] = self.time.tick + self.length * self.period

@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from cosimgym_env.env.constraints import split_terms
 from cosimgym_env.env.engine import Engine, ResetNeeded
 from cosimgym_env.env.recorder import Folder, Recorder, new_recording, topics_to_record
+from cosimgym_env.env.rewards import split_terms
 from cosimgym_env.env.schedule import drawn_seeds, each_seed
 from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
 from cosimgym_env.errors import CosimError

@@ -11,9 +11,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from cosimgym_env.env.constraints import split_terms
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.recorder import BatchRecorder, Folder, new_recording, topics_to_record
+from cosimgym_env.env.rewards import split_terms
 from cosimgym_env.env.schedule import drawn_seeds, each_seed, reset_mask
 from cosimgym_env.env.separate_federations import SeparateFederations
 from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cosimgym_env.env.terms import BUILT_IN, Context
+from cosimgym_env.env.rewards.terms import BUILT_IN, Context
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan import units
 from cosimgym_env.plan.data import AGENT, Term

@@ -7,9 +7,9 @@ from typing import Any
 
 from cosimgym_env.errors import ScenarioError, StartupSyncError
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.federation.gateway import Gateway
+from cosimgym_env.federation.foreign.gateway import Gateway
 from cosimgym_env.federation.helics_api import HelicsCore
-from cosimgym_env.federation.startup import start_inputs
+from cosimgym_env.federation.interfaces.startup import start_inputs
 from cosimgym_env.federation.status import SendStatus, StatusMessage
 from cosimgym_env.federation.steppers import make_stepper
 from cosimgym_env.model_api import Model

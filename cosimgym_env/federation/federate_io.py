@@ -4,8 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cosimgym_env.federation.helics_api import HelicsCore, HelicsTiming
-from cosimgym_env.federation.inputs import Inputs
-from cosimgym_env.federation.publications import BlockPublication, Publication, address, make_publication
+from cosimgym_env.federation.interfaces.inputs import Inputs
+from cosimgym_env.federation.interfaces.publications import (
+    BlockPublication,
+    Publication,
+    address,
+    make_publication,
+)
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import PublicationPlan, Wiring
 from cosimgym_env.runners.episodes import ResetCommand, ResumeCommand, RunningEpisodes

@@ -9,6 +9,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,11 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError, FederateError
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.federation.handover import Handover
+from cosimgym_env.federation.helics_api import LAST_TIME, SOURCE_ONLY_DELAY
+from cosimgym_env.federation.interfaces.startup import start_inputs
 from cosimgym_env.federation.interrupts import ctrl_c_deferred
 from cosimgym_env.federation.launch.deployment import Deployment, suspend_abandoned_models
-from cosimgym_env.federation.startup import start_inputs
-from cosimgym_env.federation.status import StatusMessage
-from cosimgym_env.federation.time_limit import last_tick
-from cosimgym_env.federation.timeouts import CallTimer
+from cosimgym_env.federation.status import CallTimer, StatusMessage
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import Wiring
@@ -30,6 +30,7 @@ from cosimgym_env.runners.episodes import STOP, ResetCommand, ResumeCommand
 
 logger = logging.getLogger("cosimgym_env")
 
+_DOUBLE_STEPS = 2**50  # a double has 52 bits, and two are left for rounding
 #: The federations that this process has started, and has not yet stopped completely.
 _running: set["Federation"] = set()
 
@@ -47,7 +48,7 @@ class Federation:
         self._deployment = Deployment(compiled, wiring, self._inbox.put)
         self._period = wiring.federates[AGENT].plan.period
         self._timeout = wiring.plan.step_timeout
-        self._last_tick = last_tick(wiring)
+        self._last_tick = _find_last_tick(wiring)
         self.tick = 0
         self.granted_time = 0.0
         #: The agent holds a grant, and nothing has gone wrong.
@@ -245,3 +246,18 @@ def _forget_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_all)
+
+
+def _find_last_tick(wiring: Wiring) -> int:
+    """The last tick on HELICS's clock that the agent may ask for. Time runs on through warm resets.
+
+    HELICS counts time in a 64-bit integer, and passes it as a double, which must tell the offsets apart.
+    """
+    plan, federates = wiring.plan, wiring.federates.values()
+    last_time = LAST_TIME
+    if any(each.plan.flags.source_only for each in federates):
+        last_time -= SOURCE_ONLY_DELAY
+    offsets = sorted({0.0, 1.0, *(each.sub_tick_offset for each in federates)})
+    spacing = min(later - earlier for earlier, later in pairwise(offsets))
+    ticks = min(last_time * plan.time_unit / plan.seconds(1), spacing * _DOUBLE_STEPS)
+    return int(ticks) - wiring.reset_lead  # others ask further ahead

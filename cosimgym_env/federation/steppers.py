@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.federation.waking import InputChanges
+from cosimgym_env.federation.interfaces.waking import InputChanges
 from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.plan.wiring import REPEAT

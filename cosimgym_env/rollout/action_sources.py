@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.env.controllers import (
-    ControllerRunner,
+    ControllerPolicy,
     DeclaredObservations,
-    VectorisedControllerRunner,
+    VectorisedControllerPolicy,
     start_controller,
 )
 from cosimgym_env.env.engine import Engine
@@ -33,13 +33,13 @@ def controlled(
     def one_for_each_copy(engine: Engine, numbers: NDArray[np.intp]) -> Act:
         own = [{name: values.item(number) for name, values in per_episode} for number in numbers]
         acts = [start_controller(controller, {**deepcopy(parameters), **values}) for values in own]
-        runner = ControllerRunner(acts, engine.observations.names, engine.actions, declared)
+        runner = ControllerPolicy(acts, engine.observations.names, engine.actions, declared)
         return lambda live: runner.act(engine.observations.rows, engine.time.times(), live)
 
     def one_for_all(engine: Engine, numbers: NDArray[np.intp]) -> Act:
         columns = {name: values[numbers, None] for name, values in per_episode}
         act = start_controller(controller, {**deepcopy(parameters), **columns})
-        runner = VectorisedControllerRunner([act], engine.observations.names, engine.actions, declared)
+        runner = VectorisedControllerPolicy([act], engine.observations.names, engine.actions, declared)
         time = engine.plan.time
         return lambda live: runner.act(engine.observations.rows, time(engine.time.timestamps()), live)
 

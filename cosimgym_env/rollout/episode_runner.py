@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from cosimgym_env.env.constraints import split_terms
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.rewards import split_terms
 from cosimgym_env.env.vector import why_not_batched
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan

@@ -2,8 +2,8 @@
 
 from cosimgym_env.plan.wiring import FederateWiring
 from cosimgym_env.runners.base import Runner
+from cosimgym_env.runners.loop_solver import LoopSolver
 from cosimgym_env.runners.plain import PerInstanceRunner, ScalarRunner
-from cosimgym_env.runners.solver import LoopSolver
 from cosimgym_env.runners.source import SourceRunner
 from cosimgym_env.runners.vectorised import VectorisedRunner
 

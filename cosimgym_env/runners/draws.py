@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Episode, randomness
 from cosimgym_env.plan.data import FederatePlan, Value
-from cosimgym_env.runners.chosen_sources import Chosen
+from cosimgym_env.runners.source_wrappers import Chosen
 
 
 class Drawn:

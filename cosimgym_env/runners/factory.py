@@ -9,9 +9,8 @@ from cosimgym_env.model_api import Clock, Episode, Model, Source, Values, timezo
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.parameters import fields_of
 from cosimgym_env.plan.wiring import FederateWiring
-from cosimgym_env.runners.blended_source import BlendedSource
-from cosimgym_env.runners.chosen_sources import Chosen, ChosenSources
 from cosimgym_env.runners.draws import InitState
+from cosimgym_env.runners.source_wrappers import BlendedSource, Chosen, ChosenSources
 from cosimgym_env.runners.values import ModelFault
 
 Leads = dict[str, NDArray[np.float64]]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cosimgym_env import FederateError, ScenarioError, ScenarioManager, StartupSyncError
-from cosimgym_env.federation import message_text
+from cosimgym_env.federation.foreign import message_text
 from toys import Counter, act, echo, run, scenario
 
 SCRIPT = str(Path(__file__).with_name("plain_helics_messages.py"))

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from cosimgym_env.errors import FederateError
 from cosimgym_env.federation import helics_api, interrupts
-from cosimgym_env.federation.endpoints import EndpointFederate, has_endpoints
 from cosimgym_env.federation.federate import Federate
+from cosimgym_env.federation.foreign.endpoints import EndpointFederate, has_endpoints
 from cosimgym_env.federation.helics_api import BrokerConnection, HelicsBroker, HelicsCore
 from cosimgym_env.federation.launch.commands import command_for
 from cosimgym_env.federation.launch.idle_programs import IdlePrograms

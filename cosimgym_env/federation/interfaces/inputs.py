@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.federation.helics_api import HelicsFederate
-from cosimgym_env.federation.imperfect_links import ImperfectLinkReader
-from cosimgym_env.federation.links import LinkReader, SliceReader
-from cosimgym_env.federation.subscriptions import Subscription, make_subscription
+from cosimgym_env.federation.interfaces.imperfect_links import ImperfectLinkReader
+from cosimgym_env.federation.interfaces.links import LinkReader, SliceReader
+from cosimgym_env.federation.interfaces.subscriptions import Subscription, make_subscription
 from cosimgym_env.model_api import Port
 from cosimgym_env.plan.data import AGENT, Link
 from cosimgym_env.plan.wiring import Wiring

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.windows import store
+from cosimgym_env.env.observations.windows import store
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.federation.links import Block, LinkReader
+from cosimgym_env.federation.interfaces.links import Block, LinkReader
 from cosimgym_env.plan.data import Observation
 
 _NUMBERS_AT_ONCE = 2**18

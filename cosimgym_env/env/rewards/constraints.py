@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.rewards import Outcome, Rewards
+from cosimgym_env.env.rewards.evaluation import Outcome, Rewards
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.terms import CONSTRAINT

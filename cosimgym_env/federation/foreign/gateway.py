@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cosimgym_env.errors import StartupSyncError
-from cosimgym_env.federation.foreign_ports import ForeignInput, ForeignOutput
+from cosimgym_env.federation.foreign.ports import ForeignInput, ForeignOutput
 from cosimgym_env.federation.helics_api import HelicsFederate
 from cosimgym_env.model_api import Values
 from cosimgym_env.plan.wiring import STEPS

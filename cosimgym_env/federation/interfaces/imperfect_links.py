@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.federation.links import LinkReader
+from cosimgym_env.federation.interfaces.links import LinkReader
 from cosimgym_env.model_api import randomness
 from cosimgym_env.runners.values import Mask
 

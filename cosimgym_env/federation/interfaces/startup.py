@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.errors import StartupSyncError
-from cosimgym_env.federation.inputs import Input, Inputs
-from cosimgym_env.federation.links import LinkReader
+from cosimgym_env.federation.interfaces.inputs import Input, Inputs
+from cosimgym_env.federation.interfaces.links import LinkReader
 from cosimgym_env.model_api import Port
 from cosimgym_env.plan.data import AGENT, FederatePlan
 from cosimgym_env.plan.wiring import REPEAT

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cosimgym_env.federation.foreign_ports import is_whole
+from cosimgym_env.federation.foreign.ports import is_whole
 
 _BOOLEANS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 

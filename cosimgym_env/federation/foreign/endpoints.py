@@ -13,8 +13,8 @@ from threading import Event
 from typing import Any
 
 from cosimgym_env.errors import CosimError, FederateError, StartupSyncError, suggest
-from cosimgym_env.federation import message_text
 from cosimgym_env.federation.federate_io import commands_topic
+from cosimgym_env.federation.foreign import message_text
 from cosimgym_env.federation.helics_api import HelicsCore, HelicsFederate, HelicsMessage, HelicsTiming
 from cosimgym_env.federation.status import SendStatus, StatusMessage
 from cosimgym_env.plan.data import AGENT, FederatePlan, Plan

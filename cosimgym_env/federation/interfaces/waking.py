@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cosimgym_env.federation.inputs import Inputs
-from cosimgym_env.federation.links import LinkReader
+from cosimgym_env.federation.interfaces.inputs import Inputs
+from cosimgym_env.federation.interfaces.links import LinkReader
 from cosimgym_env.plan.data import FederatePlan
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.federation.subscriptions import Subscription
+from cosimgym_env.federation.interfaces.subscriptions import Subscription
 from cosimgym_env.plan.data import Link
 from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.values import Mask

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.federation.helics_api import HelicsFederate
-from cosimgym_env.federation.publications import INITIAL, RESET_ROWS, address
+from cosimgym_env.federation.interfaces.publications import INITIAL, RESET_ROWS, address
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import PublicationPlan
 from cosimgym_env.runners.values import ABSENT, Mask

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.env.columns import action_columns
-from cosimgym_env.env.terms import BUILT_IN, Context, Custom, Peak, Rows, in_any_instance
+from cosimgym_env.env.rewards.terms import BUILT_IN, Context, Custom, Peak, Rows, in_any_instance
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Group, Link

@@ -1,0 +1,5 @@
+"""From the agent's inputs to observations."""
+
+from cosimgym_env.env.observations.rows import Observations
+
+__all__ = ["Observations"]

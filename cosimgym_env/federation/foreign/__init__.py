@@ -1,0 +1,1 @@
+"""The federates that exchange values and messages with foreign programs."""
