@@ -1,7 +1,9 @@
 """From the `training` block to an algorithm of Stable-Baselines3. Importing this module imports PyTorch."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,27 +15,24 @@ from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import require
 from cosimgym_env.scenario.load import Loaded
 from cosimgym_env.scenario.training import Training
-from cosimgym_env.training import rollouts, updates
-from cosimgym_env.training.group_critic import GroupCriticPPO
 from cosimgym_env.training.hyperparameters import checked
+from cosimgym_env.training.ppo import PPO
 from cosimgym_env.training.soap import Soap
 from cosimgym_env.user_code import users_code
 
 sb3, torch = require("stable_baselines3", "train"), require("torch", "train")
 
 _PLACE = ("training", "hyperparameters")
-_ON_POLICY = {"PPO": updates.PPO, "A2C": rollouts.A2C}
 _SET_ELSEWHERE = {"policy", "env", "seed", "_init_setup_model"}
 _ACTIVATIONS = ("Tanh", "ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Mish")
 _CODE = {"features_extractor_class", "optimizer_class"}  # a policy's file holds no code
+_WEIGHTS_FOR_THREADS = 100_000
 
 
 def make_model(loaded: Loaded, env: Any, done: Callable[[], float]) -> Any:
     """`done` gives the share of the training that has passed, which a falling learning rate follows."""
     config, problems = loaded.scenario.training, loaded.problems
-    algorithm = _ON_POLICY.get(config.algorithm) or getattr(sb3, config.algorithm)
-    if config.group_critic:
-        algorithm = GroupCriticPPO
+    algorithm = PPO if config.algorithm == "PPO" else getattr(sb3, config.algorithm)
     arguments: dict[str, Any] = {"device": "cpu"}
     known = [name for name in inspect.signature(algorithm).parameters if name not in _SET_ELSEWHERE]
     with problems.at(("training", "algorithm")):
@@ -54,12 +53,40 @@ def make_model(loaded: Loaded, env: Any, done: Callable[[], float]) -> Any:
     if not problems:
         with problems.at(_PLACE), users_code(f"making {config.algorithm}"):
             model = algorithm(_policy_name(env.observation_space), env, seed=config.seed, **arguments)
-            if config.exploration:
-                model.keeps_means_near_bounds = True
-            if config.optimizer == "SOAP":
-                model.policy.optimizer = Soap(model.policy.parameters(), model.lr_schedule(1))
+            _configure(model, config)
             return model
     raise problems.error()
+
+
+def _configure(model: Any, config: Training) -> None:
+    if config.exploration:
+        model.keeps_means_near_bounds = True
+    if config.group_critic:
+        model.use_group_critic(config.group_size)
+    if config.optimizer == "SOAP":
+        model.policy.optimizer = Soap(model.policy.parameters(), model.lr_schedule(1))
+    if not model.tensorboard_log:  # the default logger would leave an empty folder behind
+        outputs = [sb3.common.logger.HumanOutputFormat(sys.stdout)] if model.verbose else []
+        model.set_logger(sb3.common.logger.Logger(None, outputs))
+
+
+def optimizers(model: Any) -> list[Any]:
+    owners = [model, *model.policy.modules()]
+    return [
+        each for owner in owners for each in vars(owner).values() if isinstance(each, torch.optim.Optimizer)
+    ]
+
+
+@contextmanager
+def threads_for(model: Any) -> Iterator[None]:
+    """Hold PyTorch to one thread for a small network. More would wait for each other, and slow HELICS."""
+    threads = torch.get_num_threads()
+    if sum(each.numel() for each in model.policy.parameters()) < _WEIGHTS_FOR_THREADS:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def follow_schedule(model: Any, config: Training, actions: Actions, done: float) -> None:

@@ -16,22 +16,12 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
 
-class _RunningMeanStd(RunningMeanStd):
-    def update(self, arr: NDArray[Any]) -> None:
-        """The same numbers in half the time, since `np.var` would find the mean again."""
-        count = len(arr)
-        mean = np.add.reduce(arr) / count
-        self.update_from_moments(mean, np.add.reduce(np.square(arr - mean)) / count, count)
-
-
 class Normalization(VecNormalize):
     """`VecNormalize` whose statistics are plain data. An action that is NaN raises what `diverged` gives."""
 
     def __init__(self, envs: CosimVecEnv, config: Training, diverged: Callable[[], Exception]) -> None:
         super().__init__(envs, norm_obs=config.normalize_observations, norm_reward=config.normalize_rewards)
-        self._diverged, self.ret_rms = diverged, _RunningMeanStd()
-        if self.norm_obs and not isinstance(self.obs_rms, dict):
-            self.obs_rms = _RunningMeanStd(shape=self.obs_rms.mean.shape)
+        self._diverged = diverged
 
     def step_async(self, actions: NDArray[Any]) -> None:
         if np.isnan(actions).any():

@@ -14,14 +14,12 @@ from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.progress import Task
-from cosimgym_env.training.algorithms import follow_schedule, make_model, sb3
+from cosimgym_env.training.algorithms import follow_schedule, make_model, optimizers, sb3, threads_for
 from cosimgym_env.training.callbacks import Callbacks, TrainingEvaluation
 from cosimgym_env.training.envs import TrainingEnvs
-from cosimgym_env.training.group_critic import GroupCriticPPO
 from cosimgym_env.training.imitation import imitate
 from cosimgym_env.training.normalization import Normalization
 from cosimgym_env.training.policy import NORMALIZED, Checkpoint, LoadWarning, Policy, read_weights
-from cosimgym_env.training.rollouts import low_overhead, optimizers
 from cosimgym_env.training.runs import CHECKPOINTS, Run, RunFinished, copy_checkpoint, cut_curve, extend_curve
 from cosimgym_env.training.signature import PolicySignature
 from cosimgym_env.training.teachers import demonstrate, return_of_rule, training_episodes
@@ -57,8 +55,6 @@ class Trainer:
         self._envs = TrainingEnvs(compiled)
         self._normalized = Normalization(self._envs.learning, self._config, self._diverged)
         self._model = make_model(compiled.loaded, self._normalized, self._done)
-        if isinstance(self._model, GroupCriticPPO):
-            self._model.set_group_size(self._config.group_size)
         self._normalized.gamma = self._model.gamma
         if self._config.normalize_observations:
             setattr(self._model, NORMALIZED, LoadWarning())
@@ -88,17 +84,15 @@ class Trainer:
         callbacks: list[Any] = [callback]
         if config.group_size > 1:
             callbacks.append(GroupBaseline(config.group_size))
-        if self._callbacks.of_sb3:
-            callbacks += self._callbacks.of_sb3
-            model.has_users_callbacks = True
+        callbacks += self._callbacks.of_sb3
         if config.time_limit:
             for optimizer in optimizers(model):
                 optimizer.register_step_post_hook(self._stop_at_time_limit)
         try:
-            with closing(callback.progress), low_overhead(model), suppress(_CallbackStops):
+            with closing(callback.progress), threads_for(model), suppress(_CallbackStops):
                 # What a callback raises must keep its type, as Optuna needs in order to prune.
                 with nullcontext() if self._callbacks else users_code(config.algorithm), suppress(_TimeIsUp):
-                    model.learn(config.steps - self._steps, callbacks, reset_num_timesteps=False)
+                    self._learn(callbacks)
                 self._evaluate(run, callback.progress)
         except KeyboardInterrupt:
             self._save(run, self._checkpoint())
@@ -126,6 +120,13 @@ class Trainer:
         if interrupts:
             self._restart_episodes()
 
+    def _learn(self, callbacks: list[Any]) -> None:
+        try:
+            self._model.learn(self._config.steps - self._steps, callbacks, reset_num_timesteps=False)
+        except ValueError:  # PyTorch's distributions refuse the NaN of a network that has diverged
+            self._check_weights()
+            raise
+
     def _return_of_rule(self) -> float | None:
         if not self._compiled.loaded.scenario.evaluation.rule:
             return None
@@ -147,7 +148,7 @@ class Trainer:
                 f"The {teacher} cannot be imitated: {str(error).rstrip('.')}. "
                 "To train without it, set training.imitate to none."
             ) from error
-        with low_overhead(self._model):
+        with threads_for(self._model):
             imitate(self._model.policy, self._normalized, shown)
 
     def _load(self, run: Run, which: str, saved: Checkpoint) -> None:

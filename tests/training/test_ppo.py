@@ -1,7 +1,7 @@
-"""The algorithms with less overhead learn what those of Stable-Baselines3 do."""
+"""PPO's update: that of Stable-Baselines3, and what is added to it."""
 
-import threading
-from contextlib import closing, contextmanager, nullcontext
+import tempfile
+from contextlib import closing, contextmanager
 
 import pytest
 import stable_baselines3 as sb3
@@ -9,8 +9,7 @@ import torch
 
 from cosimgym_env import load_policy, train
 from cosimgym_env.sb3 import CosimVecEnv
-from cosimgym_env.training import rollouts, updates
-from cosimgym_env.training.group_critic import GroupCriticPPO
+from cosimgym_env.training.ppo import PPO
 from training_toys import TINY, Tank, tank
 
 
@@ -25,45 +24,31 @@ def pytorch_threads(count):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "changes", "arguments"),
+    ("changes", "arguments"),
     [
-        ("PPO", {}, {"batch_size": 10, "n_epochs": 2}),
-        ("PPO", {}, {"batch_size": 5, "ent_coef": 0.1, "clip_range_vf": 0.01, "normalize_advantage": False}),
-        ("PPO", {}, {"batch_size": 10, "target_kl": 1e-4, "learning_rate": 0.003}),
-        ("PPO", {}, {"batch_size": 10, "n_epochs": 2, "use_sde": True}),
+        ({}, {"batch_size": 10, "n_epochs": 2}),
+        ({}, {"batch_size": 5, "ent_coef": 0.1, "clip_range_vf": 0.01, "normalize_advantage": False}),
+        ({}, {"batch_size": 10, "target_kl": 1e-4, "learning_rate": 0.003}),
+        ({}, {"batch_size": 10, "n_epochs": 2, "use_sde": True}),
         (
-            "PPO",
             {"federate_configs.plant.n_instances": 2, "agent.actions": ["plant.*/x"]},
             {"batch_size": 10, "n_epochs": 2, "ent_coef": 0.1},
         ),
-        ("PPO", {"agent.observation_format": "dict"}, {"batch_size": 20, "n_epochs": 1}),
-        ("PPO", {"agent.actions": [{"topic": "plant.0/x", "bins": 3}]}, {"batch_size": 20, "n_epochs": 1}),
-        (
-            "A2C",
-            {
-                "federate_configs.plant.n_instances": 2,
-                "agent.actions": [{"topic": "plant.*/x", "bins": 3}],
-            },
-            {},
-        ),
+        ({"agent.observation_format": "dict"}, {"batch_size": 20, "n_epochs": 1}),
+        ({"agent.actions": [{"topic": "plant.0/x", "bins": 3}]}, {"batch_size": 20, "n_epochs": 1}),
     ],
 )
-def test_the_weights_equal_those_of_stable_baselines3(monkeypatch, algorithm, changes, arguments):
-    monkeypatch.setattr(rollouts, "_ROWS_AT_ONCE", 8)  # several parts, of which the last is short
+def test_the_weights_equal_those_of_stable_baselines3(changes, arguments):
     changes = changes | {"agent.terminate": [{"topic": "plant.0/level", "below": -0.5}]}
     policy = "MultiInputPolicy" if "agent.observation_format" in changes else "MlpPolicy"
 
-    def learn(kind, setting):
+    def learn(kind):
         with closing(CosimVecEnv(tank(Tank, length=4), 4, changes)) as envs:
-            model = kind(policy, envs, n_steps=5, seed=1, **arguments)
-            with setting(model):
-                return model.learn(60)
+            return kind(policy, envs, n_steps=5, seed=1, **arguments).learn(60)
 
-    theirs = learn(getattr(sb3, algorithm), nullcontext)
-    ours = learn(updates.PPO if algorithm == "PPO" else rollouts.A2C, rollouts.low_overhead)
+    theirs, ours = learn(sb3.PPO), learn(PPO)
     torch.testing.assert_close(ours.policy.state_dict(), theirs.policy.state_dict(), atol=2e-5, rtol=0)
-    by_copy = ours.rollout_buffer.returns.T if algorithm == "PPO" else ours.rollout_buffer.returns
-    assert by_copy.ravel() == pytest.approx(theirs.rollout_buffer.returns.ravel(), abs=1e-3)
+    assert dict(ours.logger.name_to_value).keys() >= theirs.logger.name_to_value.keys()
     assert [each["l"] for each in ours.ep_info_buffer] == [each["l"] for each in theirs.ep_info_buffer]
 
 
@@ -71,28 +56,26 @@ def test_plain_stable_baselines3_loads_a_checkpoint_and_pytorch_is_left_as_it_wa
     with pytorch_threads(2):
         run = train(tank(Tank, **TINY), folder=tmp_path / "run", progress=False)
         assert torch.get_num_threads() == 2
-    with pytest.raises(ValueError, match="scale"):
-        torch.distributions.Normal(0.0, -1.0)
     with closing(CosimVecEnv(run.scenario, 2)) as envs:
         with pytest.warns(UserWarning, match="trained on normalised observations"):
             model = sb3.PPO.load(run.checkpoint("last"), envs, custom_objects={"learning_rate": 1e-3})
         assert model.learn(16, reset_num_timesteps=False).num_timesteps == 64
 
 
-@pytest.mark.parametrize("observation_format", ["flat", "dict"])
-def test_a_second_thread_for_the_critic_changes_no_weight_and_ends(observation_format):
-    def learn(allowed):
-        changes, threads = {"agent.observation_format": observation_format}, set()
-        policy = "MlpPolicy" if observation_format == "flat" else "MultiInputPolicy"
-        with closing(CosimVecEnv(tank(Tank, length=4), 32, changes)) as envs:
-            model = updates.PPO(policy, envs, n_steps=32, batch_size=512, n_epochs=3, seed=1)
-            model.policy.value_net.bias.register_hook(lambda _: threads.add(threading.current_thread()))
-            with pytorch_threads(allowed), rollouts.low_overhead(model):
-                return model.learn(1024).policy.state_dict(), threads
+def test_logging_and_callbacks_change_no_weight_and_leave_no_folder(tmp_path, monkeypatch, capsys):
+    def weights(name, callbacks=(), **more):
+        written = tank(Tank, **TINY | {"hyperparameters": TINY["hyperparameters"] | more})
+        run = train(written, folder=tmp_path / name, progress=False, callbacks=callbacks)
+        return load_policy(run, "last").network.state_dict()
 
-    (alone, own), (shared, (second,)) = learn(1), learn(2)
-    torch.testing.assert_close(shared, alone, atol=0, rtol=0)
-    assert own == {threading.current_thread()} and not second.is_alive()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    quiet = weights("quiet")
+    assert capsys.readouterr().out == ""
+    torch.testing.assert_close(weights("verbose", verbose=1), quiet, atol=0, rtol=0)
+    assert "explained_variance" in capsys.readouterr().out
+    watched = weights("watched", [sb3.common.callbacks.EventCallback()])
+    torch.testing.assert_close(watched, quiet, atol=0, rtol=0)
+    assert not list(tmp_path.glob("SB3-*"))
 
 
 def trained(folder, written):
@@ -118,11 +101,11 @@ def test_a_mean_far_beyond_its_bound_comes_back(observation_format):
         changes = {"agent.observation_format": observation_format}
         policy = "MlpPolicy" if observation_format == "flat" else "MultiInputPolicy"
         with closing(CosimVecEnv(tank(Tank, length=4), 2, changes)) as envs:
-            model = updates.PPO(policy, envs, 0.01, n_steps=4, batch_size=8, seed=1)
+            model = PPO(policy, envs, 0.01, n_steps=4, batch_size=8, seed=1)
             model.keeps_means_near_bounds = keeps_means_near_bounds
             model.policy.log_std.requires_grad_(False).fill_(-2)
             model.policy.action_net.bias.data.fill_(5)
-            model.rollout_buffer.compute_returns_and_advantage = lambda *_: None  # no action is any better
+            model.rollout_buffer.compute_returns_and_advantage = lambda **_: None  # no action is any better
             seen = model.learn(80).policy.obs_to_tensor(envs.reset())[0]
         return model.policy.get_distribution(seen).mode().max().item()
 
@@ -143,12 +126,10 @@ def test_a_callback_sees_the_statistics_of_an_update(tmp_path, changes):
 
 
 @pytest.mark.parametrize(("size", "are_opposite"), [(2, False), (3, False), (4, True), (6, True)])
-@pytest.mark.parametrize("has_users_callbacks", [False, True])
-def test_a_group_of_pairs_explores_with_opposite_noise(size, are_opposite, has_users_callbacks):
+def test_a_group_of_pairs_explores_with_opposite_noise(size, are_opposite):
     with closing(CosimVecEnv(tank(Tank, length=4), 12, group_size=size)) as envs:
-        model = GroupCriticPPO("MlpPolicy", envs, 0.0, n_steps=32, batch_size=384, n_epochs=1, seed=1)
-        model.set_group_size(size)
-        model.has_users_callbacks = has_users_callbacks
+        model = PPO("MlpPolicy", envs, 0.0, n_steps=32, batch_size=384, n_epochs=1, seed=1)
+        model.use_group_critic(size)
         model.policy.action_net.weight.data.zero_()
         model.policy.action_net.bias.data.fill_(0.25)
         model.policy.log_std.data.fill_(-1)
