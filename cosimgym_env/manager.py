@@ -9,12 +9,12 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import timezones
+from cosimgym_env.plan.agent.recorded_topics import with_recording_agent
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.plan.recorded_topics import with_recording_agent
 from cosimgym_env.results.graph import federation_svg
-from cosimgym_env.scenario.load import ScenarioSource
+from cosimgym_env.scenario.load import ScenarioLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +31,7 @@ class ScenarioManager:
     """A scenario's plan. Making one validates the scenario, and starts nothing."""
 
     def __init__(
-        self, scenario: ScenarioSource | CompiledScenario, overrides: Mapping[str, Any] | None = None
+        self, scenario: ScenarioLike | CompiledScenario, overrides: Mapping[str, Any] | None = None
     ) -> None:
         self._compiled = build(scenario, overrides)
 

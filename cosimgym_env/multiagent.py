@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cosimgym_env.model_api import require
 from cosimgym_env.plan.build import build
-from cosimgym_env.scenario.load import ScenarioSource
+from cosimgym_env.scenario.load import ScenarioLike
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
@@ -16,7 +16,7 @@ __all__ = ["parallel_env", "shared_policy_env"]
 
 
 def parallel_env(
-    scenario: ScenarioSource = "district", overrides: Mapping[str, Any] | None = None
+    scenario: ScenarioLike = "district", overrides: Mapping[str, Any] | None = None
 ) -> "CosimParallelEnv":
     """A PettingZoo `ParallelEnv`, in which a step of all agents is one HELICS time grant.
 
@@ -29,7 +29,7 @@ def parallel_env(
 
 
 def shared_policy_env(
-    scenario: ScenarioSource = "district",
+    scenario: ScenarioLike = "district",
     copies: int = 1,
     overrides: Mapping[str, Any] | None = None,
     *,

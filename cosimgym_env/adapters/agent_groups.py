@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.env.columns import action_columns, observation_columns
 from cosimgym_env.env.observations import Observations
+from cosimgym_env.plan.agent.terms import CONSTRAINT, PENALTY, full_name
 from cosimgym_env.plan.data import Group, Plan
-from cosimgym_env.plan.terms import CONSTRAINT, PENALTY, full_name
 
 
 class AgentGroup:

@@ -12,7 +12,7 @@ from cosimgym_env.env.vector import make_vector_env
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require, timezones
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.scenario.load import ScenarioSource
+from cosimgym_env.scenario.load import ScenarioLike
 
 require("stable_baselines3", "train")
 
@@ -36,7 +36,7 @@ class CosimVecEnv(VecEnv):
 
     def __init__(
         self,
-        scenario: ScenarioSource | CompiledScenario = "house",
+        scenario: ScenarioLike | CompiledScenario = "house",
         n_envs: int = 1,
         overrides: Mapping[str, Any] | None = None,
         *,

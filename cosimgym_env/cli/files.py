@@ -13,9 +13,9 @@ from cosimgym_env.model_api.durations import to_seconds
 from cosimgym_env.model_api.helics_types import NUMBERS
 from cosimgym_env.models.catalog import catalog, find_model
 from cosimgym_env.plan.build import build
-from cosimgym_env.plan.parameters import fields_of
+from cosimgym_env.plan.federates.parameters import fields_of
 from cosimgym_env.scenario.json_schema import json_schema
-from cosimgym_env.scenario.load import BUNDLED, ScenarioSource
+from cosimgym_env.scenario.load import BUNDLED, ScenarioLike
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.user_code import users_code
 
@@ -52,7 +52,7 @@ def _convert(arguments: argparse.Namespace) -> None:
     _write(to_yaml({"name": loaded.name} | data), arguments.output)
 
 
-def _source(arguments: argparse.Namespace, notes: list[str]) -> ScenarioSource:
+def _source(arguments: argparse.Namespace, notes: list[str]) -> ScenarioLike:
     path = Path(arguments.scenario).expanduser()
     if not helics_run.is_runner_file(path):
         given = [key for key in ("agent", "duration", "bounds", "sends", "config") if getattr(arguments, key)]

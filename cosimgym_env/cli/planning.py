@@ -5,9 +5,9 @@ from pathlib import Path
 
 from cosimgym_env.cli.options import Commands, overrides
 from cosimgym_env.errors import CosimError
+from cosimgym_env.plan.agent.recorded_topics import with_recording_agent
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.describe import describe
-from cosimgym_env.plan.recorded_topics import with_recording_agent
 from cosimgym_env.plan.wiring import wire
 from cosimgym_env.results.graph import federation_svg
 

@@ -16,7 +16,7 @@ from cosimgym_env.manager import ScenarioManager
 from cosimgym_env.models.catalog import catalog, find_model
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.describe import table
-from cosimgym_env.plan.parameters import fields_of
+from cosimgym_env.plan.federates.parameters import fields_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,8 @@ from datetime import tzinfo
 
 import numpy as np
 
-from cosimgym_env.datafiles import repetition, series, spacing, typical_year, zones
+from cosimgym_env.datafiles import repetition, spacing, typical_year, zones
+from cosimgym_env.datafiles.reading import series
 from cosimgym_env.datafiles.repetition import Intervals
 from cosimgym_env.datafiles.table import Array, StampPosition, Table, show
 from cosimgym_env.datafiles.timeline import TOLERANCE, Timeline, close_up, show_local

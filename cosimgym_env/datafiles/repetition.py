@@ -59,9 +59,9 @@ def yearly(data: Intervals, window: tuple[float, float]) -> Intervals:
     pieces, shifts = [np.empty(0, int)], [0.0]
     for day in range(int((window[0] - longest) // DAY) - 1, int(window[1] // DAY) + 2):
         if candidates := have.get(_date(day)):
-            source = candidates[np.abs(np.array(candidates) - day).argmin()]
-            pieces.append(np.arange(*np.searchsorted(days, [source, source + 1])))
-            shifts.append((day - source) * DAY)
+            copied = candidates[np.abs(np.array(candidates) - day).argmin()]
+            pieces.append(np.arange(*np.searchsorted(days, [copied, copied + 1])))
+            shifts.append((day - copied) * DAY)
     sizes = [len(piece) for piece in pieces]
     _check_size(sum(sizes))
     return data.take(np.concatenate(pieces), np.repeat(shifts, sizes))

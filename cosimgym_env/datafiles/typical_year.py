@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cosimgym_env.datafiles.stamps import NO_YEAR, to_midnight
+from cosimgym_env.datafiles.reading.stamps import NO_YEAR, to_midnight
 from cosimgym_env.datafiles.table import Array, Table
 from cosimgym_env.model_api.clock import DAY
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.recorded_topics import RecordedTopics
 from cosimgym_env.errors import CosimError
+from cosimgym_env.plan.agent.recorded_topics import READ
+from cosimgym_env.plan.agent.terms import PENALTY
 from cosimgym_env.plan.data import Plan
-from cosimgym_env.plan.recorded_topics import READ
-from cosimgym_env.plan.terms import PENALTY
 from cosimgym_env.results.recording import RecordedColumn, Recording
 
 Folder = str | os.PathLike[str]

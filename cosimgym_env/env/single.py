@@ -21,7 +21,7 @@ from cosimgym_env.plan.episodes import listed
 from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.results.picture import Picture
 from cosimgym_env.results.recording import Recording
-from cosimgym_env.scenario.load import ScenarioSource
+from cosimgym_env.scenario.load import ScenarioLike
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -44,7 +44,7 @@ class CosimEnv(gym.Env[Any, Any]):
 
     def __init__(
         self,
-        scenario: ScenarioSource | CompiledScenario = "house",
+        scenario: ScenarioLike | CompiledScenario = "house",
         overrides: Mapping[str, Any] | None = None,
         render_mode: str | None = None,
         record: Folder | None = None,

@@ -23,7 +23,7 @@ from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.results.recording import Recording
-from cosimgym_env.scenario.load import ScenarioSource
+from cosimgym_env.scenario.load import ScenarioLike
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -33,7 +33,7 @@ Mask = NDArray[np.bool_]
 
 def make_vector_env(
     num_envs: int = 1,
-    scenario: ScenarioSource | CompiledScenario = "house",
+    scenario: ScenarioLike | CompiledScenario = "house",
     overrides: Mapping[str, Any] | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     render_mode: str | None = None,

@@ -17,9 +17,9 @@ from cosimgym_env.evaluation.runners import Runners
 from cosimgym_env.evaluation.scores import GAIN, Comparison, Estimate, Score
 from cosimgym_env.evaluation.targets import BASELINES, Target, named_code, named_runs, scenario_and_runs
 from cosimgym_env.model_api import require
+from cosimgym_env.plan.agent.recorded_topics import READ
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.draft import unused
-from cosimgym_env.plan.recorded_topics import READ
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.progress import Progress
 from cosimgym_env.rollout import action_sources
@@ -27,7 +27,7 @@ from cosimgym_env.rollout.episode_runner import ResetArguments, most_copies
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Kpi
-from cosimgym_env.scenario.load import ScenarioSource, load
+from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.fingerprints import file_hash
 from cosimgym_env.training.policy import load_policy
 from cosimgym_env.user_code import absolute, users_code
@@ -198,7 +198,7 @@ class PlannedEvaluation:
         return self._baselines.traces | traces
 
 
-def _compiled(source: ScenarioSource, overrides: Mapping[str, Any] | None) -> CompiledScenario:
+def _compiled(source: ScenarioLike, overrides: Mapping[str, Any] | None) -> CompiledScenario:
     kpis = load(source, overrides).scenario.evaluation.kpis
     try:
         return build(source, overrides, [READ, *(kpi.topic for kpi in kpis.values())])

@@ -8,8 +8,8 @@ import numpy as np
 from cosimgym_env.env.rewards.terms import BUILT_IN, Context
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan import units
+from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.data import AGENT, Term
-from cosimgym_env.plan.terms import CONSTRAINT
 from cosimgym_env.rollout.traces import Array, Trace
 from cosimgym_env.scenario.evaluation import Kpi
 

@@ -9,14 +9,14 @@ from typing import Any, get_args
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.draft import unused
 from cosimgym_env.scenario.evaluation import Baseline
-from cosimgym_env.scenario.load import ScenarioSource, bundled, load
+from cosimgym_env.scenario.load import ScenarioLike, bundled, load
 from cosimgym_env.training.runs import Run, is_run, runs_in
 
 BASELINES = get_args(Baseline)
-Target = ScenarioSource | Run
+Target = ScenarioLike | Run
 
 
-def scenario_and_runs(targets: Sequence[Any]) -> tuple[ScenarioSource | None, list[Run]]:
+def scenario_and_runs(targets: Sequence[Any]) -> tuple[ScenarioLike | None, list[Run]]:
     scenarios = []
     runs: dict[Path, Run] = {}
     for target in _flattened(targets):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api import Model
-from cosimgym_env.plan import graph
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
+from cosimgym_env.plan.links import graph
 
 _LINEAR_TERMS = ("cost", "band", "peak")
 

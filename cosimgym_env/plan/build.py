@@ -9,16 +9,16 @@ import cloudpickle
 
 from cosimgym_env.model_api import Model
 from cosimgym_env.plan import ticks
-from cosimgym_env.plan.agent import add_agent
+from cosimgym_env.plan.agent.build import add_agent
+from cosimgym_env.plan.agent.recorded_topics import add_recorded_topics
+from cosimgym_env.plan.agent.roles import find_roles
 from cosimgym_env.plan.combinations import check_combinations
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.draft import Draft
-from cosimgym_env.plan.federates import add_federates
-from cosimgym_env.plan.ordering import order
-from cosimgym_env.plan.recorded_topics import add_recorded_topics
-from cosimgym_env.plan.roles import find_roles
-from cosimgym_env.plan.subscriptions import add_subscriptions, check_inputs_are_fed_once
-from cosimgym_env.scenario.load import Loaded, ScenarioSource, load
+from cosimgym_env.plan.federates.build import add_federates
+from cosimgym_env.plan.links.ordering import order
+from cosimgym_env.plan.links.subscriptions import add_subscriptions, check_inputs_are_fed_once
+from cosimgym_env.scenario.load import Loaded, ScenarioLike, load
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -46,7 +46,7 @@ class CompiledScenario:
 
 
 def build(
-    source: ScenarioSource | CompiledScenario,
+    given: ScenarioLike | CompiledScenario,
     overrides: Mapping[str, Any] | None = None,
     recorded_topics: Sequence[str] = (),
     *,
@@ -57,9 +57,9 @@ def build(
     With `per_agent` the plan is for the `agents`, each on its own. Without, it is for one env: that of the
     `agent` block or, if that does not act, of all `agents` together.
     """
-    if isinstance(source, CompiledScenario):
-        return source
-    compiled = _compile(load(source, overrides), recorded_topics, per_agent)
+    if isinstance(given, CompiledScenario):
+        return given
+    compiled = _compile(load(given, overrides), recorded_topics, per_agent)
     for warning in compiled.loaded.problems.warnings:
         logger.warning(warning)
     return compiled

@@ -2,9 +2,10 @@
 
 from urllib.parse import urlsplit
 
-from cosimgym_env.plan import foreign, ticks
+from cosimgym_env.plan import ticks
 from cosimgym_env.plan.data import AGENT, AgentPlan, FederatePlan
 from cosimgym_env.plan.draft import Draft
+from cosimgym_env.plan.federates import foreign
 from cosimgym_env.scenario.schema import TimingConfig
 
 _CONFLICTS = {

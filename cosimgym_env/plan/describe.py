@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.data import AGENT, Action, AgentPlan, Link, Loop, Observation, Plan
-from cosimgym_env.plan.terms import CONSTRAINT
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

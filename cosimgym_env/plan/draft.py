@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from math import ceil
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from cosimgym_env.model_api import Port
 from cosimgym_env.plan import units
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
 from cosimgym_env.scenario.problems import Place, Problems
-from cosimgym_env.scenario.schema import Aggregate, Scenario
+from cosimgym_env.scenario.schema import Aggregate, DrawnDelay, LinkConfig, Scenario
 
 
 class AlreadyReported(Exception):
@@ -157,3 +158,13 @@ def in_units(link: Link, port: Port, wanted: str | None) -> tuple[Link, Port]:
         raise CosimError("a string cannot be converted to other units")
     low, high = (None if bound is None else bound * scale + offset for bound in (port.low, port.high))
     return replace(link, scale=scale, offset=offset), replace(port, units=wanted, low=low, high=high)
+
+
+def with_imperfections(link: Link, source: Port, config: LinkConfig, frame: Plan) -> Link:
+    """The link with the `delay`, `loss` and `noise` that the scenario gives it."""
+    if config.noise and source.type not in ("double", "integer"):
+        raise CosimError(f"only a number can have noise, but {link.topic} is a {source.type}; remove `noise`")
+    ends = config.delay.uniform if isinstance(config.delay, DrawnDelay) else [config.delay, config.delay]
+    low, high = (round(seconds / frame.seconds(1), 9) for seconds in ends)
+    link = replace(link, loss=config.loss, noise=config.noise)
+    return replace(link, lag=ceil(low)) if low == high else replace(link, drawn_delay=(low, high))

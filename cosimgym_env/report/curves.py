@@ -10,7 +10,7 @@ from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.plan.build import build
 from cosimgym_env.progress import Progress
 from cosimgym_env.report.episodes import plain
-from cosimgym_env.scenario.load import ScenarioSource, load
+from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.training.policy import Checkpoint
 from cosimgym_env.training.runs import Run
@@ -24,7 +24,7 @@ _DRAWN = ("random", "constant", "rule", "optimum")
 def curves(
     comparison: Comparison,
     runs: Mapping[str, Run],
-    scenario: ScenarioSource,
+    scenario: ScenarioLike,
     overrides: Mapping[str, Any],
     checkpoint: str,
 ) -> list[dict[str, Any]]:
@@ -75,7 +75,7 @@ def _why_it_stopped(training: Training, curve: Any, chosen: Checkpoint) -> str:
 
 
 def _baseline_returns(
-    comparison: Comparison, scenario: ScenarioSource, overrides: Mapping[str, Any], copies: int
+    comparison: Comparison, scenario: ScenarioLike, overrides: Mapping[str, Any], copies: int
 ) -> dict[str, float]:
     """The mean returns of the baselines, as tuned for the comparison, on the learning curve's episodes."""
     from cosimgym_env.training.envs import scoring_episodes  # which imports PyTorch

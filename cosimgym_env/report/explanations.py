@@ -6,8 +6,8 @@ import numpy as np
 
 from cosimgym_env.evaluation.kpis import RETURN
 from cosimgym_env.evaluation.scores import GAIN, Comparison, Estimate
+from cosimgym_env.plan.agent.terms import PENALTY
 from cosimgym_env.plan.data import AGENT, Plan, Term
-from cosimgym_env.plan.terms import PENALTY
 from cosimgym_env.scenario.evaluation import Kpi
 
 _BASELINES = {

@@ -16,7 +16,7 @@ from cosimgym_env.report import explanations
 from cosimgym_env.report.curves import curves
 from cosimgym_env.report.episodes import episodes
 from cosimgym_env.results.graph import federation_svg
-from cosimgym_env.scenario.load import ScenarioSource, load
+from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.runs import Run
 
 # Each of these can be seen on both a light and a dark page. Grey is kept for what all controllers share.
@@ -35,7 +35,7 @@ _SCRIPTS = ("dom.js", "saving.js", "figure.js", "clock.js", "curves.js", "episod
 def report_html(
     comparison: Comparison,
     runs: Sequence[Run],
-    scenario: ScenarioSource,
+    scenario: ScenarioLike,
     overrides: Mapping[str, Any],
     checkpoint: str,
 ) -> str:
@@ -97,7 +97,7 @@ def _figures(comparison: Comparison) -> list[list[Any]]:
 def _settings(
     comparison: Comparison,
     runs: Mapping[str, Run],
-    scenario: ScenarioSource,
+    scenario: ScenarioLike,
     overrides: Mapping[str, Any],
     checkpoint: str,
 ) -> Iterator[tuple[str, str]]:

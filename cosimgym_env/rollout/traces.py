@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.data import AGENT, Plan, Term
-from cosimgym_env.plan.terms import CONSTRAINT
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Model, Source, Values, timezones
 from cosimgym_env.plan.data import Plan
-from cosimgym_env.plan.parameters import fields_of
+from cosimgym_env.plan.federates.parameters import fields_of
 from cosimgym_env.plan.wiring import FederateWiring
 from cosimgym_env.runners.draws import InitState
 from cosimgym_env.runners.source_wrappers import BlendedSource, Chosen, ChosenSources

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Model, Values
 from cosimgym_env.model_api.saved_state import CannotSave, SavedState, save, save_state
-from cosimgym_env.plan.parameters import is_number
+from cosimgym_env.plan.federates.parameters import is_number
 from cosimgym_env.runners import copies
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject
 from cosimgym_env.runners.values import Mask, not_a_dict

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cosimgym_env.scenario.block import Block
+from cosimgym_env.scenario.config import Config
 from cosimgym_env.scenario.quantities import Duration, Number, Units
 
 #: The `optimum` that is assembled from the scenario itself.
@@ -21,7 +21,7 @@ def _range(ends: list[float]) -> list[float]:
     return ends
 
 
-class Rule(Block):
+class Rule(Config):
     """The controller that serves as a baseline, and the ranges in which its parameters are tuned."""
 
     shorthand = "controller"
@@ -42,7 +42,7 @@ class Rule(Block):
         return self
 
 
-class Kpi(Block):
+class Kpi(Config):
     """A key performance indicator: one measure of one topic over an episode."""
 
     topic: str
@@ -50,7 +50,7 @@ class Kpi(Block):
     units: Units | None = None
 
 
-class Budget(Block):
+class Budget(Config):
     """How many sequences of actions are tried in a round, and in how many rounds."""
 
     samples: Annotated[int, Field(ge=2, le=65_536)] | None = None
@@ -63,7 +63,7 @@ class Mpc(Budget):
     horizon: Duration | None = None
 
 
-class Evaluation(Block):
+class Evaluation(Config):
     baselines: list[Baseline] = ["random", "constant", "rule", "optimum"]
     episodes: Annotated[int, Field(ge=1)] | None = None
     constant: dict[str, Number] = {}

@@ -67,13 +67,15 @@ class _Generator(GenerateJsonSchema):
         return text | {"type": ["string", "number"]} if schema.get("coerce_numbers_to_str") else text
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        block = super().model_schema(schema)
-        properties = block.get("properties", {})
-        for key in properties.keys() - block.get("required", ()):
+        config = super().model_schema(schema)
+        properties = config.get("properties", {})
+        for key in properties.keys() - config.get("required", ()):
             # A key with nothing after it keeps its default.
             if _NULL not in properties[key].get("anyOf", ()):
                 default = {
                     word: properties[key].pop(word) for word in ("default",) if word in properties[key]
                 }
                 properties[key] = {"anyOf": [properties[key], dict(_NULL)], **default}
-        return block | {"type": ["object", "string"]} if getattr(schema["cls"], "shorthand", None) else block
+        return (
+            config | {"type": ["object", "string"]} if getattr(schema["cls"], "shorthand", None) else config
+        )

@@ -14,7 +14,7 @@ from cosimgym_env.scenario.reader import read_yaml
 from cosimgym_env.scenario.schema import Scenario
 from cosimgym_env.scenario.validation import shorthand_at, validate
 
-ScenarioSource = str | os.PathLike[str] | Mapping[str, Any]
+ScenarioLike = str | os.PathLike[str] | Mapping[str, Any]
 #: The `folder` of the bundled scenarios, wherever the package is installed.
 BUNDLED = "bundled"
 
@@ -41,14 +41,14 @@ def bundled() -> dict[str, Path]:
     return {path.stem: path for path in sorted(bundled_folder().glob("*.yaml"))}
 
 
-def load(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> Loaded:
+def load(given: ScenarioLike, overrides: Mapping[str, Any] | None = None) -> Loaded:
     if not isinstance(overrides or {}, Mapping) or not all(isinstance(key, str) for key in overrides or ()):
         raise ScenarioError("overrides is a dict by dotted path, such as {'agent.episode.length': 48}")
-    if isinstance(source, Mapping):
+    if isinstance(given, Mapping):
         problems, folder, name = Problems("scenario"), Path.cwd(), "scenario"
-        data = _copy(source)
+        data = _copy(given)
     else:
-        path = _find(source)
+        path = _find(given)
         problems, folder, name = Problems(str(path)), path.absolute().parent, path.stem
         data = _copy(read_yaml(path, problems))
     if not isinstance(data, dict):
@@ -89,17 +89,17 @@ def _apply(overrides: Mapping[str, Any], data: dict[Any, Any], problems: Problem
             problems.overridden.add(_override(data, dotted, _copy(value)))
 
 
-def _find(source: str | os.PathLike[str]) -> Path:
-    if not isinstance(source, str | os.PathLike):
-        raise ScenarioError(f"a scenario is a path, a bundled name or a dict, not {type(source).__name__}")
-    if source in bundled():
-        return bundled()[str(source)]
-    path = Path(source).expanduser()
+def _find(given: str | os.PathLike[str]) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise ScenarioError(f"a scenario is a path, a bundled name or a dict, not {type(given).__name__}")
+    if given in bundled():
+        return bundled()[str(given)]
+    path = Path(given).expanduser()
     if not path.is_file():
         nearby = [*bundled(), *(str(each) for each in path.parent.glob("*.y*ml"))]
         raise ScenarioError(
-            f"'{source}' is not a bundled scenario, and there is no file {path.absolute()}. "
-            + suggest(source, nearby)
+            f"'{given}' is not a bundled scenario, and there is no file {path.absolute()}. "
+            + suggest(given, nearby)
         )
     return path
 

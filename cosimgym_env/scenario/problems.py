@@ -40,7 +40,7 @@ class Problems:
 
     @contextmanager
     def at(self, place: Place) -> Iterator[None]:
-        """Note a `CosimError` of the block as a problem at that place, and go on after the block."""
+        """Note a `CosimError` as a problem at that place, and go on after the `with` statement."""
         try:
             yield
         except CosimError as error:

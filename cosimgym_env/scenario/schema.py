@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator,
 
 from cosimgym_env import limits
 from cosimgym_env.model_api.base import ValueType
-from cosimgym_env.scenario.block import Block
+from cosimgym_env.scenario.config import Config
 from cosimgym_env.scenario.episodes import EpisodeConfig
 from cosimgym_env.scenario.evaluation import Evaluation
 from cosimgym_env.scenario.quantities import (
@@ -35,13 +35,13 @@ Name = Annotated[str, Field(min_length=1)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
-class AutoOffset(Block):
+class AutoOffset(Config):
     enabled: bool = True
     offset_step: Annotated[Number, Field(ge=1e-5)] = 0.1
     override_existing_offsets: bool = False
 
 
-class StartupSync(Block):
+class StartupSync(Config):
     enabled: bool = True
     required_inputs: Words | None = None
     force_read_all_subscriptions: bool = True
@@ -52,14 +52,14 @@ class StartupSync(Block):
     invalid_inputs_policy: StartupPolicy = "warn"
 
 
-class Synchronization(Block):
+class Synchronization(Config):
     auto_offset: AutoOffset = Field(default_factory=AutoOffset)
     validate_causality_cycles: bool = True
     default_subscription_causality: Causality = "same_step"
     default_startup_sync: StartupSync = Field(default_factory=StartupSync)
 
 
-class TimingConfig(Block):
+class TimingConfig(Config):
     real_period: Duration | None = None
     time_offset: Ticks | None = None
     time_delta: Ticks = 0.0
@@ -69,7 +69,7 @@ class TimingConfig(Block):
     rt_lead: Tolerance = 0.2
 
 
-class Flags(Block):
+class Flags(Config):
     uninterruptible: bool = False
     source_only: bool = False
     observer: bool = False
@@ -81,7 +81,7 @@ class Flags(Block):
     restrictive_time_policy: bool = False
 
 
-class ForeignPort(Block):
+class ForeignPort(Config):
     """What a model's `Port` would say, for a program that has none."""
 
     key: str
@@ -113,11 +113,11 @@ def _rising_pair(ends: tuple[float, ...]) -> tuple[float, ...]:
     return ends
 
 
-class DrawnDelay(Block):
+class DrawnDelay(Config):
     uniform: Annotated[tuple[Delay, ...], AfterValidator(_rising_pair)]
 
 
-class LinkConfig(Block):
+class LinkConfig(Config):
     """The keys that make a subscription, an observation or an action imperfect."""
 
     delay: Annotated[
@@ -141,7 +141,7 @@ class SubscriptionConfig(LinkConfig, ForeignPort):
     send: Literal["each_step", "on_change", "reply"] = "each_step"
 
 
-class FederateConfig(Block):
+class FederateConfig(Config):
     model: str | type | None = None
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     directory: Name | None = None
@@ -200,7 +200,7 @@ class ActionConfig(LinkConfig):
     units: Units | None = None
 
 
-class RewardTermConfig(Block):
+class RewardTermConfig(Config):
     """Its other keys are the term's own arguments, which planning checks."""
 
     model_config = ConfigDict(extra="allow")
@@ -211,7 +211,7 @@ class RewardTermConfig(Block):
     units: Units | dict[str, Units] | None = None
 
 
-class Termination(Block):
+class Termination(Config):
     topic: str
     below: Number | None = None
     above: Number | None = None
@@ -219,7 +219,7 @@ class Termination(Block):
     units: Units | None = None
 
 
-class AgentConfig(Block):
+class AgentConfig(Config):
     """Beside `agents` it needs no observations and actions, and its other settings hold for all of them."""
 
     observations: Annotated[list[ObservationConfig], Field(min_length=1)] = []
@@ -234,7 +234,7 @@ class AgentConfig(Block):
     observation_format: Literal["flat", "dict"] = "flat"
 
 
-class AgentGroupConfig(Block):
+class AgentGroupConfig(Config):
     """An entry of `agents`: one agent or, with `for_each`, one for each instance of that federate."""
 
     for_each: str | None = None
@@ -259,13 +259,13 @@ def _member_name(name: str) -> str:
     return name
 
 
-class BrokerConfig(Block):
+class BrokerConfig(Config):
     interface: Annotated[str, Field(pattern=r"^[0-9A-Za-z][0-9A-Za-z.-]*$")] = "127.0.0.1"
     port: Annotated[int, Field(ge=1024, le=65000)] | None = None
     core_type: Literal["zmq", "tcp"] | None = None
 
 
-class Scenario(Block):
+class Scenario(Config):
     name: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     folder: str | None = None
     start_time: Annotated[datetime, WrittenTime]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from cosimgym_env.scenario.block import Block
+from cosimgym_env.scenario.config import Config
 from cosimgym_env.scenario.quantities import Duration
 
 Algorithm = Literal["PPO", "SAC", "TD3", "DQN", "A2C"]
@@ -13,7 +13,7 @@ NO_STEP_LIMIT = 10**12
 _Deviations = Annotated[list[Annotated[float, Field(gt=0, le=10)]], Field(min_length=2, max_length=2)]
 
 
-class Training(Block):
+class Training(Config):
     """The `training` block. `hyperparameters` are checked when training starts, against the algorithm."""
 
     algorithm: Algorithm = "PPO"

@@ -68,30 +68,30 @@ def explain(finding: ErrorDetails, root: Any) -> str:
 
 
 def shorthand_at(place: Place) -> str | None:
-    """The key that a text at this place of a scenario stands for, if it stands for a block."""
+    """The key that a text at this place of a scenario stands for, if it stands for a mapping."""
     is_known = isinstance(place[-1], int) or place[-1] in _keys_at(Scenario, place[:-1])
-    return getattr(_block_at(Scenario, place), "shorthand", None) if is_known else None
+    return getattr(_config_at(Scenario, place), "shorthand", None) if is_known else None
 
 
 def _keys_at(annotation: Any, place: Place) -> list[str]:
-    block = _block_at(annotation, place)
-    return list(block.model_fields) if block else []
+    config = _config_at(annotation, place)
+    return list(config.model_fields) if config else []
 
 
-def _block_at(annotation: Any, place: Place) -> type[BaseModel] | None:
-    block = next(_blocks_in(annotation), None)
+def _config_at(annotation: Any, place: Place) -> type[BaseModel] | None:
+    config = next(_configs_in(annotation), None)
     for position, part in enumerate(place):
-        if block and part in block.model_fields:
-            inner = block.model_fields[str(part)].annotation
-            return _block_at(inner, place[position + 1 + (getattr(inner, "__origin__", None) is dict) :])
-    return block
+        if config and part in config.model_fields:
+            inner = config.model_fields[str(part)].annotation
+            return _config_at(inner, place[position + 1 + (getattr(inner, "__origin__", None) is dict) :])
+    return config
 
 
-def _blocks_in(annotation: Any) -> Iterator[type[BaseModel]]:
+def _configs_in(annotation: Any) -> Iterator[type[BaseModel]]:
     if not get_args(annotation) and isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
-        yield from _blocks_in(argument)
+        yield from _configs_in(argument)
 
 
 def written_part(data: Any, finding: ErrorDetails) -> Place:

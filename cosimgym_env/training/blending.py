@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cosimgym_env.datafiles.source import FileModel
+from cosimgym_env.datafiles.file_model import FileModel
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Blend
 from cosimgym_env.plan.episodes import windows

@@ -15,7 +15,7 @@ from cosimgym_env.env.workers.transfer import location_if_not_installed
 from cosimgym_env.importers.cosimgym import reward
 from cosimgym_env.importers.cosimgym.checkout.model import CheckoutModel
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.plan.parameters import fields_of, samples
+from cosimgym_env.plan.federates.parameters import fields_of, samples
 from cosimgym_env.user_code import modules as user_modules
 
 #: A folder that holds more than this is not read.

@@ -11,7 +11,7 @@ from typing import Any
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
 from cosimgym_env.plan.build import CompiledScenario, build
-from cosimgym_env.scenario.load import ScenarioSource, load
+from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.scenario.reader import parse_yaml
 from cosimgym_env.training.derivation import completed, derive
 from cosimgym_env.training.fingerprints import differences, fingerprints
@@ -24,7 +24,7 @@ _SEED = "training.seed"
 
 
 def train_seeds(
-    scenario: ScenarioSource,
+    scenario: ScenarioLike,
     overrides: Mapping[str, Any] | None = None,
     *,
     seeds: Sequence[int],

@@ -8,7 +8,7 @@ from typing import Any
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario, build
-from cosimgym_env.scenario.load import ScenarioSource, load
+from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.derivation import completed, derive
 from cosimgym_env.training.fingerprints import changed_files, fingerprints
 from cosimgym_env.training.runs import Run, is_run, locked, new_run, update_scenario
@@ -28,7 +28,7 @@ RESUMABLE = (
 
 
 def train(
-    scenario: ScenarioSource = "house",
+    scenario: ScenarioLike = "house",
     overrides: Mapping[str, Any] | None = None,
     *,
     folder: str | os.PathLike[str] | None = None,
@@ -89,7 +89,7 @@ def check_resumable(overrides: Mapping[str, Any]) -> None:
         raise CosimError(f"{fixed[0]} cannot change in mid-run; only {', '.join(RESUMABLE)} can.")
 
 
-def for_algorithm(source: ScenarioSource, overrides: dict[str, Any]) -> dict[str, Any]:
+def for_algorithm(source: ScenarioLike, overrides: dict[str, Any]) -> dict[str, Any]:
     """Settings that were tuned for one algorithm would mislead another, so that one starts from defaults."""
     if _ALGORITHM not in overrides:
         return overrides

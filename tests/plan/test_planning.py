@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cosimgym_env import CausalityError, ScenarioError, ScenarioManager
-from cosimgym_env.plan import graph
 from cosimgym_env.plan.data import Plan
+from cosimgym_env.plan.links import graph
 from toys import Echo, Mixer, counter, driving, echo, reads, scenario
 
 

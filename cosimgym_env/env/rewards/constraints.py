@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cosimgym_env.env.rewards.evaluation import Outcome, Rewards
 from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.plan.terms import CONSTRAINT
 
 
 class RewardsAndConstraints:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from cosimgym_env.env.columns import action_columns
 from cosimgym_env.env.rewards.terms import BUILT_IN, Context, Custom, Peak, Rows, in_any_instance
 from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.plan.agent.terms import PENALTY, full_name
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Group, Link
-from cosimgym_env.plan.terms import PENALTY, full_name
 
 Outcome = tuple[Any, dict[str, Any], Any]
 

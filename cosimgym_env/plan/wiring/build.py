@@ -6,9 +6,8 @@ from math import lcm
 
 from cosimgym_env import limits
 from cosimgym_env.errors import ScenarioError
-from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.plan.data import AGENT, FederatePlan, Plan
 from cosimgym_env.plan.wiring.data import FederateWiring, Wiring
-from cosimgym_env.plan.wiring.gateways import with_gateways
 from cosimgym_env.plan.wiring.offsets import with_offsets
 from cosimgym_env.plan.wiring.publications import with_publications
 from cosimgym_env.plan.wiring.resets import reset_lead, route_resets
@@ -18,7 +17,7 @@ from cosimgym_env.plan.wiring.solvers import with_solvers
 def wire(plan: Plan, copies: int = 1) -> Wiring:
     """The federation of a plan that has an agent."""
     cold = any(each.needs_cold_reset for each in plan.federates.values())
-    federates = with_offsets(plan, with_solvers(with_gateways(plan.federates), plan.loops), cold)
+    federates = with_offsets(plan, with_solvers(_with_gateways(plan.federates), plan.loops), cold)
     federates = with_publications(plan, federates, copies, cold)
     _check_sizes(plan, federates, copies)
     needed = _needed_at_end(federates)
@@ -74,3 +73,17 @@ def _message_bytes(federates: Mapping[str, FederateWiring], copies: int) -> int:
         for each in federate.publications.values()
     ]
     return 8 * max([4 * copies, *sizes]) + 2**19  # a command has four numbers a copy; the rest is HELICS's
+
+
+def _with_gateways(federates: Mapping[str, FederatePlan]) -> dict[str, FederatePlan]:
+    """A gateway under a foreign program's name takes its outputs, and another hands it its inputs."""
+    split = {}
+    for name, federate in federates.items():
+        if not federate.foreign:
+            split[name] = federate
+            continue
+        if federate.outputs:
+            split[name] = replace(federate, inputs={}, links={})
+        if federate.inputs:
+            split[f"{name}#inputs"] = replace(federate, name=f"{name}#inputs", outputs={})
+    return split

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cosimgym_env.datafiles import Array
-from cosimgym_env.datafiles.numbers import find_decimal, parse_numbers
+from cosimgym_env.datafiles.reading.numbers import find_decimal, parse_numbers
 from cosimgym_env.errors import ParameterError, suggest
 
 _TITLE_LINES = 50

@@ -1,6 +1,6 @@
-"""Find the header among the rows of a CSV file or worksheet, and give the cells below it in blocks.
+"""Find the header among the rows of a CSV file or worksheet, and give the cells below it in chunks.
 
-Only one block is in memory as text, so a large file takes little more than its numbers do.
+Only one chunk is in memory as text, so a large file takes little more than its numbers do.
 """
 
 import re
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cosimgym_env.datafiles.stamps import DATE
+from cosimgym_env.datafiles.reading.stamps import DATE
 from cosimgym_env.datafiles.table import Array
 from cosimgym_env.errors import ParameterError, suggest
 
@@ -29,13 +29,13 @@ Batch = tuple[Array, list[list[str]] | Array]
 Rows = Callable[[Sequence[type]], Iterator[Batch]]
 
 
-class Block(NamedTuple):
+class Chunk(NamedTuple):
     """Some rows, by column."""
 
     lines: Array
     columns: list[Cells]
 
-    def take(self, keep: Array) -> "Block":
+    def take(self, keep: Array) -> "Chunk":
         if keep.all():
             return self
         rows = np.flatnonzero(keep).tolist()
@@ -43,7 +43,7 @@ class Block(NamedTuple):
             cells[keep] if isinstance(cells, np.ndarray) else [cells[row] for row in rows]
             for cells in self.columns
         ]
-        return Block(self.lines[keep], columns)
+        return Chunk(self.lines[keep], columns)
 
     def text(self, column: int) -> Sequence[str]:
         cells = self.columns[column]
@@ -62,13 +62,13 @@ class Sheet:
     name: str
     header: list[str]
     #: Reads the rows below the header from their start. The columns that it is given may come as numbers.
-    read: Callable[[Collection[int]], Iterator[Block]]
+    read: Callable[[Collection[int]], Iterator[Chunk]]
     above: Sequence[list[str]] = ()
     header_line: int = 0
     #: Empty unless the file is text.
     separator: str = ""
 
-    def blocks(self) -> Iterator[Block]:
+    def chunks(self) -> Iterator[Chunk]:
         return self.read(())
 
     @property
@@ -79,8 +79,8 @@ class Sheet:
     def sample(self) -> list[list[str]]:
         """The first twenty rows that are not blank, by column."""
         rows: list[tuple[str, ...]] = []
-        for block in self.blocks():
-            columns = [map(tidy, block.text(at)) for at in range(len(self.header))]
+        for chunk in self.chunks():
+            columns = [map(tidy, chunk.text(at)) for at in range(len(self.header))]
             rows += islice(filter(any, zip(*columns, strict=True)), 20)
             if len(rows) >= 20:
                 break
@@ -130,11 +130,11 @@ def find_table(rows: Rows, name: str, header_row: int | None, separator: str = "
                 "header_row", f"{word} {header_row} of {name} names no columns. The first {word} is number 1"
             )
         first = at + 1
-    blocks = partial(_blocks, rows, lines[first - 1], len(head[at]))
-    return Sheet(name, head[at], blocks, head[:at], lines[at], separator)
+    chunks = partial(_chunks, rows, lines[first - 1], len(head[at]))
+    return Sheet(name, head[at], chunks, head[:at], lines[at], separator)
 
 
-def _blocks(rows: Rows, after_line: int, width: int, numeric: Collection[int]) -> Iterator[Block]:
+def _chunks(rows: Rows, after_line: int, width: int, numeric: Collection[int]) -> Iterator[Chunk]:
     for lines, batch in rows([float if at in numeric else object for at in range(width)]):
         first = lines.searchsorted(after_line, side="right")
         if first == len(lines):
@@ -146,7 +146,7 @@ def _blocks(rows: Rows, after_line: int, width: int, numeric: Collection[int]) -
         else:
             columns = list(zip_longest(*batch[first:], fillvalue=""))
             columns += [[""] * (len(lines) - first)] * (width - len(columns))
-        yield Block(lines[first:], columns)
+        yield Chunk(lines[first:], columns)
 
 
 def _find_first_row(rows: list[list[str]]) -> int:

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import ceil, gcd
 
-from cosimgym_env.plan import graph, ticks
+from cosimgym_env.plan import ticks
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Loop
 from cosimgym_env.plan.draft import Draft, LinkRequest
-from cosimgym_env.plan.loops import check_offsets, find_loops
+from cosimgym_env.plan.links import graph
+from cosimgym_env.plan.links.loops import check_offsets, find_loops
 from cosimgym_env.scenario.schema import TimingConfig
 
 

@@ -14,11 +14,12 @@ from cosimgym_env.model_api.base import implements
 from cosimgym_env.model_api.saved_state import CannotSave, save_state
 from cosimgym_env.model_api.source import is_source
 from cosimgym_env.models import catalog
-from cosimgym_env.plan import foreign, ticks
-from cosimgym_env.plan.choices import group_choices
+from cosimgym_env.plan import ticks
 from cosimgym_env.plan.data import AGENT, FederatePlan, Value
 from cosimgym_env.plan.draft import AlreadyReported, Draft
-from cosimgym_env.plan.parameters import cases, fields_of, is_number, read_value, samples
+from cosimgym_env.plan.federates import foreign
+from cosimgym_env.plan.federates.choices import group_choices
+from cosimgym_env.plan.federates.parameters import cases, fields_of, is_number, read_value, samples
 from cosimgym_env.scenario.problems import Place
 from cosimgym_env.scenario.schema import FederateConfig
 from cosimgym_env.user_code import absolute, users_code

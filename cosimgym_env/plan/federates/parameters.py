@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from cosimgym_env.errors import CosimError, ParameterError, suggest
 from cosimgym_env.plan.data import Value
-from cosimgym_env.scenario.block import has_boolean_for_number
+from cosimgym_env.scenario.config import has_boolean_for_number
 from cosimgym_env.scenario.validation import explain, written_part
 
 #: Each form of a value, with the other keys that it takes.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cosimgym_env.datafiles.numbers import parse_numbers
+from cosimgym_env.datafiles.reading.numbers import parse_numbers
+from cosimgym_env.datafiles.reading.zone_names import HOURS_AHEAD
 from cosimgym_env.datafiles.table import Array
-from cosimgym_env.datafiles.zone_names import HOURS_AHEAD
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api.clock import DAY
 

@@ -9,11 +9,11 @@ from typing import Any
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import Port
 from cosimgym_env.plan import units
+from cosimgym_env.plan.agent.roles import Role
 from cosimgym_env.plan.data import AGENT, Condition, Term
 from cosimgym_env.plan.draft import Draft, LinkRequest, in_units, unused
-from cosimgym_env.plan.parameters import is_number
+from cosimgym_env.plan.federates.parameters import is_number
 from cosimgym_env.plan.references import find_code
-from cosimgym_env.plan.roles import Role
 from cosimgym_env.scenario import schema
 from cosimgym_env.scenario.problems import Place
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
 
-from cosimgym_env.datafiles.numbers import to_number
+from cosimgym_env.datafiles.reading.numbers import to_number
+from cosimgym_env.datafiles.reading.zone_names import find_zones, fixed_zone
 from cosimgym_env.datafiles.table import Site
-from cosimgym_env.datafiles.zone_names import find_zones, fixed_zone
 
 
 class Preamble:

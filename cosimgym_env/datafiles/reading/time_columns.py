@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from cosimgym_env.datafiles.preamble import Preamble
-from cosimgym_env.datafiles.sheet import Block, Sheet
-from cosimgym_env.datafiles.stamps import DATE, NO_YEAR, StampParser, Stamps
+from cosimgym_env.datafiles.reading.preamble import Preamble
+from cosimgym_env.datafiles.reading.sheet import Chunk, Sheet
+from cosimgym_env.datafiles.reading.stamps import DATE, NO_YEAR, StampParser, Stamps
+from cosimgym_env.datafiles.reading.zone_names import find_zones
 from cosimgym_env.datafiles.table import Array, Metadata, ReadOptions
-from cosimgym_env.datafiles.zone_names import find_zones
 
 _PARTS = {
     "year": "year|yr|yyyy|jahr|année|año|anno|jaar",
@@ -53,10 +53,10 @@ class TimeColumns:
         self._others = self._compare_other_columns()
         self._utc_column = self._find_utc_column()
 
-    def cells(self, block: Block) -> Sequence[str]:
-        columns = [block.text(at) for at in self.used]
+    def cells(self, chunk: Chunk) -> Sequence[str]:
+        columns = [chunk.text(at) for at in self.used]
         if self._restored:
-            return list(map(self._restored.get, block.lines.tolist(), columns[0]))
+            return list(map(self._restored.get, chunk.lines.tolist(), columns[0]))
         if len(columns) == 1:
             return columns[0]
         rows = zip(*([cell.strip() for cell in cells] for cells in columns), strict=True)
@@ -64,17 +64,17 @@ class TimeColumns:
             return [_join_parts(dict(zip(self._parts, row, strict=True))) for row in rows]
         return [" ".join(row) if all(row) else "" for row in rows]
 
-    def parse(self, block: Block, cells: Sequence[str]) -> Stamps:
+    def parse(self, chunk: Chunk, cells: Sequence[str]) -> Stamps:
         stamps = self._parser.parse(cells)
         if self._hour_column is not None:
-            self._hours.update(block.text(self._hour_column))
+            self._hours.update(chunk.text(self._hour_column))
         if self._utc_column:
             at, parser = self._utc_column
-            stamps.offsets[:] = np.round(stamps.wall - parser.parse(block.text(at)).wall)
+            stamps.offsets[:] = np.round(stamps.wall - parser.parse(chunk.text(at)).wall)
         return stamps
 
     def metadata(self) -> Metadata:
-        """Call this after the last block."""
+        """Call this after the last chunk."""
         preamble, sun_offset = self._preamble, self._preamble.number("irradiancetimeoffset")
         is_pvgis = self._is_pvgis
         is_nsrdb = bool(self._parts) and "NSRDB" in preamble.text
@@ -100,7 +100,7 @@ class TimeColumns:
         )
 
     def _scan(self) -> Iterator[Sequence[str]]:
-        return map(self.cells, self._sheet.blocks())
+        return map(self.cells, self._sheet.chunks())
 
     def _is_energyplus(self) -> bool:
         return self.header == "Date/Time" and any(map(_ENERGYPLUS_STAMP.fullmatch, self._sample))
@@ -152,7 +152,7 @@ class TimeColumns:
         at = next((at for at in in_utc if _same_dates(sheet, self.used[0], at)), None)
         if at is None:
             return None
-        return at, StampParser(sheet.name, lambda: (block.text(at) for block in sheet.blocks()))
+        return at, StampParser(sheet.name, lambda: (chunk.text(at) for chunk in sheet.chunks()))
 
 
 def _restore_pvgis_stamps(sheet: Sheet, column: int) -> Iterator[tuple[int, str]]:
@@ -160,7 +160,7 @@ def _restore_pvgis_stamps(sheet: Sheet, column: int) -> Iterator[tuple[int, str]
 
     It reads 20180102:0010 as hours and minutes, and keeps 16 bits of the hours. The next row has the date.
     """
-    rows = (row for block in sheet.blocks() for row in zip(block.lines, block.text(column), strict=True))
+    rows = (row for chunk in sheet.chunks() for row in zip(chunk.lines, chunk.text(column), strict=True))
     for (line, cell), (_, following) in pairwise(rows):
         duration, date = _DURATION.fullmatch(cell), following[:8]
         if duration and _PVGIS_STAMP.fullmatch(following) and int(date) % 2**16 == int(duration["hours"]):

@@ -10,9 +10,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from cosimgym_env.datafiles.delimited import split_lines
-from cosimgym_env.datafiles.sheet import SAMPLE_ROWS, Batch, Sheet, find_table
-from cosimgym_env.datafiles.stamps import DATE
+from cosimgym_env.datafiles.reading.delimited import split_lines
+from cosimgym_env.datafiles.reading.sheet import SAMPLE_ROWS, Batch, Sheet, find_table
+from cosimgym_env.datafiles.reading.stamps import DATE
 from cosimgym_env.datafiles.table import ReadOptions
 from cosimgym_env.errors import ParameterError, suggest
 from cosimgym_env.model_api import require

@@ -6,8 +6,7 @@ from dataclasses import replace
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import Port
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link
-from cosimgym_env.plan.draft import Draft, LinkRequest, in_units, input_port
-from cosimgym_env.plan.imperfections import with_imperfections
+from cosimgym_env.plan.draft import Draft, LinkRequest, in_units, input_port, with_imperfections
 from cosimgym_env.scenario.problems import Place
 from cosimgym_env.scenario.schema import SubscriptionConfig
 

@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from cosimgym_env.datafiles import series, typical_year
-from cosimgym_env.datafiles.numbers import find_decimal, parse_numbers, to_number
-from cosimgym_env.datafiles.sheet import Block, Cells, Sheet
-from cosimgym_env.datafiles.stamps import DATE, Stamps, is_stamp
+from cosimgym_env.datafiles import typical_year
+from cosimgym_env.datafiles.reading import series
+from cosimgym_env.datafiles.reading.numbers import find_decimal, parse_numbers, to_number
+from cosimgym_env.datafiles.reading.sheet import Cells, Chunk, Sheet
+from cosimgym_env.datafiles.reading.stamps import DATE, Stamps, is_stamp
+from cosimgym_env.datafiles.reading.time_columns import TimeColumns
 from cosimgym_env.datafiles.table import Array, Labels, ReadOptions, Table
-from cosimgym_env.datafiles.time_columns import TimeColumns
 from cosimgym_env.errors import ParameterError
 
 _MAX_LABELS = 60_000
@@ -28,20 +29,20 @@ def to_table(sheet: Sheet, options: ReadOptions, only: Collection[str] | None = 
     lines, (wall, offsets, durations) = array("I"), (_Buffer() for _ in range(3))
     chosen = [sheet.header[sheet.find(header, "where")] for header, _ in options.where]
     numeric = {column.at for column in columns if column.is_numeric and column.header not in chosen}
-    blocks = sheet.read(numeric if marks.is_point() else ())
-    for block in series.select(_first_table(blocks, sheet, times, options), sheet, options):
-        cells = times.cells(block)
-        stamps = times.parse(block, cells)
+    chunks = sheet.read(numeric if marks.is_point() else ())
+    for chunk in series.select(_first_table(chunks, sheet, times, options), sheet, options):
+        cells = times.cells(chunk)
+        stamps = times.parse(chunk, cells)
         stamped = np.isfinite(stamps.wall)
         for row in np.flatnonzero(~stamped).tolist():
-            _check_unstamped(sheet, block, row, cells[row].strip(), named)
-        block, stamps = block.take(stamped), Stamps(*(part[stamped] for part in stamps))
-        _check_width(sheet, block)
-        lines.frombytes(block.lines.astype(np.uintc).tobytes())
+            _check_unstamped(sheet, chunk, row, cells[row].strip(), named)
+        chunk, stamps = chunk.take(stamped), Stamps(*(part[stamped] for part in stamps))
+        _check_width(sheet, chunk)
+        lines.frombytes(chunk.lines.astype(np.uintc).tobytes())
         for buffer, values in zip((wall, offsets, durations), stamps, strict=True):
             buffer.extend(values)
         for column in columns:
-            column.extend(block, marks.of(block.columns[column.at]))
+            column.extend(chunk, marks.of(chunk.columns[column.at]))
 
     metadata, numbers = times.metadata(), np.frombuffer(lines, np.uintc)
     columns = [column for column in columns if not (column.header in chosen and column.fault)]
@@ -105,23 +106,23 @@ class _Column:
         self._names: dict[str, int] = {}
         self._codes = array("H")
 
-    def extend(self, block: Block, decimal: str) -> None:
-        cells = block.columns[self.at]
+    def extend(self, chunk: Chunk, decimal: str) -> None:
+        cells = chunk.columns[self.at]
         if self._is_times and self.fault:
             self._numbers.extend(np.full(len(cells), np.nan))
             return
         values, unreadable = parse_numbers(cells, decimal, self._missing_values)
         self._numbers.extend(values)
-        self._has_digits = self._has_digits or bool(re.search(r"\d", "".join(block.text(self.at))))
+        self._has_digits = self._has_digits or bool(re.search(r"\d", "".join(chunk.text(self.at))))
         if not self.fault and unreadable.any():
             row = int(unreadable.argmax())
             self.fault = (
-                f"{self._sheet.place(block.lines[row])}: '{cells[row]}' in column '{self.header}' is not a "
+                f"{self._sheet.place(chunk.lines[row])}: '{cells[row]}' in column '{self.header}' is not a "
                 f"number with the decimal mark '{decimal}'. Correct it, list it under missing_values and "
                 "give a fill, or leave the column out of `columns`"
             )
         if self._has_labels:
-            self._extend_labels(block.text(self.at))
+            self._extend_labels(chunk.text(self.at))
 
     def values(self) -> Array:
         """Among other words, such as standby, on and off are no numbers."""
@@ -168,41 +169,41 @@ class _DecimalMarks:
     @cached_property
     def _found(self) -> str:
         groups = (
-            [cell for at in self._columns if self._depends(block.columns[at]) for cell in block.text(at)]
-            for block in self._sheet.blocks()
+            [cell for at in self._columns if self._depends(chunk.columns[at]) for cell in chunk.text(at)]
+            for chunk in self._sheet.chunks()
         )
         return find_decimal(groups, self._sheet.separator, self._sheet.name)
 
 
 def _first_table(
-    blocks: Iterator[Block], sheet: Sheet, times: TimeColumns, options: ReadOptions
-) -> Iterator[Block]:
+    chunks: Iterator[Chunk], sheet: Sheet, times: TimeColumns, options: ReadOptions
+) -> Iterator[Chunk]:
     """The rows down to the header of another table. Exports that were joined repeat the same header."""
     at, header = times.used[0], list(filter(None, sheet.header))
     titles = {times.header, "time"} - {""}
-    for block in blocks:
-        cells = block.columns[at]
+    for chunk in chunks:
+        cells = chunk.columns[at]
         if not isinstance(cells, np.ndarray) and not titles.isdisjoint(cells):
             for row, cell in enumerate(cells):
-                names = list(filter(None, block.row(row))) if cell in titles else header
+                names = list(filter(None, chunk.row(row))) if cell in titles else header
                 if names == header or len(names) < 2:
                     continue
                 if options.header_row is None:
                     raise ParameterError(
                         "header_row",
                         f"{sheet.name} holds tables with different columns. Choose one by its header, as "
-                        f"header_row: {sheet.header_line} or header_row: {block.lines[row]}",
+                        f"header_row: {sheet.header_line} or header_row: {chunk.lines[row]}",
                     )
-                yield block.take(np.arange(len(cells)) < row)
+                yield chunk.take(np.arange(len(cells)) < row)
                 return
-        yield block
+        yield chunk
 
 
-def _check_unstamped(sheet: Sheet, block: Block, row: int, cell: str, columns: list[int]) -> None:
+def _check_unstamped(sheet: Sheet, chunk: Chunk, row: int, cell: str, columns: list[int]) -> None:
     """Totals, notes and repeated headers start with a word. Had one replaced a row, that is a gap."""
     if not cell[:1].isdigit():
         return
-    cells = block.row(row)
+    cells = chunk.row(row)
     if not DATE.match(cell) and not any(cells[at] not in ("", "nan") for at in columns):
         return
     advice = "give a time_format such as '%d.%m.%Y %H:%M' or, if the times are elsewhere, "
@@ -218,18 +219,18 @@ def _check_unstamped(sheet: Sheet, block: Block, row: int, cell: str, columns: l
         advice = "give time_format: 'excel' for a spreadsheet's days since 1900"
     raise ParameterError(
         "time_format",
-        f"{sheet.place(block.lines[row])}: cannot read the time '{cell}'. Correct it, or {advice}",
+        f"{sheet.place(chunk.lines[row])}: cannot read the time '{cell}'. Correct it, or {advice}",
     )
 
 
-def _check_width(sheet: Sheet, block: Block) -> None:
+def _check_width(sheet: Sheet, chunk: Chunk) -> None:
     width = max(at for at, header in enumerate(sheet.header) if header) + 1
-    for at in range(width, len(block.columns)):
-        if "".join(cells := block.text(at)).strip():
+    for at in range(width, len(chunk.columns)):
+        if "".join(cells := chunk.text(at)).strip():
             row = next(row for row, cell in enumerate(cells) if cell.strip())
             raise ParameterError(
                 "path",
-                f"{sheet.place(block.lines[row])}: there are more cells than the header in {sheet.line_word} "
+                f"{sheet.place(chunk.lines[row])}: there are more cells than the header in {sheet.line_word} "
                 f"{sheet.header_line} has names. Name every column, and quote numbers that contain the "
                 "separator. If the header is another one, give its number as header_row",
             )

@@ -14,9 +14,9 @@ def has_boolean_for_number(written: Any, validated: Any) -> bool:
     return isinstance(written, bool) and type(validated) in (int, float)
 
 
-class Block(BaseModel):
+class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=(), defer_build=True)
-    #: The key whose value may stand for the whole block.
+    #: The key whose value may stand for the whole mapping.
     shorthand: ClassVar[str | None] = None
 
     @field_validator("*", mode="wrap")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cosimgym_env.datafiles.cells import to_table
-from cosimgym_env.datafiles.numbers import parse_numbers, to_number
-from cosimgym_env.datafiles.sheet import Sheet
-from cosimgym_env.datafiles.stamps import to_midnight
+from cosimgym_env.datafiles.reading.cells import to_table
+from cosimgym_env.datafiles.reading.numbers import parse_numbers, to_number
+from cosimgym_env.datafiles.reading.sheet import Sheet
+from cosimgym_env.datafiles.reading.stamps import to_midnight
 from cosimgym_env.datafiles.table import Array, Metadata, ReadOptions, Site, Table
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Port

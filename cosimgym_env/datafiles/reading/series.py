@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from cosimgym_env.datafiles.numbers import to_number
-from cosimgym_env.datafiles.sheet import Block, Sheet
+from cosimgym_env.datafiles.reading.numbers import to_number
+from cosimgym_env.datafiles.reading.sheet import Chunk, Sheet
 from cosimgym_env.datafiles.table import Array, Labels, ReadOptions, Table
 from cosimgym_env.errors import ParameterError, suggest
 
@@ -20,15 +20,15 @@ _TEXT_IDENTIFIER = re.compile(
 )
 
 
-def select(blocks: Iterator[Block], sheet: Sheet, options: ReadOptions) -> Iterator[Block]:
+def select(chunks: Iterator[Chunk], sheet: Sheet, options: ReadOptions) -> Iterator[Chunk]:
     """The rows that `where` asks for."""
     conditions = [(sheet.find(header, "where"), wanted) for header, wanted in options.where]
     seen: dict[int, dict[str, None]] = {at: {} for at, _ in conditions}
     is_empty = True
-    for block in blocks:
-        keep = np.ones(len(block.lines), bool)
+    for chunk in chunks:
+        keep = np.ones(len(chunk.lines), bool)
         for at, wanted in conditions:
-            cells = block.text(at)
+            cells = chunk.text(at)
             distinct = dict.fromkeys(cells)
             if len(seen[at]) < 10_000:
                 seen[at] |= dict.fromkeys(map(str.strip, distinct))
@@ -36,7 +36,7 @@ def select(blocks: Iterator[Block], sheet: Sheet, options: ReadOptions) -> Itera
             keep &= np.fromiter(map(accepted.__contains__, cells), bool, len(cells))
         if keep.any():
             is_empty = False
-            yield block.take(keep)
+            yield chunk.take(keep)
     for at, wanted in conditions:
         for value in wanted:
             if (is_empty or len(seen[at]) < 10_000) and not any(_is_same(cell, value) for cell in seen[at]):

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from cosimgym_env.datafiles.sheet import SAMPLE_ROWS, Batch, Sheet, find_table
-from cosimgym_env.datafiles.stamps import DATE, is_stamp
+from cosimgym_env.datafiles.reading.sheet import SAMPLE_ROWS, Batch, Sheet, find_table
+from cosimgym_env.datafiles.reading.stamps import DATE, is_stamp
 from cosimgym_env.datafiles.table import Array, ReadOptions
 from cosimgym_env.errors import ParameterError
 
@@ -81,16 +81,16 @@ def _reader(lines: Iterable[str], separator: str) -> Any:
 def _batches(
     lines: Callable[[], Iterator[str]], separator: str, name: str, types: Sequence[type] = ()
 ) -> Iterator[Batch]:
-    source, first, size = lines(), 1, SAMPLE_ROWS
+    remaining, first, size = lines(), 1, SAMPLE_ROWS
     record = np.dtype([("", kind) for kind in types])
-    while batch := list(islice(source, size)):
+    while batch := list(islice(remaining, size)):
         records = _read_records(batch, separator, record) if float in types else None
         if records is not None:
             yield np.arange(first, first + len(batch)), records
             first += len(batch)
         else:
             # A quoted cell may go on beyond the batch.
-            reader = _reader(chain(batch, source), separator)
+            reader = _reader(chain(batch, remaining), separator)
             yield _read_rows(reader, len(batch), first, name)
             first += reader.line_num
         size = min(max(_BATCH_CHARACTERS // max(*map(len, batch[-10:]), 1), SAMPLE_ROWS), _BATCH_ROWS)

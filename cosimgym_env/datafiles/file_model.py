@@ -9,14 +9,14 @@ from zoneinfo import available_timezones
 
 from pydantic import Field
 
-from cosimgym_env.datafiles import weather
 from cosimgym_env.datafiles.alignment import StampOptions, align
-from cosimgym_env.datafiles.cells import to_table
-from cosimgym_env.datafiles.delimited import read_csv
-from cosimgym_env.datafiles.parquet import read_parquet
+from cosimgym_env.datafiles.reading import weather
+from cosimgym_env.datafiles.reading.cells import to_table
+from cosimgym_env.datafiles.reading.delimited import read_csv
+from cosimgym_env.datafiles.reading.parquet import read_parquet
+from cosimgym_env.datafiles.reading.workbook import read_workbook
 from cosimgym_env.datafiles.table import ReadOptions, StampPosition, Table
 from cosimgym_env.datafiles.timeline import Timeline
-from cosimgym_env.datafiles.workbook import read_workbook
 from cosimgym_env.errors import ParameterError, suggest
 from cosimgym_env.model_api import Setting, Source, timezones
 from cosimgym_env.model_api.quantities import Finite

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cosimgym_env.plan.data import Value
 from cosimgym_env.plan.draft import Draft
-from cosimgym_env.plan.parameters import fields_of
+from cosimgym_env.plan.federates.parameters import fields_of
 
 #: A federate's name, "parameters" or "init_state", and a key.
 Address = tuple[str, str, str]

@@ -7,7 +7,9 @@ from cosimgym_env import limits
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Port
 from cosimgym_env.model_api.base import implements
-from cosimgym_env.plan import episodes, terms, ticks
+from cosimgym_env.plan import episodes, ticks
+from cosimgym_env.plan.agent import terms
+from cosimgym_env.plan.agent.roles import Role
 from cosimgym_env.plan.data import (
     AGENT,
     Action,
@@ -18,9 +20,7 @@ from cosimgym_env.plan.data import (
     Link,
     Observation,
 )
-from cosimgym_env.plan.draft import Draft, LinkRequest, in_units, unused
-from cosimgym_env.plan.imperfections import with_imperfections
-from cosimgym_env.plan.roles import Role
+from cosimgym_env.plan.draft import Draft, LinkRequest, in_units, unused, with_imperfections
 from cosimgym_env.scenario import schema
 from cosimgym_env.scenario.problems import Place
 

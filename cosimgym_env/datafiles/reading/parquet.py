@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cosimgym_env.datafiles.sheet import SAMPLE_ROWS, Block, Cells, Sheet
+from cosimgym_env.datafiles.reading.sheet import SAMPLE_ROWS, Cells, Chunk, Sheet
 from cosimgym_env.datafiles.table import ReadOptions
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import require
 
-_BLOCK_ROWS = 20_000
+_CHUNK_ROWS = 20_000
 
 
 def read_parquet(path: Path, options: ReadOptions) -> Sheet:
@@ -26,13 +26,13 @@ def read_parquet(path: Path, options: ReadOptions) -> Sheet:
     is_counter = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
     frame = frame.reset_index(drop=is_counter)
 
-    def blocks(numeric: Collection[int]) -> Iterator[Block]:
+    def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
         first, size = 0, SAMPLE_ROWS
         while len(part := frame.iloc[first : first + size]):
-            yield Block(np.arange(len(part)) + first + 1, [_to_cells(cells) for _, cells in part.items()])
-            first, size = first + size, _BLOCK_ROWS
+            yield Chunk(np.arange(len(part)) + first + 1, [_to_cells(cells) for _, cells in part.items()])
+            first, size = first + size, _CHUNK_ROWS
 
-    return Sheet(path.name, [str(header) for header in frame.columns], blocks)
+    return Sheet(path.name, [str(header) for header in frame.columns], chunks)
 
 
 def _to_cells(series: Any) -> Cells:

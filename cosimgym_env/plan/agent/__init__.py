@@ -1,0 +1,1 @@
+"""The agent in the plan: its observations, actions, reward terms and recorded topics."""

@@ -1,0 +1,1 @@
+"""Each federate by itself, before it is linked to any other."""
