@@ -14,7 +14,7 @@ from cosimgym_env.model_api.expressions import Linear
 from cosimgym_env.model_api.programme import Objective, Statements
 from cosimgym_env.optimisation.assembly import constrained_outputs
 from cosimgym_env.optimisation.matrices import Matrices
-from cosimgym_env.optimisation.present import Present, Replica
+from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.optimisation.solver import solve_determined
 from cosimgym_env.runners.episodes import ResetCommand, RunningEpisodes, single_episode
 from cosimgym_env.user_code import users_code
@@ -63,32 +63,36 @@ def _prepared(harness: ModelHarness, trial: Trial, first: int) -> Iterator["_Win
     episodes = RunningEpisodes(1)
     episodes.begin(ResetCommand(0, 0, single_episode(trial.number, harness.start(trial), harness.steps)))
     feed = {key: values[:, None] for key, values in harness.feed(trial).items()}
-    with closing(Replica(harness.plan, harness.federate, harness.model, 1)) as replica:
-        replica.follow(Present(0, episodes, np.array([harness.steps]), {}, {}), hides_draws=False)
+    with closing(Predictor(harness.plan, harness.federate, harness.model, 1)) as predictor:
+        predictor.follow(CurrentState(0, episodes, np.array([harness.steps]), {}, {}), hides_draws=False)
         for tick in range(first):
-            replica.step({key: values[tick] for key, values in feed.items()}, tick)
+            predictor.step({key: values[tick] for key, values in feed.items()}, tick)
         ticks = np.arange(first, first + harness.steps // 2)
         ranges = {key: harness.range_of(key) for key in feed if harness.federate.inputs[key].is_number}
-        yield _Window(replica, ticks, {key: values[ticks] for key, values in feed.items()}, ranges)
+        yield _Window(predictor, ticks, {key: values[ticks] for key, values in feed.items()}, ranges)
 
 
 class _Window:
     """The model's coming steps, and their inputs."""
 
     def __init__(
-        self, replica: Replica, ticks: NDArray[np.int64], feed: Values, ranges: dict[str, tuple[float, float]]
+        self,
+        predictor: Predictor,
+        ticks: NDArray[np.int64],
+        feed: Values,
+        ranges: dict[str, tuple[float, float]],
     ) -> None:
-        self._replica, self._ticks, self._feed, self._ranges = replica, ticks, feed, ranges
+        self._predictor, self._ticks, self._feed, self._ranges = predictor, ticks, feed, ranges
 
     def state(self, unknown: Sequence[str]) -> tuple[Statements, Objective, Values]:
         """The `unknown` inputs are variables, which rows then tie to their values."""
         statements, inputs = Statements(copies=1), dict(self._feed)
-        objective = Objective(statements, "the check", self._ticks, self._replica.shape[1])
+        objective = Objective(statements, "the check", self._ticks, self._predictor.shape[1])
         for key in unknown:
             inputs[key] = objective.variable(*self._ranges[key])
             objective.equal(inputs[key], self._feed[key])
         with users_code("constrain"):
-            outputs = constrained_outputs(self._replica, inputs, self._ticks, None, statements, 0)
+            outputs = constrained_outputs(self._predictor, inputs, self._ticks, None, statements, 0)
         return statements, objective, outputs
 
     def compare(self, unknown: Sequence[str]) -> None:
@@ -110,9 +114,9 @@ class _Window:
                 self._compare(key, expected[key][:, 0], matrices.evaluate(value, 0, solution), sizes[key])
 
     def _stepped(self, keys: list[str]) -> dict[str, NDArray[Any]]:
-        found = {key: np.empty((len(self._ticks), *self._replica.shape)) for key in keys}
+        found = {key: np.empty((len(self._ticks), *self._predictor.shape)) for key in keys}
         for step, tick in enumerate(self._ticks.tolist()):
-            outputs = self._replica.step({key: values[step] for key, values in self._feed.items()}, tick)
+            outputs = self._predictor.step({key: values[step] for key, values in self._feed.items()}, tick)
             for key, values in found.items():
                 values[step] = outputs[key]
         return found

@@ -5,17 +5,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from cosimgym_env.errors import CosimError, NoProgramme, suggest
-from cosimgym_env.evaluation import caveats, foresight
+from cosimgym_env.evaluation import caveats
 from cosimgym_env.evaluation.cache import Cache
-from cosimgym_env.evaluation.runners import Controller, Runners
+from cosimgym_env.evaluation.evaluator import Controller, Evaluator
+from cosimgym_env.evaluation.optimum import by_function, by_programme
 from cosimgym_env.evaluation.sampling import baselines as sampling
 from cosimgym_env.evaluation.tuning import Tuning
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.references import find_code
-from cosimgym_env.rollout import action_sources, optimal_control
-from cosimgym_env.rollout.episode_runner import ResetArguments
+from cosimgym_env.rollout import optimal_control, policies
+from cosimgym_env.rollout.episodes import ResetArguments
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Rule
 
@@ -53,14 +54,14 @@ def _listed(values: Mapping[str, float]) -> str:
 class Baselines:
     """Runs those that the scenario asks for. One that does not fit the scenario is left out, with a note."""
 
-    def __init__(self, runners: Runners, cache: Cache) -> None:
-        self._compiled, self._runners, self._runner, self._cache = (
-            runners.compiled,
-            runners,
-            runners.main,
+    def __init__(self, evaluator: Evaluator, cache: Cache) -> None:
+        self._compiled, self._evaluator, self._rollouts, self._cache = (
+            evaluator.compiled,
+            evaluator,
+            evaluator.rollouts,
             cache,
         )
-        self._config = config = runners.compiled.loaded.scenario.evaluation
+        self._config = config = evaluator.compiled.loaded.scenario.evaluation
         self._rule = self._find("rule", config.rule and config.rule.controller)
         self._optimum = self._find("optimum", None if config.optimum == AUTO else config.optimum)
         self._check_constant()
@@ -70,12 +71,12 @@ class Baselines:
 
     def run(self, episodes: list[ResetArguments], others: Mapping[str, list[Trace]]) -> None:
         """`others` are the traces that the optimum must match or beat, beside those of the baselines."""
-        runners, config = self._runners, self._config
+        evaluator, config = self._evaluator, self._config
         self.traces, self.parameters, self.notes = {}, {}, []
         if "random" in config.baselines:
             with self._optional("random"):
-                self.traces["random"] = runners.traces(
-                    "random", episodes, action_sources.at_random(runners.main, episodes)
+                self.traces["random"] = evaluator.traces(
+                    "random", episodes, policies.at_random(evaluator.rollouts, episodes)
                 )
         if "constant" in config.baselines:
             with self._optional("constant"):
@@ -88,14 +89,14 @@ class Baselines:
                 self._run_mpc(episodes)
         if "search" in config.baselines:
             with self._optional("search"):
-                self._add("search", sampling.search(runners, episodes, config.search, self.traces))
+                self._add("search", sampling.search(evaluator, episodes, config.search, self.traces))
         if "optimum" in config.baselines and config.optimum is not None:
             with self._optional("optimum"):
                 self._run_optimum(episodes, others)
 
     def _run_mpc(self, episodes: list[ResetArguments]) -> None:
         """On the programme if there is one, and else by sampling."""
-        plan, config = self._runner.plan, self._config.mpc
+        plan, config = self._rollouts.plan, self._config.mpc
         if not (config.samples or config.rounds):
             try:
                 return self._run_mpc_on_programme(episodes)
@@ -103,7 +104,7 @@ class Baselines:
                 self.notes.append(f"The mpc has no programme to solve: {str(reason).rstrip('.')}.")
         steps = optimal_control.planning_horizon(plan, config.horizon).length // plan.federates[AGENT].period
         constant = self.parameters.get("constant", self._config.constant)
-        return self._add("mpc", sampling.mpc(self._runners, episodes, config, steps, constant))
+        return self._add("mpc", sampling.mpc(self._evaluator, episodes, config, steps, constant))
 
     def _add(self, name: str, row: sampling.Row) -> None:
         self.traces[name], notes = row
@@ -111,28 +112,28 @@ class Baselines:
 
     def _run_mpc_on_programme(self, episodes: list[ResetArguments]) -> None:
         """Raises `NoProgramme`."""
-        plan, seconds = self._runner.plan, self._config.mpc.horizon
+        plan, seconds = self._rollouts.plan, self._config.mpc.horizon
         find_scope(self._compiled)  # before a federation starts
-        if not self._runner.batched:
+        if not self._rollouts.batched:
             raise CosimError("copies of the models affect each other, so its planning would change the env")
-        self.traces["mpc"] = self._runners.traces("mpc", episodes, optimal_control.predictive(seconds))
+        self.traces["mpc"] = self._evaluator.traces("mpc", episodes, optimal_control.predictive(seconds))
         hours = plan.seconds(optimal_control.planning_horizon(plan, seconds).length) / 3600
         self.notes.append(f"The mpc has the true models and their state, and forecasts for {hours:.3g} h.")
 
     def _run_optimum(self, episodes: list[ResetArguments], others: Mapping[str, list[Trace]]) -> None:
         """Raises `NoProgramme` if it is `auto`."""
         if self._optimum:
-            optimum = foresight.by_function(self._runners, episodes, self._optimum)
+            optimum = by_function(self._evaluator, episodes, self._optimum)
         else:
-            optimum = foresight.by_programme(self._runners, episodes)
+            optimum = by_programme(self._evaluator, episodes)
         optimum = optimum.against({**self.traces, **others})
         self.traces["optimum"] = optimum.traces
         self.notes += optimum.notes()
 
     def _run_constant(self, episodes: list[ResetArguments], given: dict[str, float]) -> None:
-        actions = self._runner.agent.actions
+        actions = self._rollouts.agent.actions
         ranges = {action.port: (action.low, action.high) for action in actions if action.port not in given}
-        holding, generations = Controller(action_sources.Constant), _GENERATIONS_PER_ACTION * len(ranges)
+        holding, generations = Controller(policies.Constant), _GENERATIONS_PER_ACTION * len(ranges)
         self._run_tuned(episodes, Tuning("constant", holding, holding.code, given, ranges, generations))
         if any(action.bins for action in actions):
             self.notes.append("For an action with bins, the constant takes the bin nearest to its value.")
@@ -141,7 +142,7 @@ class Baselines:
 
     def _run_rule(self, episodes: list[ResetArguments], rule: Rule) -> None:
         ranges = rule.tune if rule.generations else {}
-        controller = self._runners.controller(self._rule)
+        controller = self._evaluator.controller(self._rule)
         self._run_tuned(
             episodes, Tuning("rule", controller, rule.controller, rule.parameters, ranges, rule.generations)
         )
@@ -154,9 +155,9 @@ class Baselines:
 
     def _run_tuned(self, episodes: list[ResetArguments], tuning: Tuning) -> None:
         name, ranges = tuning.name, tuning.ranges
-        training = _training_episodes(self._runner.plan, self._config.tuning_episodes, _TUNING_SEEDS)
-        found = tuning.run(self._runners, training, self._cache)
-        self.traces[name] = self._runners.controller_traces(name, episodes, tuning.controller, found)
+        training = _training_episodes(self._rollouts.plan, self._config.tuning_episodes, _TUNING_SEEDS)
+        found = tuning.run(self._evaluator, training, self._cache)
+        self.traces[name] = self._evaluator.controller_traces(name, episodes, tuning.controller, found)
         self.parameters[name] = found
         if ranges:
             values = _listed({key: found[key] for key in ranges})
@@ -165,7 +166,7 @@ class Baselines:
             self.notes.append(f"The {name} was tuned on {where}: {values}.")
 
     def _check_constant(self) -> None:
-        problems, ports = self._compiled.loaded.problems, [each.port for each in self._runner.agent.actions]
+        problems, ports = self._compiled.loaded.problems, [each.port for each in self._rollouts.agent.actions]
         for name in self._config.constant:
             if name not in ports:
                 problems.add(("evaluation", "constant", name), f"this is no action. {suggest(name, ports)}")

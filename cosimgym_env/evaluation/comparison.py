@@ -11,9 +11,9 @@ from cosimgym_env.errors import CosimError, ScenarioError
 from cosimgym_env.evaluation import caveats
 from cosimgym_env.evaluation.baselines import Baselines, evaluation_episodes
 from cosimgym_env.evaluation.cache import Cache, code_hashes
+from cosimgym_env.evaluation.evaluator import Evaluator
 from cosimgym_env.evaluation.kpis import RETURN, figures
-from cosimgym_env.evaluation.policies import is_one_function, policy_source
-from cosimgym_env.evaluation.runners import Runners
+from cosimgym_env.evaluation.policies import batch_policy, is_one_function
 from cosimgym_env.evaluation.scores import GAIN, Comparison, Estimate, Score
 from cosimgym_env.evaluation.targets import BASELINES, Target, named_code, named_runs, scenario_and_runs
 from cosimgym_env.model_api import require
@@ -22,9 +22,9 @@ from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.draft import unused
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.progress import Progress
-from cosimgym_env.rollout import action_sources
-from cosimgym_env.rollout.episode_runner import ResetArguments, most_copies
+from cosimgym_env.rollout.episodes import ResetArguments, most_copies
 from cosimgym_env.rollout.independence import IndependenceCheck
+from cosimgym_env.rollout.policies import predicted
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Kpi
 from cosimgym_env.scenario.load import ScenarioLike, load
@@ -81,32 +81,32 @@ class PlannedEvaluation:
         self._checkpoint, self._cache = checkpoint, cache
 
         def replan(more: Mapping[str, Any]) -> CompiledScenario:
-            return build(source, {**(overrides or {}), **more}, list(runners.main.layout.topic_names))
+            return build(source, {**(overrides or {}), **more}, list(evaluator.rollouts.layout.topic_names))
 
-        self._runners = runners = Runners(compiled, replan, progress)
+        self._evaluator = evaluator = Evaluator(compiled, replan, progress)
         self._episodes = evaluation_episodes(compiled.plan, compiled.loaded.scenario.evaluation.episodes)
-        self._baselines = Baselines(runners, cache)
+        self._baselines = Baselines(evaluator, cache)
         controllers = named_code(controllers)
         policies = named_code(policies, list(controllers))
         self._references = controllers | policies
         self._runs = named_runs(runs, list(self._references))
 
-        self._controllers, self._sources, self._one_at_a_time = {}, {}, set()
+        self._controllers, self._policies, self._one_at_a_time = {}, {}, set()
         for name, reference in controllers.items():
             code = _find_controller(reference)
             with named(name):
-                self._controllers[name] = runners.controller(code)
+                self._controllers[name] = evaluator.controller(code)
         for name, reference in policies.items():
             with named(name):
                 policy = _find_policy(reference)
-                self._sources[name] = policy_source(policy, runners.main)
+                self._policies[name] = batch_policy(policy, evaluator.rollouts)
             if is_one_function(policy):
                 self._one_at_a_time.add(name)
         for name, run in self._runs.items():
             with named(name):
                 trained = load_policy(run, checkpoint)
                 trained.check(compiled.plan)
-            self._sources[name] = action_sources.predicted(trained.predict)
+            self._policies[name] = predicted(trained.predict)
 
     def key(self) -> str | None:
         """The cache's key for the whole comparison."""
@@ -129,7 +129,7 @@ class PlannedEvaluation:
     def run(self, most: int | None = None) -> Comparison:
         """On all episodes, or on the first `most`."""
         episodes, compiled = self._episodes[:most], self._compiled
-        with closing(self._runners):
+        with closing(self._evaluator):
             traces, problem = self._checked_traces(episodes)
         if not traces:
             raise CosimError(
@@ -158,42 +158,42 @@ class PlannedEvaluation:
             *self._baselines.notes,
         ]
         starts = [episode["options"]["start_time"] for episode in episodes]
-        held_out = bool(self._runners.main.agent.test)
+        held_out = bool(self._evaluator.rollouts.agent.test)
         return Comparison(compiled.plan.name, starts, held_out, scores, units, notes, traces)
 
     def mean_returns(self, episodes: list[ResetArguments]) -> dict[str, float]:
         """Of each row, on other episodes than the evaluation's own."""
-        with closing(self._runners):
+        with closing(self._evaluator):
             traces, _ = self._checked_traces(episodes)
         return {name: fmean(each.rewards.sum() for each in own) for name, own in traces.items()}
 
     def _checked_traces(self, episodes: list[ResetArguments]) -> tuple[Traces, str | None]:
         """The traces, and the reason if the episodes could not run side by side."""
-        runners = self._runners
+        evaluator = self._evaluator
         if most_copies(self._compiled) == 1:
             return self._traces(episodes), None
         check = IndependenceCheck(self._compiled, self._episodes)
-        runners.main.batched = check.problem is None
+        evaluator.rollouts.batched = check.problem is None
         traces = self._traces(episodes)
         if check.problem or not check.advice:
             return traces, check.problem
         # Random actions may not reach the state that copies share, so the real ones are tried too.
         for name, own in traces.items():
-            if not runners.repeats_alone(episodes[0], own[0]):
-                runners.main.batched = False
+            if not evaluator.repeats_alone(episodes[0], own[0]):
+                evaluator.rollouts.batched = False
                 fix = " ".join(dict.fromkeys(check.advice.values()))
                 found = f"The actions of {name} earn other rewards alone than beside other env copies"
                 return self._traces(episodes), f"{found}: check {', '.join(check.advice)}. {fix}"
         return traces, None
 
     def _traces(self, episodes: list[ResetArguments]) -> Traces:
-        runners, traces = self._runners, {}
+        evaluator, traces = self._evaluator, {}
         for name, controller in self._controllers.items():
             with named(name):
-                traces[name] = runners.controller_traces(name, episodes, controller, {})
-        for name, source in self._sources.items():
+                traces[name] = evaluator.controller_traces(name, episodes, controller, {})
+        for name, policy in self._policies.items():
             with named(name):
-                traces[name] = runners.traces(name, episodes, source, name not in self._one_at_a_time)
+                traces[name] = evaluator.traces(name, episodes, policy, name not in self._one_at_a_time)
         self._baselines.run(episodes, traces)
         return self._baselines.traces | traces
 

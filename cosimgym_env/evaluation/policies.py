@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
-from cosimgym_env.rollout.action_sources import Act, predicted
-from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, Mask
+from cosimgym_env.rollout.episodes import BatchPolicy, Mask, Rollouts
+from cosimgym_env.rollout.policies import Act, predicted
 from cosimgym_env.training.policy import NORMALIZED, Policy
 from cosimgym_env.user_code import users_code
 
@@ -21,14 +21,14 @@ def is_one_function(policy: Any) -> bool:
     return not (inspect.isclass(policy) or hasattr(policy, "predict"))
 
 
-def policy_source(policy: Any, runner: EpisodeRunner) -> ActionSource:
+def batch_policy(policy: Any, rollouts: Rollouts) -> BatchPolicy:
     if isinstance(policy, Policy):
-        policy.check(runner.plan)
+        policy.check(rollouts.plan)
         return predicted(policy.predict)
     if inspect.isclass(policy):
         return _for_each_episode(lambda: _act_of_new_object(policy))
     if hasattr(policy, "predict"):
-        return _with_state(policy, runner)
+        return _with_state(policy, rollouts)
     if not callable(policy):
         raise CosimError(
             f"A {type(policy).__name__} is no policy. Give a function of the observation, a class with the "
@@ -45,7 +45,7 @@ def _act_of_new_object(policy: type) -> Callable[[Any], Any]:
     return made.act
 
 
-def _for_each_episode(start: Callable[[], Callable[[Any], Any]]) -> ActionSource:
+def _for_each_episode(start: Callable[[], Callable[[Any], Any]]) -> BatchPolicy:
     def begin(engine: Engine, numbers: NDArray[np.intp]) -> Act:
         policies, observations, names = [start() for _ in numbers], engine.observations, engine.actions.names
 
@@ -72,7 +72,7 @@ def _as_row(action: Any, size: int) -> NDArray[np.float64]:
         ) from None
 
 
-def _with_state(model: Any, runner: EpisodeRunner) -> ActionSource:
+def _with_state(model: Any, rollouts: Rollouts) -> BatchPolicy:
     """`predict` as Stable-Baselines3 has it, whose recurrent policies hand back a state for the batch."""
     arguments, normalization = inspect.signature(model.predict), None
     try:
@@ -83,7 +83,7 @@ def _with_state(model: Any, runner: EpisodeRunner) -> ActionSource:
             "takes one observation and gives one action, and pass that function."
         ) from None
     if isinstance(model, require("stable_baselines3.common.base_class", "train").BaseAlgorithm):
-        _check_model(model, runner)
+        _check_model(model, rollouts)
         # The algorithm holds its env, which cannot be sent to a worker.
         model, normalization = model.policy, model.get_vec_normalize_env()
 
@@ -104,13 +104,13 @@ def _with_state(model: Any, runner: EpisodeRunner) -> ActionSource:
     return begin
 
 
-def _check_model(model: Any, runner: EpisodeRunner) -> None:
+def _check_model(model: Any, rollouts: Rollouts) -> None:
     if hasattr(model, NORMALIZED) and not model.get_vec_normalize_env():
         raise CosimError(
             "This model is a checkpoint of `cosimgym train` without its normalisation. Name the run's folder."
         )
-    if model.action_space != runner.actions.space:
+    if model.action_space != rollouts.actions.space:
         raise CosimError(
-            f"The model acts in {model.action_space}, but the env in {runner.actions.space}. If it was "
+            f"The model acts in {model.action_space}, but the env in {rollouts.actions.space}. If it was "
             "trained behind a wrapper, give a function that does what the wrapper did."
         )

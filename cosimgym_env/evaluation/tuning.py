@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cosimgym_env.evaluation.cache import Cache, code_hashes
-from cosimgym_env.evaluation.runners import Controller, Runners
+from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.model_api import require
-from cosimgym_env.rollout.episode_runner import EpisodeRunner, ResetArguments
+from cosimgym_env.rollout.episodes import ResetArguments, Rollouts
 from cosimgym_env.rollout.traces import Array
 
 
@@ -26,42 +26,42 @@ class Tuning:
     ranges: Mapping[str, Sequence[float]]
     generations: int
 
-    def run(self, runners: Runners, episodes: Sequence[ResetArguments], cache: Cache) -> dict[str, Any]:
+    def run(self, evaluator: Evaluator, episodes: Sequence[ResetArguments], cache: Cache) -> dict[str, Any]:
         """All parameters, with the values that were found."""
         if not self.ranges:
             return dict(self.parameters)
-        code = code_hashes(self.reference, runners.compiled.loaded.folder)
+        code = code_hashes(self.reference, evaluator.compiled.loaded.folder)
         starts = [(each["seed"], each["options"]["start_time"].isoformat()) for each in episodes]
-        key = cache.key(runners.compiled, code, self.parameters, self.ranges, self.generations, starts)
-        with runners.runner_for(self.controller) as runner:
+        key = cache.key(evaluator.compiled, code, self.parameters, self.ranges, self.generations, starts)
+        with evaluator.rollouts_for(self.controller) as rollouts:
             best = cache.read(key)
-            if best and self._still_earns(runner, episodes, best):
-                runners.progress.say(f"The tuned {self.name} is taken from the cache.")
+            if best and self._still_earns(rollouts, episodes, best):
+                evaluator.progress.say(f"The tuned {self.name} is taken from the cache.")
             else:
-                with runners.progress.task(
+                with evaluator.progress.task(
                     f"Tuning the {self.name}", self.generations + 1, "generations"
                 ) as advance:
-                    best = self._search(runner, episodes, advance)
+                    best = self._search(rollouts, episodes, advance)
                 cache.write(key, best)
         return {**self.parameters, **dict(zip(self.ranges, best["values"], strict=True))}
 
-    def _still_earns(self, runner: EpisodeRunner, episodes: Sequence[ResetArguments], best: Any) -> bool:
+    def _still_earns(self, rollouts: Rollouts, episodes: Sequence[ResetArguments], best: Any) -> bool:
         """A model may depend on more than the cache's key covers, such as a file that it opens itself."""
-        (earned,) = self._returns(runner, episodes, np.array(best["values"])[:, None])
+        (earned,) = self._returns(rollouts, episodes, np.array(best["values"])[:, None])
         return isclose(earned, best["return"], rel_tol=1e-9, abs_tol=1e-12)
 
-    def _returns(self, runner: EpisodeRunner, episodes: Sequence[ResetArguments], candidates: Array) -> Array:
+    def _returns(self, rollouts: Rollouts, episodes: Sequence[ResetArguments], candidates: Array) -> Array:
         """A whole generation runs as one batch: each candidate, which is a column, in every episode."""
         varying = dict(zip(self.ranges, candidates.repeat(len(episodes), axis=1), strict=True))
         count = candidates.shape[1]
-        returns = runner.returns(list(episodes) * count, self.controller.source(self.parameters, varying))
+        returns = rollouts.returns(list(episodes) * count, self.controller.policy(self.parameters, varying))
         return returns.reshape(count, -1).mean(axis=1)
 
     def _search(
-        self, runner: EpisodeRunner, episodes: Sequence[ResetArguments], advance: Callable[[int], None]
+        self, rollouts: Rollouts, episodes: Sequence[ResetArguments], advance: Callable[[int], None]
     ) -> dict[str, Any]:
         def losses(candidates: Array) -> Array:
-            returns = self._returns(runner, episodes, candidates)
+            returns = self._returns(rollouts, episodes, candidates)
             advance(1)
             return -returns
 

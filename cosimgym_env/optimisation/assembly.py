@@ -11,9 +11,9 @@ from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.model_api.expressions import COPIES, INSTANCES, Array, Linear, as_array, bounds, take, total
 from cosimgym_env.model_api.programme import Statements
+from cosimgym_env.optimisation.forecasts import Horizon, forecast, observed_leads, source_values
 from cosimgym_env.optimisation.identification import identify
-from cosimgym_env.optimisation.outlook import Horizon, forecast, observed_leads, source_values
-from cosimgym_env.optimisation.present import Present, Replica
+from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.optimisation.rewards import RewardStatements
 from cosimgym_env.optimisation.scope import Scope
 from cosimgym_env.optimisation.signals import Signals, Ticks
@@ -30,17 +30,17 @@ class Assembly:
         self,
         plan: Plan,
         scope: Scope,
-        replicas: Mapping[str, Replica],
-        present: Present,
+        predictors: Mapping[str, Predictor],
+        current: CurrentState,
         end: int,
         horizon: Horizon | None,
         copy: int,
     ) -> None:
         assert plan.agent
-        self._plan, self._scope, self._replicas, self._present = plan, scope, replicas, present
+        self._plan, self._scope, self._predictors, self._current = plan, scope, predictors, current
         self._end, self._horizon, self._copy = end, horizon, copy
-        self.statements = Statements(len(present.ends))
-        self._signals = Signals(plan, present, replicas)
+        self.statements = Statements(len(current.ends))
+        self._signals = Signals(plan, current, predictors)
         #: Each entry of `agent.actions`, in physical units.
         self.actions = [self._action(each) for each in plan.agent.actions]
         for group in scope.groups:
@@ -48,10 +48,10 @@ class Assembly:
                 self._state_driven(group)
             elif plan.federates[group[0]].is_source:
                 with _blaming(group[0]):
-                    self._add_source(replicas[group[0]])
+                    self._add_source(predictors[group[0]])
             else:
                 self._simulate(group)
-        rewards = RewardStatements(plan, present, end, self.statements, self._signals)
+        rewards = RewardStatements(plan, current, end, self.statements, self._signals)
         for term in plan.agent.terms:
             with _blaming(f"the reward term '{term.name}'"):
                 rewards.term(term)
@@ -60,7 +60,7 @@ class Assembly:
 
     def _action(self, action: Action) -> Linear:
         agent = self._plan.federates[AGENT]
-        ticks = np.arange(self._present.tick, self._end, agent.period)
+        ticks = np.arange(self._current.tick, self._end, agent.period)
         programme = Programme(self.statements, f"the action {action.port}", ticks, len(action.names))
         is_whole = agent.outputs[action.port].type != "double"
         if action.bins:
@@ -73,72 +73,74 @@ class Assembly:
         else:
             value = programme.variable(action.low, action.high)
             self.statements.actions.append(value)
-        self._signals.put(agent, action.port, self._present.tick, value)
+        self._signals.put(agent, action.port, self._current.tick, value)
         return value
 
-    def _ticks(self, replica: Replica) -> Ticks:
+    def _ticks(self, predictor: Predictor) -> Ticks:
         """Of its coming steps. There is at least one, though nothing may read it."""
-        return np.arange(replica.next_tick, max(self._end, replica.next_tick + 1), replica.federate.period)
+        return np.arange(
+            predictor.next_tick, max(self._end, predictor.next_tick + 1), predictor.federate.period
+        )
 
-    def _programme(self, replica: Replica, purpose: str = "") -> Programme:
-        name = replica.federate.name + purpose
-        return Programme(self.statements, name, self._ticks(replica), replica.federate.n_instances)
+    def _programme(self, predictor: Predictor, purpose: str = "") -> Programme:
+        name = predictor.federate.name + purpose
+        return Programme(self.statements, name, self._ticks(predictor), predictor.federate.n_instances)
 
-    def _add_source(self, replica: Replica) -> None:
-        federate = replica.federate
-        earliest = max(self._present.tick - self._scope.reach, federate.first_tick)
+    def _add_source(self, predictor: Predictor) -> None:
+        federate = predictor.federate
+        earliest = max(self._current.tick - self._scope.reach, federate.first_tick)
         first = earliest - (earliest - federate.first_tick) % federate.period
         ticks = np.arange(first, max(self._end, first + 1), federate.period)
         for key in self._scope.outputs[federate.name]:
             self._signals.put(
-                federate, key, first, source_values(replica, key, ticks, self._present, self._horizon)
+                federate, key, first, source_values(predictor, key, ticks, self._current, self._horizon)
             )
 
     def _simulate(self, group: list[str]) -> None:
         """Step federates that no action affects. The members of a cycle take turns."""
-        replicas, signals = [self._replicas[name] for name in group], self._signals
+        predictors, signals = [self._predictors[name] for name in group], self._signals
         values: dict[str, Values] = {name: {} for name in group}
-        for replica in replicas:
-            federate, shape = replica.federate, (len(self._ticks(replica)), *replica.shape)
-            replica.restart()
+        for predictor in predictors:
+            federate, shape = predictor.federate, (len(self._ticks(predictor)), *predictor.shape)
+            predictor.restart()
             for key in self._scope.outputs[federate.name]:
                 values[federate.name][key] = np.zeros(shape)
-                signals.put(federate, key, replica.next_tick, values[federate.name][key])
-        first = replicas[0]
+                signals.put(federate, key, predictor.next_tick, values[federate.name][key])
+        first = predictors[0]
         is_cycle = any(link.source in group for link in first.federate.all_links)
         inputs = {} if is_cycle else signals.inputs(first, self._ticks(first), self._programme(first))
         turns = [
             (tick, n, step)
-            for n, each in enumerate(replicas)
+            for n, each in enumerate(predictors)
             for step, tick in enumerate(self._ticks(each).tolist())
         ]
         for tick, member, step in sorted(turns):
-            replica = replicas[member]
+            predictor = predictors[member]
             with _blaming(group[member]):
                 if is_cycle:
-                    inputs = signals.inputs(replica, np.array([tick]), self._programme(replica))
-                outputs = replica.step({key: each[step % len(each)] for key, each in inputs.items()}, tick)
+                    inputs = signals.inputs(predictor, np.array([tick]), self._programme(predictor))
+                outputs = predictor.step({key: each[step % len(each)] for key, each in inputs.items()}, tick)
                 for key, series in values[group[member]].items():
                     series[step] = outputs[key]
         if self._horizon and not is_cycle:
             with _blaming(group[0]):
                 self._hide_future(first, values[group[0]], self._horizon)
 
-    def _hide_future(self, replica: Replica, values: Values, horizon: Horizon) -> None:
+    def _hide_future(self, predictor: Predictor, values: Values, horizon: Horizon) -> None:
         """A model without inputs may replay data. One whose forecast the agent observes is known by that."""
-        federate, ticks = replica.federate, self._ticks(replica)
-        known = horizon.stand_ins(ticks, self._present.tick, federate.period, replica.next_tick)
+        federate, ticks = predictor.federate, self._ticks(predictor)
+        known = horizon.stand_ins(ticks, self._current.tick, federate.period, predictor.next_tick)
         for key, series in values.items():
             if (federate.name, key) in observed_leads(self._plan):
-                replica.restart(with_real_draws=True)
-                series[...] = forecast(replica, key, replica.next_tick - federate.period, known)
+                predictor.restart(with_real_draws=True)
+                series[...] = forecast(predictor, key, predictor.next_tick - federate.period, known)
             elif not federate.links:
-                series[...] = series[(known.ravel() - replica.next_tick) // federate.period]
+                series[...] = series[(known.ravel() - predictor.next_tick) // federate.period]
 
     def _state_driven(self, group: list[str]) -> None:
         """A cycle is stated twice. The first time only gives the ranges of its outputs."""
         ranges = {}
-        if any(link.source in group for link in self._replicas[group[0]].federate.all_links):
+        if any(link.source in group for link in self._predictors[group[0]].federate.all_links):
             kept, self.statements = self.statements, Statements(self.statements.copies)
             self._state_in_turn(group, {})
             ranges = {topic: bounds(signal.values) for topic, signal in self._signals.by_topic.items()}
@@ -149,32 +151,32 @@ class Assembly:
         """An output that is read before its turn is a variable, which is then tied to it."""
         early: dict[tuple[str, str], Linear] = {}
         for position, name in enumerate(group):
-            replica = self._replicas[name]
-            for link in replica.federate.all_links:
+            predictor = self._predictors[name]
+            for link in predictor.federate.all_links:
                 if link.source in group[position:] and (link.source, link.port) not in early:
-                    source, topic = self._replicas[link.source], (link.source, link.port)
+                    source, topic = self._predictors[link.source], (link.source, link.port)
                     early[topic] = self._programme(source, f"/{link.port}").variable(
                         *ranges.get(topic, (-np.inf, np.inf))
                     )
                     self._signals.put(source.federate, link.port, source.next_tick, early[topic])
-            programme = self._programme(replica)
+            programme = self._programme(predictor)
             with _blaming(name):
-                outputs = self._outputs(replica, programme)
+                outputs = self._outputs(predictor, programme)
             for key in self._scope.outputs[name]:
                 if (name, key) in early:
                     programme.equal(early[name, key], outputs[key])
-                self._signals.put(replica.federate, key, replica.next_tick, outputs[key])
+                self._signals.put(predictor.federate, key, predictor.next_tick, outputs[key])
 
-    def _outputs(self, replica: Replica, programme: Programme) -> Values:
-        ticks, wanted = self._ticks(replica), self._scope.outputs[replica.federate.name]
-        inputs = self._signals.inputs(replica, ticks, programme)
-        if not states_constraints(replica.model):
-            return identify(replica, inputs, ticks, wanted, programme)
-        return constrained_outputs(replica, inputs, ticks, wanted, self.statements, self._copy)
+    def _outputs(self, predictor: Predictor, programme: Programme) -> Values:
+        ticks, wanted = self._ticks(predictor), self._scope.outputs[predictor.federate.name]
+        inputs = self._signals.inputs(predictor, ticks, programme)
+        if not states_constraints(predictor.model):
+            return identify(predictor, inputs, ticks, wanted, programme)
+        return constrained_outputs(predictor, inputs, ticks, wanted, self.statements, self._copy)
 
 
 def constrained_outputs(
-    replica: Replica,
+    predictor: Predictor,
     inputs: Values,
     ticks: Ticks,
     wanted: list[str] | None,
@@ -182,8 +184,8 @@ def constrained_outputs(
     copy: int,
 ) -> Values:
     """Let the objects that serve that copy state their constraints. Gives the `wanted` outputs, or all."""
-    federate, parts = replica.federate, dict[str, list[Any]]()
-    for served in (each for each in replica.runner.objects() if copy in each.copies):
+    federate, parts = predictor.federate, dict[str, list[Any]]()
+    for served in (each for each in predictor.runner.objects() if copy in each.copies):
         if served.instance is None:
             own, share = inputs, np.ones(1)
         else:
@@ -191,7 +193,7 @@ def constrained_outputs(
             share = 1.0 * (np.arange(federate.n_instances) == served.instance)
         name = f"{federate.name}.{'*' if served.instance is None else served.instance}"
         programme = Programme(statements, name, ticks, federate.n_instances if served.instance is None else 1)
-        outputs = served.model.constrain(own, replica.clock(served, ticks), programme)
+        outputs = served.model.constrain(own, predictor.clock(served, ticks), programme)
         if not hasattr(outputs, "keys"):
             raise NoProgramme(f"constrain must return a dict of outputs, not {type(outputs).__name__}")
         for key in outputs if wanted is None else wanted:

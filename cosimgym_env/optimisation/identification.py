@@ -13,7 +13,7 @@ from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.base import implements
 from cosimgym_env.model_api.expressions import STEPS, Array, Linear, bounds, take, total
-from cosimgym_env.optimisation.present import Replica
+from cosimgym_env.optimisation.predictor import Predictor
 from cosimgym_env.optimisation.signals import Ticks
 from cosimgym_env.optimisation.states import MOST_STATES, States, numbers
 
@@ -26,10 +26,10 @@ Run = dict[Any, Array]
 
 
 def identify(
-    replica: Replica, inputs: Values, ticks: Ticks, outputs: Sequence[str], programme: Programme
+    predictor: Predictor, inputs: Values, ticks: Ticks, outputs: Sequence[str], programme: Programme
 ) -> Values:
     """The outputs as expressions of the inputs. Raises `NoProgramme` unless these predict other trials."""
-    trials = _Trials(replica, inputs, ticks, outputs)
+    trials = _Trials(predictor, inputs, ticks, outputs)
     if trials.begins_linearly():
         runs = [trials.run(each) for each in trials.tests]
         for system in _candidates(trials):
@@ -50,9 +50,9 @@ def _candidates(trials: "_Trials") -> Iterator["_StateSpace | _Responses"]:
 class _Trials:
     """Runs the model from the present. A trial gives the inputs that depend on the actions."""
 
-    def __init__(self, replica: Replica, inputs: Values, ticks: Ticks, outputs: Sequence[str]) -> None:
-        self.replica, self.ticks, self.outputs = replica, ticks, outputs
-        self.shape = (len(ticks), *replica.shape)
+    def __init__(self, predictor: Predictor, inputs: Values, ticks: Ticks, outputs: Sequence[str]) -> None:
+        self.predictor, self.ticks, self.outputs = predictor, ticks, outputs
+        self.shape = (len(ticks), *predictor.shape)
         self._known = {key: value for key, value in inputs.items() if not isinstance(value, Linear)}
         ranges = {key: self._range(key, value) for key, value in inputs.items() if key not in self._known}
         self.low = {key: low for key, (low, _) in ranges.items()}
@@ -64,23 +64,23 @@ class _Trials:
 
     def run(self, trial: Mapping[str, Array], held: States | None = None, steps: int | None = None) -> Run:
         """With `held`, each step begins in that state, and the state after it is given as well."""
-        self.replica.restart()
+        self.predictor.restart()
         ticks = self.ticks[:steps].tolist()
         keys = [*self.outputs, *(held.values if held else ())]
-        run = {key: np.empty((len(ticks), *self.replica.shape)) for key in keys}
+        run = {key: np.empty((len(ticks), *self.predictor.shape)) for key in keys}
         inputs = {**self._known, **trial}
         for step, tick in enumerate(ticks):
             if held:
-                held.write(self.replica)
-            given = self.replica.step({key: each[step % len(each)] for key, each in inputs.items()}, tick)
-            for key, value in (given | held.read(self.replica) if held else given).items():
+                held.write(self.predictor)
+            given = self.predictor.step({key: each[step % len(each)] for key, each in inputs.items()}, tick)
+            for key, value in (given | held.read(self.predictor) if held else given).items():
                 if key in run:
                     run[key][step] = value
         return run
 
     def begins_linearly(self) -> bool:
         """Most models that are not linear show it at once, which spares running a slow one for long."""
-        if any(self.replica.federate.inputs[key].type != "double" for key in self.low):
+        if any(self.predictor.federate.inputs[key].type != "double" for key in self.low):
             return True
         middle = {key: (self.low[key] + self.tests[2][key]) / 2 for key in self.low}
         low, other, between = (
@@ -96,23 +96,23 @@ class _Trials:
 
     def find_states(self) -> States | None:
         """The attributes that the inputs affect, and that affect the outputs. None if they cannot be set."""
-        replica = self.replica
-        if implements(replica.model, "get_state") or not replica.federate.can_save_state:
+        predictor = self.predictor
+        if implements(predictor.model, "get_state") or not predictor.federate.can_save_state:
             return None
         ends = []
         for trial in self.tests[2:4]:
             run = self.run(trial)
-            ends.append(numbers(replica))
-        replica.restart()
+            ends.append(numbers(predictor))
+        predictor.restart()
         found: Run = {}
-        for attribute in States.affected(replica, *ends).by_attribute():
+        for attribute in States.affected(predictor, *ends).by_attribute():
             if not self.agree(self.run(trial, attribute), run):  # or it is only a record of the past
                 found |= attribute.values
         return States(found) if len(found) <= MOST_STATES else None
 
     def _range(self, key: str, value: Linear) -> tuple[Array, Array]:
         """As far as the input can go within its port's bounds. Where nothing bounds it, it goes to 1."""
-        port, (low, high) = self.replica.federate.inputs[key], bounds(value)
+        port, (low, high) = self.predictor.federate.inputs[key], bounds(value)
         least, most = -np.inf if port.low is None else port.low, np.inf if port.high is None else port.high
         low, high = np.clip(least, low, high), np.clip(most, low, high)
         low = np.where(np.isfinite(low), low, np.minimum(high, 0.0) - 1)
@@ -123,7 +123,7 @@ class _Trials:
         trial = {}
         for key, low in self.low.items():
             value = low + rng.random((self.shape[0], 1, self.shape[2])) * (self.high[key] - low)
-            trial[key] = value if self.replica.federate.inputs[key].type == "double" else np.rint(value)
+            trial[key] = value if self.predictor.federate.inputs[key].type == "double" else np.rint(value)
         return trial
 
 

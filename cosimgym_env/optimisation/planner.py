@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.model_api.expressions import Array
 from cosimgym_env.optimisation.assembly import Assembly
+from cosimgym_env.optimisation.forecasts import Horizon
 from cosimgym_env.optimisation.matrices import Matrices
-from cosimgym_env.optimisation.outlook import Horizon
-from cosimgym_env.optimisation.present import Present, Replica, close_all
+from cosimgym_env.optimisation.predictor import CurrentState, Predictor, close_all
 from cosimgym_env.optimisation.problem import Basis
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.optimisation.solver import solve, solve_first_step
@@ -38,37 +38,39 @@ class Planner:
 
     def __init__(self, compiled: CompiledScenario, copies: int, horizon: Horizon | None = None) -> None:
         self._plan, self._horizon, self._scope = compiled.plan, horizon, find_scope(compiled)
-        self._replicas = {
-            name: Replica(self._plan, self._plan.federates[name], compiled.models[name], copies)
+        self._predictors = {
+            name: Predictor(self._plan, self._plan.federates[name], compiled.models[name], copies)
             for name in self._scope.outputs
         }
         self._time_limit = compiled.loaded.scenario.evaluation.solver_time_limit
         self._bases: dict[int, Basis | None] = {}
 
-    def plan(self, present: Present, live: NDArray[np.bool_]) -> Iterator[tuple[int, PlannedActions]]:
+    def plan(self, current: CurrentState, live: NDArray[np.bool_]) -> Iterator[tuple[int, PlannedActions]]:
         """Each live copy, and its plan."""
-        for replica in self._replicas.values():
-            replica.follow(present, hides_draws=self._horizon is not None)
+        for predictor in self._predictors.values():
+            predictor.follow(current, hides_draws=self._horizon is not None)
         copies = np.flatnonzero(live).tolist()
-        driven = [self._replicas[name] for name in self._scope.driven]
+        driven = [self._predictors[name] for name in self._scope.driven]
         objects = [each.runner.objects() for each in driven if states_constraints(each.model)]
         serve_all = all(len(served.copies) == len(live) for each in objects for served in each)
         for together in [copies] if serve_all else [[copy] for copy in copies]:
-            yield from self._plan_together(present, together)
+            yield from self._plan_together(current, together)
 
     def close(self) -> None:
-        close_all(self._replicas)
+        close_all(self._predictors)
 
-    def _plan_together(self, present: Present, copies: list[int]) -> Iterator[tuple[int, PlannedActions]]:
+    def _plan_together(
+        self, current: CurrentState, copies: list[int]
+    ) -> Iterator[tuple[int, PlannedActions]]:
         horizon, period = self._horizon, self._plan.federates[AGENT].period
-        end = int(present.ends[copies].max())
-        end = min(end, present.tick + horizon.length + horizon.cycle) if horizon else end
-        assembly = Assembly(self._plan, self._scope, self._replicas, present, end, horizon, copies[0])
+        end = int(current.ends[copies].max())
+        end = min(end, current.tick + horizon.length + horizon.cycle) if horizon else end
+        assembly = Assembly(self._plan, self._scope, self._predictors, current, end, horizon, copies[0])
         matrices = Matrices(assembly.statements)
 
         def solve_copy(copy: int) -> tuple[int, PlannedActions]:
             if horizon:
-                solution = solve_first_step(matrices, copy, present.tick + period, self._bases.get(copy))
+                solution = solve_first_step(matrices, copy, current.tick + period, self._bases.get(copy))
                 self._bases[copy] = solution.basis
             else:
                 solution = solve(matrices, copy, self._time_limit)

@@ -9,7 +9,7 @@ import numpy as np
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.expressions import INSTANCES, Linear, as_array, bounds, take, total
 from cosimgym_env.model_api.programme import Objective, Statements
-from cosimgym_env.optimisation.present import Present
+from cosimgym_env.optimisation.predictor import CurrentState
 from cosimgym_env.optimisation.signals import Signals
 from cosimgym_env.plan.data import AGENT, Condition, Plan, Term
 
@@ -21,10 +21,10 @@ class RewardStatements:
     """States the reward of the ticks from the present to `end`, as far as each copy's episode lasts."""
 
     def __init__(
-        self, plan: Plan, present: Present, end: int, statements: Statements, signals: Signals
+        self, plan: Plan, current: CurrentState, end: int, statements: Statements, signals: Signals
     ) -> None:
         assert plan.agent
-        self._plan, self._present, self._end = plan, present, end
+        self._plan, self._current, self._end = plan, current, end
         self._statements, self._signals, self._agent = statements, signals, plan.federates[AGENT]
         self._agents_in = {group.name: group.count for group in plan.agent.groups}
 
@@ -32,8 +32,8 @@ class RewardStatements:
         links = {role: self._agent.links[key][0] for role, key in term.topics.items()}
         sources = [self._plan.federates[link.source] for link in links.values()]
         resolution = gcd(self._agent.period, *(gcd(each.period, each.first_tick) for each in sources))
-        ticks = np.arange(self._present.tick, self._end, resolution)
-        counts = ticks[:, None, None] < self._present.ends[:, None]
+        ticks = np.arange(self._current.tick, self._end, resolution)
+        counts = ticks[:, None, None] < self._current.ends[:, None]
         rate = term.weight * self._plan.seconds(resolution) / 3600 * counts
         values = {role: self._signals.sample(link, ticks) for role, link in links.items()}
         shared = [
@@ -55,13 +55,13 @@ class RewardStatements:
     def condition(self, number: int, condition: Condition, is_strict: bool) -> None:
         """The episode must not terminate. Unless that `is_strict`, going beyond a limit only costs much."""
         (link,), period = self._agent.links[condition.link], self._agent.period
-        ticks = np.arange(self._present.tick, self._end, period) + period - 1
+        ticks = np.arange(self._current.tick, self._end, period) + period - 1
         objective = Objective(self._statements, f"terminate {number}", ticks, self._signals.count(link))
         value = self._signals.sample(link, ticks)
         low = -np.inf if condition.below is None else condition.below
         high = np.inf if condition.above is None else condition.above
         if not is_strict:
-            counts = ticks[:, None, None] < self._present.ends[:, None]
+            counts = ticks[:, None, None] < self._current.ends[:, None]
             _band(
                 objective,
                 _DETERRENT * max(condition.penalty, 1.0) * counts,
@@ -85,7 +85,7 @@ class RewardStatements:
             raise NoProgramme("it rewards a high peak")
         copies, agents = self._statements.copies, 1 if term.group is None else self._agents_in[term.group]
         so_far = as_array(
-            np.full(copies * agents, self._present.peaks[term.name]).reshape(copies, -1)[:, [agent]]
+            np.full(copies * agents, self._current.peaks[term.name]).reshape(copies, -1)[:, [agent]]
         )
         once = Objective(self._statements, f"{owner}, once", np.zeros(1, np.int64), 1)
         rise = once.variable(low=0.0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Linear, as_array, take, total, where
-from cosimgym_env.optimisation.present import Present, Replica
+from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
 from cosimgym_env.runners.values import as_object_array
 
@@ -31,18 +31,18 @@ class Signal:
 class Signals:
     """Follows the rules of `federation/links.py` and `inputs.py`, for many steps at once."""
 
-    def __init__(self, plan: Plan, present: Present, replicas: Mapping[str, Replica]) -> None:
-        self._plan, self._present, self._replicas = plan, present, replicas
+    def __init__(self, plan: Plan, current: CurrentState, predictors: Mapping[str, Predictor]) -> None:
+        self._plan, self._current, self._predictors = plan, current, predictors
         self.by_topic: dict[tuple[str, str], Signal] = {}
 
     def put(self, federate: FederatePlan, key: str, first_tick: int, values: Any) -> None:
         first_step = (first_tick - federate.first_tick) // federate.period
         self.by_topic[federate.name, key] = Signal(first_step, values)
 
-    def inputs(self, replica: Replica, ticks: Ticks, programme: Programme) -> Values:
+    def inputs(self, predictor: Predictor, ticks: Ticks, programme: Programme) -> Values:
         """All of a federate's inputs in the steps at those ticks."""
-        federate = replica.federate
-        given, inputs = replica.runner.init_state(federate.inputs), {}
+        federate = predictor.federate
+        given, inputs = predictor.runner.init_state(federate.inputs), {}
         for key, port in federate.inputs.items():
             if not port.is_number:
                 inputs[key] = given.get(key, as_object_array(port, port.default))[None]
@@ -133,14 +133,14 @@ class Signals:
         since_first = ticks - link.lag - source.first_tick
         steps = since_first // source.period
         value = take(signal.values, np.maximum(steps - signal.first_step, 0), STEPS)
-        is_initial = since_first[:, None, None] < self._present.episodes.origins
+        is_initial = since_first[:, None, None] < self._current.episodes.origins
         is_past = (steps < signal.first_step)[:, None, None] & ~is_initial
         if is_past.any():
-            ring = self._present.states[link.source].rings[link.port]
+            ring = self._current.states[link.source].rings[link.port]
             value = where(is_past, np.where(is_past, ring[steps % len(ring)], 0.0), value)
         is_gap = np.zeros((1, 1, 1), bool)
         if is_initial.any():
-            given = None if link.source == AGENT else self._replicas[link.source].initial.get(link.port)
+            given = None if link.source == AGENT else self._predictors[link.source].initial.get(link.port)
             initial = as_array(np.nan if given is None else given)
             is_usable = abs(initial) < _LARGEST_USABLE
             value, is_gap = (

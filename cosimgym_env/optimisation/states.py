@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cosimgym_env.model_api.expressions import Array
-from cosimgym_env.optimisation.present import Replica
+from cosimgym_env.optimisation.predictor import Predictor
 
 #: The names, keys and indices that lead from a model to a number, or in a vectorised one to an array.
 Path = tuple[Any, ...]
@@ -29,19 +29,21 @@ class States:
     values: dict[Path, Array]
 
     @staticmethod
-    def affected(replica: Replica, first: list[dict[Path, Any]], second: list[dict[Path, Any]]) -> "States":
+    def affected(
+        predictor: Predictor, first: list[dict[Path, Any]], second: list[dict[Path, Any]]
+    ) -> "States":
         """Those that differ between the `numbers` after two trials, with their present values.
 
         What does not fit is left out. It is mostly a record of the past, and otherwise later trials tell.
         """
         paths: dict[Path, None] = {}
-        is_vectorised = replica.runner.objects()[0].instance is None
-        for now, one, other in zip(numbers(replica), first, second, strict=True):
+        is_vectorised = predictor.runner.objects()[0].instance is None
+        for now, one, other in zip(numbers(predictor), first, second, strict=True):
             for path, value in one.items():
                 if path in other and np.shape(value) == np.shape(other[path]):
                     entries = _entries(now.get(path), value, other[path], is_vectorised)
                     paths |= dict.fromkeys((*path, *each) for each in entries)
-        return States(States(dict.fromkeys(paths, np.zeros(0))).read(replica))
+        return States(States(dict.fromkeys(paths, np.zeros(0))).read(predictor))
 
     def by_attribute(self) -> list["States"]:
         names = dict.fromkeys(path[0] for path in self.values)
@@ -49,32 +51,33 @@ class States:
             States({path: each for path, each in self.values.items() if path[0] == name}) for name in names
         ]
 
-    def read(self, replica: Replica) -> dict[Path, Array]:
-        values = {path: np.zeros(replica.shape) for path in self.values}
-        for served in replica.runner.objects():
+    def read(self, predictor: Predictor) -> dict[Path, Array]:
+        values = {path: np.zeros(predictor.shape) for path in self.values}
+        for served in predictor.runner.objects():
             for path, array in values.items():
                 value: Any = served.model
                 for key in path:
                     value = _part(value, key)
                 value = 0.0 if value is None else value
                 if served.instance is None:
-                    array[served.copies] = np.broadcast_to(value, replica.shape)[served.copies]
+                    array[served.copies] = np.broadcast_to(value, predictor.shape)[served.copies]
                 else:
                     array[served.copies, served.instance] = value
         return values
 
-    def write(self, replica: Replica) -> None:
-        for served in replica.runner.objects():
+    def write(self, predictor: Predictor) -> None:
+        for served in predictor.runner.objects():
             for path, array in self.values.items():
                 instance = served.instance
                 value = array.copy() if instance is None else array.item(served.copies[0], instance)
                 _with(served.model, path, value)
 
 
-def numbers(replica: Replica) -> list[dict[Path, Any]]:
+def numbers(predictor: Predictor) -> list[dict[Path, Any]]:
     """For each object, copies of its numbers, and of its arrays and lists of them."""
     return [
-        dict(_numbers(each.model.get_state(), (), each.instance is None)) for each in replica.runner.objects()
+        dict(_numbers(each.model.get_state(), (), each.instance is None))
+        for each in predictor.runner.objects()
     ]
 
 

@@ -13,18 +13,18 @@ from cosimgym_env.env.engine import Engine, Mask
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.model_api.saved_state import CannotSave
-from cosimgym_env.optimisation.outlook import Horizon
+from cosimgym_env.optimisation.forecasts import Horizon
 from cosimgym_env.optimisation.planner import PlannedActions, Planner
-from cosimgym_env.optimisation.present import FederateState, Present
+from cosimgym_env.optimisation.predictor import CurrentState, FederateState
 from cosimgym_env.plan.data import AGENT, Plan
-from cosimgym_env.rollout.action_sources import Act, scripted
-from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, ResetArguments
+from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
+from cosimgym_env.rollout.policies import Act, scripted
 
 _MOST_STEPS_A_DAY = 288  # with shorter steps, a day is too long to plan for by default
 
 
 def optimal_actions(
-    runner: EpisodeRunner, episodes: Sequence[ResetArguments], count: Callable[[int], Any] = int
+    rollouts: Rollouts, episodes: Sequence[ResetArguments], count: Callable[[int], Any] = int
 ) -> list[PlannedActions]:
     """The best actions for each episode, whose future is known. Raises `NoProgramme`.
 
@@ -35,13 +35,13 @@ def optimal_actions(
     def solve_batch(engine: Engine, numbers: NDArray[np.intp]) -> Act:
         is_first = np.diff(numbers, prepend=-1) > 0
         with closing(Planner(engine.compiled, engine.copies)) as planner:
-            for copy, planned in planner.plan(_present(engine), is_first):
+            for copy, planned in planner.plan(_current_state(engine), is_first):
                 found[numbers.item(copy)] = planned
                 count(1)
         actions = np.array([found[number].actions for number in numbers.tolist()])
         return scripted(engine.actions.from_physical(actions))(engine, np.arange(len(numbers)))
 
-    runner.returns(episodes, solve_batch)
+    rollouts.returns(episodes, solve_batch)
     return [found[number] for number in range(len(episodes))]
 
 
@@ -64,13 +64,13 @@ class MPC:
         live = is_running if live is None else live & is_running
         physical = np.zeros((engine.copies, len(engine.actions.names)))
         if live.any():
-            for copy, planned in self._planner.plan(_present(engine), live):
+            for copy, planned in self._planner.plan(_current_state(engine), live):
                 physical[copy] = planned.actions[0]
         return engine.actions.from_physical(physical)
 
 
-def predictive(horizon: float | None = None) -> ActionSource:
-    """The MPC as a source of actions for listed episodes."""
+def predictive(horizon: float | None = None) -> BatchPolicy:
+    """The MPC as a policy for listed episodes."""
     return lambda engine, numbers: MPC(engine, horizon).act
 
 
@@ -83,10 +83,10 @@ def planning_horizon(plan: Plan, seconds: float | None) -> Horizon:
     return Horizon(steps * period, (steps_a_day if steps_a_day <= _MOST_STEPS_A_DAY else steps) * period)
 
 
-def _present(engine: Engine) -> Present:
+def _current_state(engine: Engine) -> CurrentState:
     federation, agent = engine.federation, engine.plan.agent
     assert federation and agent
-    return Present(
+    return CurrentState(
         federation.tick,
         federation.io.episodes,
         engine.ends.copy(),

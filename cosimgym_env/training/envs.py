@@ -14,7 +14,7 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.rollout.episode_runner import batch_size, needs_single_federation
+from cosimgym_env.rollout.episodes import batch_size, needs_single_federation
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.training.blending import SCORED_TOO, blended, why_no_blend
 

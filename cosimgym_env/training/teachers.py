@@ -16,9 +16,9 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.references import find_code
-from cosimgym_env.rollout import action_sources, optimal_control
+from cosimgym_env.rollout import optimal_control, policies
 from cosimgym_env.rollout.declared import declared_by, with_observations
-from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, ResetArguments
+from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 
 # A policy makes mistakes, so it must also see how the rule recovers from them.
 _DISTURBED = 0.1
@@ -48,28 +48,28 @@ def demonstrate(
 ) -> Demonstrations:
     """`teacher` is "optimum", which may raise `NoProgramme`, or "rule"."""
     if teacher == "rule":
-        with _rule(compiled) as (runner, source):
-            rows, actions = _watch(runner, episodes, source, _DISTURBED)
+        with _rule(compiled) as (rollouts, policy):
+            rows, actions = _watch(rollouts, episodes, policy, _DISTURBED)
     else:
-        with closing(EpisodeRunner(compiled)) as runner:
-            best = np.array([each.actions for each in optimal_control.optimal_actions(runner, episodes)])
-            source = action_sources.scripted(runner.actions.from_physical(best))
-            rows, actions = _watch(runner, episodes, source, 0.0)
+        with closing(Rollouts(compiled)) as rollouts:
+            best = np.array([each.actions for each in optimal_control.optimal_actions(rollouts, episodes)])
+            policy = policies.scripted(rollouts.actions.from_physical(best))
+            rows, actions = _watch(rollouts, episodes, policy, 0.0)
     observed = Observations(compiled.plan, 1)  # a rule may have observed more
     return Demonstrations(observed.shaped(rows[:, : len(observed.names)]), actions)
 
 
 def _watch(
-    runner: EpisodeRunner, episodes: Sequence[ResetArguments], source: ActionSource, disturbed: float
+    rollouts: Rollouts, episodes: Sequence[ResetArguments], policy: BatchPolicy, disturbed: float
 ) -> tuple[Any, Any]:
-    """What the source sees and chooses. In the env, the share `disturbed` of its actions is made random."""
+    """What the policy sees and chooses. In the env, the share `disturbed` of its actions is made random."""
     seen, chosen = [], []
-    space, random = deepcopy(runner.actions.space), np.random.default_rng(episodes[0]["seed"])
+    space, random = deepcopy(rollouts.actions.space), np.random.default_rng(episodes[0]["seed"])
     space.seed(episodes[0]["seed"])
     others = np.array([np.ravel(space.sample()) for _ in range(_RANDOM_ACTIONS)])
 
-    def begin(engine: Engine, numbers: NDArray[np.intp]) -> action_sources.Act:
-        act = source(engine, numbers)
+    def begin(engine: Engine, numbers: NDArray[np.intp]) -> policies.Act:
+        act = policy(engine, numbers)
 
         def watched(live: Mask) -> Any:
             actions = np.reshape(act(live), (len(live), -1))
@@ -80,17 +80,17 @@ def _watch(
 
         return watched
 
-    runner.returns(episodes, begin)
+    rollouts.returns(episodes, begin)
     return np.vstack(seen), np.vstack(chosen)
 
 
 def return_of_rule(compiled: CompiledScenario, episodes: Sequence[ResetArguments]) -> float:
-    with _rule(compiled) as (runner, source):
-        return float(runner.returns(episodes, source).mean())
+    with _rule(compiled) as (rollouts, policy):
+        return float(rollouts.returns(episodes, policy).mean())
 
 
 @contextmanager
-def _rule(compiled: CompiledScenario) -> Iterator[tuple[EpisodeRunner, ActionSource]]:
+def _rule(compiled: CompiledScenario) -> Iterator[tuple[Rollouts, BatchPolicy]]:
     """With its stored parameters, and the observations that it declares."""
     loaded, rule = compiled.loaded, compiled.loaded.scenario.evaluation.rule
     if rule is None:
@@ -102,5 +102,5 @@ def _rule(compiled: CompiledScenario) -> Iterator[tuple[EpisodeRunner, ActionSou
     code, declared = find_code(rule.controller, loaded.folder), None
     if entries := declared_by(code):
         compiled, declared = with_observations(compiled, entries, replan)
-    with closing(EpisodeRunner(compiled)) as runner:
-        yield runner, action_sources.controlled(code, rule.parameters, declared=declared)
+    with closing(Rollouts(compiled)) as rollouts:
+        yield rollouts, policies.controlled(code, rule.parameters, declared=declared)

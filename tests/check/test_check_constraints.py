@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from programme.plants import Bucket, StatedBucket
 
 from cosimgym_env import CosimError, check_model
+from optimisation.plants import Bucket, StatedBucket
 
 
 @pytest.mark.parametrize(

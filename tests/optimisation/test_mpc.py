@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from programme.plants import Room, StatedBucket, band, battery, compare, cost, hourly, returns
-from programme.test_optimum import ARBITRAGE, variants
 
 from cosimgym_env import Port, Source
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.plan.build import build
 from cosimgym_env.rollout.optimal_control import MPC
+from optimisation.plants import Room, StatedBucket, band, battery, compare, cost, hourly, returns
+from optimisation.test_optimum import ARBITRAGE, variants
 from toys import reads
 
 

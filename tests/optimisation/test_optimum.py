@@ -6,7 +6,14 @@ from itertools import product
 
 import numpy as np
 import pytest
-from programme.plants import (
+
+from cosimgym_env import CosimError
+from cosimgym_env.evaluation.baselines import evaluation_episodes
+from cosimgym_env.plan.build import build
+from cosimgym_env.rollout.episodes import Rollouts
+from cosimgym_env.rollout.optimal_control import optimal_actions
+from cosimgym_env.rollout.policies import scripted
+from optimisation.plants import (
     Bucket,
     HiddenRoom,
     Room,
@@ -20,13 +27,6 @@ from programme.plants import (
     meter,
     returns,
 )
-
-from cosimgym_env import CosimError
-from cosimgym_env.evaluation.baselines import evaluation_episodes
-from cosimgym_env.plan.build import build
-from cosimgym_env.rollout.action_sources import scripted
-from cosimgym_env.rollout.episode_runner import EpisodeRunner
-from cosimgym_env.rollout.optimal_control import optimal_actions
 from toys import reads
 
 ARBITRAGE = ["battery.0/P_set"], [cost("battery.0/P_elec")]
@@ -39,10 +39,10 @@ def best(written):
 
 def best_of_all(written, levels):
     """By running every sequence of those actions in the env."""
-    with closing(EpisodeRunner(build(written))) as runner:
-        trials = np.array(list(product(levels, repeat=runner.agent.length)), float)
-        actions = runner.actions.from_physical(trials.reshape(len(trials), runner.agent.length, -1))
-        return runner.returns(evaluation_episodes(runner.plan, 1) * len(trials), scripted(actions)).max()
+    with closing(Rollouts(build(written))) as rollouts:
+        trials = np.array(list(product(levels, repeat=rollouts.agent.length)), float)
+        actions = rollouts.actions.from_physical(trials.reshape(len(trials), rollouts.agent.length, -1))
+        return rollouts.returns(evaluation_episodes(rollouts.plan, 1) * len(trials), scripted(actions)).max()
 
 
 def test_a_battery_buys_cheaply_and_sells_dearly():
@@ -166,12 +166,12 @@ def test_its_memory_is_in_proportion_to_the_episode():
     def peak(steps):
         june = [{"start": "2024-06-01", "end": "2024-07-01"}]
         compiled = build("home", {"agent.episode.length": steps, "agent.episode.test": june})
-        with closing(EpisodeRunner(compiled)) as runner:
-            episodes = evaluation_episodes(runner.plan, 1)
-            optimal_actions(runner, episodes)
+        with closing(Rollouts(compiled)) as rollouts:
+            episodes = evaluation_episodes(rollouts.plan, 1)
+            optimal_actions(rollouts, episodes)
             tracemalloc.start()
             try:
-                optimal_actions(runner, episodes)
+                optimal_actions(rollouts, episodes)
                 return tracemalloc.get_traced_memory()[1]
             finally:
                 tracemalloc.stop()
@@ -241,10 +241,10 @@ def test_on_random_devices_it_earns_its_claim_and_nothing_beats_it(seed):
     assert returns(comparison, "random") < returns(comparison, "mpc") <= earned + 1e-4
 
     rng, optimal = np.random.default_rng(seed), comparison.traces["optimum"][0].actions
-    with closing(EpisodeRunner(build(written))) as runner:
-        widths = np.array([each.high - each.low for each in runner.agent.actions for _ in each.names])
+    with closing(Rollouts(build(written))) as rollouts:
+        widths = np.array([each.high - each.low for each in rollouts.agent.actions for _ in each.names])
         shape = (300, *optimal.shape)
         nudges = rng.normal(0, widths, shape) * (rng.random(shape) < 0.04) * rng.random((300, 1, 1)) ** 3
-        episodes = evaluation_episodes(runner.plan, 1) * 300
-        near = runner.returns(episodes, scripted(runner.actions.from_physical(optimal + nudges)))
+        episodes = evaluation_episodes(rollouts.plan, 1) * 300
+        near = rollouts.returns(episodes, scripted(rollouts.actions.from_physical(optimal + nudges)))
     assert near.max() <= earned + 1e-4

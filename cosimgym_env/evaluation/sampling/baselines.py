@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from cosimgym_env.errors import CosimError
-from cosimgym_env.evaluation.runners import Runners
+from cosimgym_env.evaluation.evaluator import Evaluator
 from cosimgym_env.evaluation.sampling.forecast_models import known_exactly
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
 from cosimgym_env.evaluation.sampling.mpc import FIRST_PLAN, SamplingMPC
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.rollout.action_sources import scripted
-from cosimgym_env.rollout.episode_runner import EpisodeRunner, ResetArguments, needs_single_federation
+from cosimgym_env.rollout.episodes import ResetArguments, Rollouts, needs_single_federation
+from cosimgym_env.rollout.policies import scripted
 from cosimgym_env.rollout.traces import Array, Trace
 from cosimgym_env.scenario.evaluation import Budget
 
@@ -24,18 +24,21 @@ Row = tuple[list[Trace], list[str]]
 
 
 def search(
-    runners: Runners, episodes: Sequence[ResetArguments], budget: Budget, others: Mapping[str, list[Trace]]
+    evaluator: Evaluator,
+    episodes: Sequence[ResetArguments],
+    budget: Budget,
+    others: Mapping[str, list[Trace]],
 ) -> Row:
     """In each episode it starts from the best of the `others`, and so it is never worse than they are."""
-    runner, found = runners.main, []
-    samples, rounds = _samples(runners.compiled, budget), budget.rounds or _SEARCH_ROUNDS
-    with runners.progress.task("search", len(episodes) * rounds, "rounds") as advance:
+    rollouts, found = evaluator.rollouts, []
+    samples, rounds = _samples(evaluator.compiled, budget), budget.rounds or _SEARCH_ROUNDS
+    with evaluator.progress.task("search", len(episodes) * rounds, "rounds") as advance:
         for number, episode in enumerate(episodes):
-            start = _best_actions(runner, [traces[number] for traces in others.values()])
-            returns_of = partial(_returns, runner, episode, advance)
-            searcher = LocalSearch(runner.agent.actions, samples, episode["seed"])
+            start = _best_actions(rollouts, [traces[number] for traces in others.values()])
+            returns_of = partial(_returns, rollouts, episode, advance)
+            searcher = LocalSearch(rollouts.agent.actions, samples, episode["seed"])
             found.append(searcher.improve(start, returns_of, rounds))
-    traces = runner.traces(episodes, scripted(runner.actions.from_physical(np.array(found))))
+    traces = rollouts.traces(episodes, scripted(rollouts.actions.from_physical(np.array(found))))
     origin = f", starting from the best of {', '.join(others)}" if others else ""
     return traces, [
         f"The search is the best of {_tried(rounds, samples)} in each episode{origin}. "
@@ -44,30 +47,30 @@ def search(
 
 
 def mpc(
-    runners: Runners,
+    evaluator: Evaluator,
     episodes: Sequence[ResetArguments],
     budget: Budget,
     horizon: int,
     constant: Mapping[str, float],
 ) -> Row:
     """`horizon` counts steps. The first plan of each episode starts from the `constant`, or else from 0."""
-    compiled, runner = runners.compiled, runners.main
+    compiled, rollouts = evaluator.compiled, evaluator.rollouts
     if needs_single_federation(compiled.plan):
         raise CosimError("it plans in a second federation, which broker.port and remote federates rule out")
-    if not runner.batched:
+    if not rollouts.batched:
         raise CosimError("it plans in copies of the env, which here would affect the env itself")
     samples, rounds = _samples(compiled, budget), budget.rounds or _MPC_ROUNDS
-    start = np.array([constant.get(each.port, 0.0) for each in runner.agent.actions for _ in each.names])
-    with closing(SamplingMPC(horizon, samples, rounds, start)) as source:
-        traces = runners.traces("mpc by sampling", episodes, source, side_by_side=False)
-    if not runners.repeats_alone(episodes[0], traces[0]):
+    start = np.array([constant.get(each.port, 0.0) for each in rollouts.agent.actions for _ in each.names])
+    with closing(SamplingMPC(horizon, samples, rounds, start)) as policy:
+        traces = evaluator.traces("mpc by sampling", episodes, policy, side_by_side=False)
+    if not evaluator.repeats_alone(episodes[0], traces[0]):
         raise CosimError(
             "its actions earn other rewards when it does not plan beside the env. If a model keeps state "
             "outside its object, set `one_per_process = True` on its class"
         )
     notes = [
         f"The mpc samples: before each step it tries {_tried(rounds, samples)} over "
-        f"{min(horizon, runner.agent.length)} steps, and {FIRST_PLAN * rounds} rounds before the first. "
+        f"{min(horizon, rollouts.agent.length)} steps, and {FIRST_PLAN * rounds} rounds before the first. "
         "It plans with forecasts, and with other random draws than the episode's."
     ]
     if exact := known_exactly(compiled):
@@ -91,17 +94,19 @@ def _tried(rounds: int, samples: int) -> str:
     return f"{rounds} round{'s' * (rounds > 1)} of {samples} action sequences"
 
 
-def _best_actions(runner: EpisodeRunner, traces: list[Trace]) -> Array:
+def _best_actions(rollouts: Rollouts, traces: list[Trace]) -> Array:
     """For all steps, also where the episode terminated before its end."""
     if not traces:
-        return np.zeros((runner.agent.length, len(runner.actions.names)))
+        return np.zeros((rollouts.agent.length, len(rollouts.actions.names)))
     actions = max(traces, key=lambda trace: trace.rewards.sum()).actions
-    return np.pad(actions, ((0, runner.agent.length - len(actions)), (0, 0)), "edge")
+    return np.pad(actions, ((0, rollouts.agent.length - len(actions)), (0, 0)), "edge")
 
 
 def _returns(
-    runner: EpisodeRunner, episode: ResetArguments, advance: Callable[[int], None], sequences: Array
+    rollouts: Rollouts, episode: ResetArguments, advance: Callable[[int], None], sequences: Array
 ) -> Array:
-    returns = runner.returns([episode] * len(sequences), scripted(runner.actions.from_physical(sequences)))
+    returns = rollouts.returns(
+        [episode] * len(sequences), scripted(rollouts.actions.from_physical(sequences))
+    )
     advance(1)
     return returns

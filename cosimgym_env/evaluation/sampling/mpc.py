@@ -11,8 +11,8 @@ from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
 from cosimgym_env.evaluation.sampling.forecast_models import Present, with_forecasts
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.rollout.action_sources import Act
-from cosimgym_env.rollout.episode_runner import batch_size
+from cosimgym_env.rollout.episodes import batch_size
+from cosimgym_env.rollout.policies import Act
 from cosimgym_env.rollout.traces import Array
 
 #: The first plan of an episode has no earlier one to start from, so it gets this many times the rounds.
@@ -21,7 +21,7 @@ FIRST_PLAN = 8
 
 @dataclass
 class SamplingMPC:
-    """A source of actions for an engine with one copy. `horizon` counts steps.
+    """A `BatchPolicy` for an engine with one copy. `horizon` counts steps.
 
     `start` has the physical values that the first plan begins with. Close it after the last episode.
     """

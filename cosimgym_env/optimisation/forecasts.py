@@ -9,7 +9,7 @@ import numpy as np
 
 from cosimgym_env.model_api import Clock, Source
 from cosimgym_env.model_api.expressions import Array
-from cosimgym_env.optimisation.present import OTHER_SEED, Present, Replica
+from cosimgym_env.optimisation.predictor import OTHER_SEED, CurrentState, Predictor
 from cosimgym_env.optimisation.signals import Ticks
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.runners.base import ServingObject
@@ -46,41 +46,41 @@ def observed_leads(plan: Plan) -> dict[tuple[str, str], int]:
 
 
 def source_values(
-    replica: Replica, key: str, ticks: Ticks, present: Present, horizon: Horizon | None
+    predictor: Predictor, key: str, ticks: Ticks, current: CurrentState, horizon: Horizon | None
 ) -> Array:
     """A source's output at those ticks: the true one, or with a `horizon` as a controller can know it."""
-    plan, federate, episodes = replica.plan, replica.federate, present.episodes
+    plan, federate, episodes = predictor.plan, predictor.federate, current.episodes
     wanted = ticks[:, None, None]
     if horizon:
         since_start = (episodes.starts["start"][:, None] - plan.start) / plan.seconds(1)
-        wanted = horizon.stand_ins(ticks, present.tick, federate.period, episodes.origins - since_start)
-    last = present.ends[:, None] - 1
+        wanted = horizon.stand_ins(ticks, current.tick, federate.period, episodes.origins - since_start)
+    last = current.ends[:, None] - 1
     wanted = np.minimum(wanted, last - (last - federate.first_tick) % federate.period)
 
     def true(served: ServingObject) -> Any:
-        return cast(Source, served.model).value(key, replica.clock(served, wanted))
+        return cast(Source, served.model).value(key, predictor.clock(served, wanted))
 
     if horizon is None:
-        return _gathered(replica, len(ticks), true)
+        return _gathered(predictor, len(ticks), true)
     # The agent's forecasts are issued with the latest step that it has seen.
-    seen = present.tick - (0 if federate.outputs[key].known_ahead else federate.period)
+    seen = current.tick - (0 if federate.outputs[key].known_ahead else federate.period)
     issued = seen - (seen - federate.first_tick) % federate.period
-    if cast(Any, replica.model).forecast is not Source.forecast:
-        ahead = forecast(replica, key, issued, wanted)
+    if cast(Any, predictor.model).forecast is not Source.forecast:
+        ahead = forecast(predictor, key, issued, wanted)
         known = issued
     else:  # its exact forecast would tell its draws, so that reaches only as far as the agent's does
-        ahead = _gathered(replica, len(ticks), partial(_with_other_draws, replica, key, wanted))
+        ahead = _gathered(predictor, len(ticks), partial(_with_other_draws, predictor, key, wanted))
         known = issued + observed_leads(plan).get((federate.name, key), 0)
     is_known = wanted <= known
-    return np.where(is_known, _gathered(replica, len(ticks), true), ahead) if is_known.any() else ahead
+    return np.where(is_known, _gathered(predictor, len(ticks), true), ahead) if is_known.any() else ahead
 
 
-def forecast(replica: Replica, key: str, issued: int, wanted: Ticks) -> Array:
+def forecast(predictor: Predictor, key: str, issued: int, wanted: Ticks) -> Array:
     """The model's own forecast, as it is issued with the step at that tick."""
 
     def foreseen(served: ServingObject) -> Any:
-        clock = replica.clock(served, np.array([issued]))
-        lead = np.maximum(replica.clock(served, wanted).elapsed - clock.elapsed, 0.0)
+        clock = predictor.clock(served, np.array([issued]))
+        lead = np.maximum(predictor.clock(served, wanted).elapsed - clock.elapsed, 0.0)
         if served.instance is None:
             return served.model.forecast(key, Clock(clock.episode, clock.elapsed[0], clock.dt), lead)
         values = served.model.forecast(
@@ -88,17 +88,17 @@ def forecast(replica: Replica, key: str, issued: int, wanted: Ticks) -> Array:
         )
         return np.reshape(values, (-1, 1, 1))
 
-    return _gathered(replica, len(wanted), foreseen)
+    return _gathered(predictor, len(wanted), foreseen)
 
 
-def _with_other_draws(replica: Replica, key: str, wanted: Ticks, served: ServingObject) -> Any:
+def _with_other_draws(predictor: Predictor, key: str, wanted: Ticks, served: ServingObject) -> Any:
     other = replace(served, episode=replace(served.episode, seed=OTHER_SEED.item()))
-    return cast(Source, served.model).value(key, replica.clock(other, wanted))
+    return cast(Source, served.model).value(key, predictor.clock(other, wanted))
 
 
-def _gathered(replica: Replica, steps: int, compute: Callable[[ServingObject], Any]) -> Array:
-    values = np.empty((steps, *replica.shape))
-    for served in replica.runner.objects():
+def _gathered(predictor: Predictor, steps: int, compute: Callable[[ServingObject], Any]) -> Array:
+    values = np.empty((steps, *predictor.shape))
+    for served in predictor.runner.objects():
         if served.instance is None:
             values[:, served.copies] = np.broadcast_to(compute(served), values.shape)[:, served.copies]
         else:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cosimgym_env.errors import CosimError, suggest
-from cosimgym_env.evaluation.runners import Runners
+from cosimgym_env.evaluation.evaluator import Evaluator
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
-from cosimgym_env.rollout.action_sources import scripted
-from cosimgym_env.rollout.episode_runner import EpisodeRunner, ResetArguments
+from cosimgym_env.rollout.episodes import ResetArguments, Rollouts
 from cosimgym_env.rollout.optimal_control import optimal_actions
+from cosimgym_env.rollout.policies import scripted
 from cosimgym_env.rollout.traces import Array, Trace
 from cosimgym_env.user_code import users_code
 
@@ -35,14 +35,14 @@ class RewardTerm(NamedTuple):
     arguments: dict[str, TermArgument]
 
 
-class Foresight:
+class PerfectForesight:
     """All that can be known of one episode before it begins."""
 
-    def __init__(self, compiled: CompiledScenario, runner: EpisodeRunner, episode: ResetArguments) -> None:
-        self._compiled, self._runner, self._episode = compiled, runner, episode
-        agent, links = runner.agent, runner.plan.federates[AGENT].links
-        self.steps, self.action_names = agent.length, runner.actions.names
-        self.interval_hours = runner.layout.interval_hours
+    def __init__(self, compiled: CompiledScenario, rollouts: Rollouts, episode: ResetArguments) -> None:
+        self._compiled, self._rollouts, self._episode = compiled, rollouts, episode
+        agent, links = rollouts.agent, rollouts.plan.federates[AGENT].links
+        self.steps, self.action_names = agent.length, rollouts.actions.names
+        self.interval_hours = rollouts.layout.interval_hours
         bounds = [(each.low, each.high) for each in agent.actions for _ in each.names]
         self.low, self.high = np.array(bounds).T
         self.terms = []
@@ -58,9 +58,9 @@ class Foresight:
 
         Gives every topic that the agent reads, in its own units, as trials by intervals by instances.
         """
-        runner = self._runner
-        traces = runner.traces(
-            [self._episode] * len(actions), scripted(runner.actions.from_physical(actions))
+        rollouts = self._rollouts
+        traces = rollouts.traces(
+            [self._episode] * len(actions), scripted(rollouts.actions.from_physical(actions))
         )
         return {topic: np.stack([each.topics[topic] for each in traces]) for topic in traces[0].topics}
 
@@ -69,14 +69,14 @@ class Foresight:
         models = self._compiled.models
         if federate not in models:
             raise CosimError(f"there is no federate '{federate}'. {suggest(federate, models)}")
-        parameters = self._runner.plan.federates[federate].parameters
+        parameters = self._rollouts.plan.federates[federate].parameters
         if varying := [name for name, value in parameters.items() if value.kind != "plain"]:
             raise CosimError(f"the parameter {varying[0]} of {federate} varies, but it needs one value")
         return models[federate](**{name: value.given for name, value in parameters.items()})
 
     def solve(self) -> tuple[Array, float]:
         """The actions that `optimum: auto` finds if no episode terminates, and their return."""
-        (planned,) = optimal_actions(self._runner, [self._episode])
+        (planned,) = optimal_actions(self._rollouts, [self._episode])
         return planned.actions, planned.gain
 
 
@@ -122,47 +122,47 @@ class Optimum:
         return notes
 
 
-def by_programme(runners: Runners, episodes: Sequence[ResetArguments]) -> Optimum:
+def by_programme(evaluator: Evaluator, episodes: Sequence[ResetArguments]) -> Optimum:
     """`optimum: auto`. Raises `NoProgramme`."""
-    find_scope(runners.compiled)  # before a federation starts
-    runners.main.close()  # one federation at a time, since a scenario may fix its broker's port
+    find_scope(evaluator.compiled)  # before a federation starts
+    evaluator.rollouts.close()  # one federation at a time, since a scenario may fix its broker's port
     with (
-        closing(EpisodeRunner(runners.compiled, batched=runners.main.batched)) as runner,
-        runners.progress.task("optimum", len(episodes), "episodes") as advance,
+        closing(Rollouts(evaluator.compiled, batched=evaluator.rollouts.batched)) as rollouts,
+        evaluator.progress.task("optimum", len(episodes), "episodes") as advance,
     ):
-        plans = optimal_actions(runner, episodes, advance)
+        plans = optimal_actions(rollouts, episodes, advance)
     traces = _replayed(
-        runners.main, episodes, [each.actions for each in plans], [each.gain for each in plans]
+        evaluator.rollouts, episodes, [each.actions for each in plans], [each.gain for each in plans]
     )
     return Optimum(traces, [each.bound for each in plans])
 
 
-def by_function(runners: Runners, episodes: Sequence[ResetArguments], solve: Any) -> Optimum:
-    compiled, runner, answers = runners.compiled, runners.main, []
-    unending = replace(compiled, plan=replace(runner.plan, agent=replace(runner.agent, conditions=[])))
-    runner.close()
+def by_function(evaluator: Evaluator, episodes: Sequence[ResetArguments], solve: Any) -> Optimum:
+    compiled, rollouts, answers = evaluator.compiled, evaluator.rollouts, []
+    unending = replace(compiled, plan=replace(rollouts.plan, agent=replace(rollouts.agent, conditions=[])))
+    rollouts.close()
     with (
-        closing(EpisodeRunner(unending, batched=runner.batched)) as trials,
-        runners.progress.task("optimum", len(episodes), "episodes") as advance,
+        closing(Rollouts(unending, batched=rollouts.batched)) as trials,
+        evaluator.progress.task("optimum", len(episodes), "episodes") as advance,
         users_code("it"),
     ):
         for episode in episodes:
-            answers.append(solve(Foresight(compiled, trials, episode)))
+            answers.append(solve(PerfectForesight(compiled, trials, episode)))
             advance(1)
-        actions = np.array([np.reshape(each, (runner.agent.length, -1)) for each, _ in answers], float)
+        actions = np.array([np.reshape(each, (rollouts.agent.length, -1)) for each, _ in answers], float)
         claims = [float(claim) for _, claim in answers]
-    return Optimum(_replayed(runner, episodes, actions, claims), claims)
+    return Optimum(_replayed(rollouts, episodes, actions, claims), claims)
 
 
 def _replayed(
-    runner: EpisodeRunner, episodes: Sequence[ResetArguments], actions: Any, claims: list[float]
+    rollouts: Rollouts, episodes: Sequence[ResetArguments], actions: Any, claims: list[float]
 ) -> list[Trace]:
     """The episodes under those actions, which must earn what is claimed."""
-    traces = runner.traces(episodes, scripted(runner.actions.from_physical(np.array(actions))))
+    traces = rollouts.traces(episodes, scripted(rollouts.actions.from_physical(np.array(actions))))
     for trace, claim in zip(traces, claims, strict=True):
         if not abs(trace.rewards.sum() - claim) <= _tolerance(trace):
             raise CosimError(
-                f"it claims {claim:.6g} for the episode of {runner.plan.time(trace.start)}, but its actions "
+                f"it claims {claim:.6g} for the episode of {rollouts.plan.time(trace.start)}, but its actions "
                 f"earn {trace.rewards.sum():.6g} in the env, so its programme does not fit this scenario"
             )
     return traces

@@ -35,7 +35,7 @@ class FederateState:
 
 
 @dataclass(frozen=True)
-class Present:
+class CurrentState:
     """Where the copies of an env stand, between two steps of the agent."""
 
     tick: int
@@ -48,7 +48,7 @@ class Present:
     peaks: Mapping[str, Any]
 
 
-class Replica:
+class Predictor:
     """One federate's model, with the parameters and in the state that it has in the env."""
 
     def __init__(self, plan: Plan, federate: FederatePlan, model: type[Model], copies: int) -> None:
@@ -66,15 +66,15 @@ class Replica:
         self._real: RunningEpisodes | None = None
         self._hides_draws = False
 
-    def follow(self, present: Present, hides_draws: bool) -> None:
+    def follow(self, current: CurrentState, hides_draws: bool) -> None:
         """Take on the present. With `hides_draws`, later random numbers are not those of the env."""
-        is_new = self._real is None or not np.array_equal(self._episodes.starts, present.episodes.starts)
-        self._real, self._state = present.episodes, present.states.get(self.federate.name)
+        is_new = self._real is None or not np.array_equal(self._episodes.starts, current.episodes.starts)
+        self._real, self._state = current.episodes, current.states.get(self.federate.name)
         self._hides_draws = hides_draws and not self.federate.is_source
         self.next_tick = self._state.next_tick if self._state else self.federate.first_tick
         if is_new:
-            self._episodes.starts[...] = present.episodes.starts
-            self._episodes.set_state(present.episodes.get_state())
+            self._episodes.starts[...] = current.episodes.starts
+            self._episodes.set_state(current.episodes.get_state())
             self.initial = deepcopy(self.runner.reset())
         self.restart()
 
@@ -118,7 +118,7 @@ class Replica:
         self.runner.close()
 
 
-def close_all(replicas: Mapping[str, Replica]) -> None:
+def close_all(predictors: Mapping[str, Predictor]) -> None:
     with ExitStack() as stack:  # every one is closed, whichever raises
-        for replica in replicas.values():
-            stack.callback(replica.close)
+        for predictor in predictors.values():
+            stack.callback(predictor.close)

@@ -15,7 +15,7 @@ from cosimgym_env.env.controllers import (
     start_controller,
 )
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, Mask, ResetArguments
+from cosimgym_env.rollout.episodes import BatchPolicy, Mask, ResetArguments, Rollouts
 from cosimgym_env.rollout.traces import Array
 
 Act = Callable[[Mask], Any]
@@ -26,22 +26,22 @@ def controlled(
     parameters: Mapping[str, Any],
     varying: Mapping[str, Array] | None = None,
     declared: DeclaredObservations | None = None,
-) -> ActionSource:
+) -> BatchPolicy:
     """A controller in named physical values. The `varying` parameters have a value for each episode."""
     per_episode = (varying or {}).items()
 
     def one_for_each_copy(engine: Engine, numbers: NDArray[np.intp]) -> Act:
         own = [{name: values.item(number) for name, values in per_episode} for number in numbers]
         acts = [start_controller(controller, {**deepcopy(parameters), **values}) for values in own]
-        runner = ControllerPolicy(acts, engine.observations.names, engine.actions, declared)
-        return lambda live: runner.act(engine.observations.rows, engine.time.times(), live)
+        policy = ControllerPolicy(acts, engine.observations.names, engine.actions, declared)
+        return lambda live: policy.act(engine.observations.rows, engine.time.times(), live)
 
     def one_for_all(engine: Engine, numbers: NDArray[np.intp]) -> Act:
         columns = {name: values[numbers, None] for name, values in per_episode}
         act = start_controller(controller, {**deepcopy(parameters), **columns})
-        runner = VectorisedControllerPolicy([act], engine.observations.names, engine.actions, declared)
+        policy = VectorisedControllerPolicy([act], engine.observations.names, engine.actions, declared)
         time = engine.plan.time
-        return lambda live: runner.act(engine.observations.rows, time(engine.time.timestamps()), live)
+        return lambda live: policy.act(engine.observations.rows, time(engine.time.timestamps()), live)
 
     return one_for_all if getattr(controller, "vectorised", False) else one_for_each_copy
 
@@ -58,12 +58,12 @@ class Constant:
         return self._values
 
 
-def predicted(predict: Callable[[Any], Any]) -> ActionSource:
+def predicted(predict: Callable[[Any], Any]) -> BatchPolicy:
     """A policy, which takes the env's observations and gives the env's actions."""
     return lambda engine, _: lambda live: predict(engine.observations.shaped(engine.observations.rows))
 
 
-def scripted(actions: NDArray[Any]) -> ActionSource:
+def scripted(actions: NDArray[Any]) -> BatchPolicy:
     """The env's actions, as episodes by steps by columns."""
 
     def begin(engine: Engine, numbers: NDArray[np.intp]) -> Act:
@@ -73,9 +73,9 @@ def scripted(actions: NDArray[Any]) -> ActionSource:
     return begin
 
 
-def at_random(runner: EpisodeRunner, episodes: Sequence[ResetArguments]) -> ActionSource:
-    space, drawn = deepcopy(runner.actions.space), []
+def at_random(rollouts: Rollouts, episodes: Sequence[ResetArguments]) -> BatchPolicy:
+    space, drawn = deepcopy(rollouts.actions.space), []
     for episode in episodes:
         space.seed(episode["seed"])
-        drawn.append([np.ravel(space.sample()) for _ in range(runner.agent.length)])
+        drawn.append([np.ravel(space.sample()) for _ in range(rollouts.agent.length)])
     return scripted(np.array(drawn))

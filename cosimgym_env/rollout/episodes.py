@@ -1,4 +1,4 @@
-"""Runs listed episodes with actions from a given source, as many at once as the scenario allows."""
+"""Runs listed episodes with a given policy, as many at once as the scenario allows."""
 
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil, gcd
@@ -19,13 +19,13 @@ Mask = NDArray[np.bool_]
 #: The arguments of `reset`.
 ResetArguments = dict[str, Any]
 #: Given the engine and the number of the episode in each copy, a function from the live copies to actions.
-ActionSource = Callable[[Engine, NDArray[np.intp]], Callable[[Mask], Any]]
+BatchPolicy = Callable[[Engine, NDArray[np.intp]], Callable[[Mask], Any]]
 
 _INSTANCES_AT_ONCE = 4096
 _OBJECTS_AT_ONCE = 16
 
 
-class EpisodeRunner:
+class Rollouts:
     """Gives the returns or the traces of episodes. Unless it is `batched`, they run one after another."""
 
     def __init__(self, compiled: CompiledScenario, *, batched: bool = True) -> None:
@@ -44,17 +44,17 @@ class EpisodeRunner:
             engine.period // gcd(engine.period, *(each.resolution for each in topics)),
         )
 
-    def returns(self, episodes: Sequence[ResetArguments], source: ActionSource) -> Array:
+    def returns(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> Array:
         found = np.zeros(len(episodes))
         for numbers, live in self._batches(episodes):
             totals = np.zeros(len(live))
-            for _, reward, _, _ in self._steps(episodes, numbers, live, source):
+            for _, reward, _, _ in self._steps(episodes, numbers, live, policy):
                 totals += np.where(live, reward, 0.0)
             found[numbers[0] : numbers[-1] + 1] = totals[: numbers[-1] + 1 - numbers[0]]
         return found
 
-    def traces(self, episodes: Sequence[ResetArguments], source: ActionSource) -> list[Trace]:
-        return [trace for batch in self._batches(episodes) for trace in self._trace(episodes, *batch, source)]
+    def traces(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> list[Trace]:
+        return [trace for batch in self._batches(episodes) for trace in self._trace(episodes, *batch, policy)]
 
     def close(self) -> None:
         self._engine.close()
@@ -76,11 +76,11 @@ class EpisodeRunner:
         self._engine.reset(mask, {"start_time": [episodes[n]["options"]["start_time"] for n in numbers]})
 
     def _steps(
-        self, episodes: Sequence[ResetArguments], numbers: NDArray[np.intp], live: Mask, source: ActionSource
+        self, episodes: Sequence[ResetArguments], numbers: NDArray[np.intp], live: Mask, policy: BatchPolicy
     ) -> Iterator[tuple[Any, Any, dict[str, Any], Any]]:
         """Each step's outcome. After it, the copies that terminated are taken out of `live`."""
         engine = self._engine
-        act = source(engine, numbers)
+        act = policy(engine, numbers)
         for _ in range(engine.length):
             outcome = engine.step(act(live))
             yield outcome
@@ -92,12 +92,12 @@ class EpisodeRunner:
                 self._reset(episodes, numbers, terminated)
 
     def _trace(
-        self, episodes: Sequence[ResetArguments], numbers: NDArray[np.intp], live: Mask, source: ActionSource
+        self, episodes: Sequence[ResetArguments], numbers: NDArray[np.intp], live: Mask, policy: BatchPolicy
     ) -> Iterator[Trace]:
         engine, copies, wanted = self._engine, len(live), np.flatnonzero(live)
         starts, initial, lengths = engine.time.timestamps(), self._topics(), np.zeros(copies, int)
         seen, applied, earned, of_terms, of_topics = [engine.observations.rows.copy()], [], [], [], []
-        for action, reward, parts, _ in self._steps(episodes, numbers, live, source):
+        for action, reward, parts, _ in self._steps(episodes, numbers, live, policy):
             lengths += live
             seen.append(engine.observations.rows.copy())
             applied.append(action.reshape(copies, -1))

@@ -12,10 +12,10 @@ from cosimgym_env.env.controllers import DeclaredObservations
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.progress import Progress
-from cosimgym_env.rollout.action_sources import Act, controlled, scripted
 from cosimgym_env.rollout.declared import Replan, declared_by, with_observations
-from cosimgym_env.rollout.episode_runner import ActionSource, EpisodeRunner, Mask, ResetArguments
-from cosimgym_env.rollout.in_workers import WorkerEpisodeRunner
+from cosimgym_env.rollout.episodes import BatchPolicy, Mask, ResetArguments, Rollouts
+from cosimgym_env.rollout.in_workers import WorkerRollouts
+from cosimgym_env.rollout.policies import Act, controlled, scripted
 from cosimgym_env.rollout.traces import Array, Trace
 
 
@@ -27,21 +27,21 @@ class Controller:
     compiled: CompiledScenario | None = None
     declared: DeclaredObservations | None = None
 
-    def source(
+    def policy(
         self, parameters: Mapping[str, Any], varying: Mapping[str, Array] | None = None
-    ) -> ActionSource:
+    ) -> BatchPolicy:
         return controlled(self.code, parameters, varying, self.declared)
 
 
-class Runners:
-    """`main` runs the evaluated scenario. A controller that declares observations gets another runner."""
+class Evaluator:
+    """`rollouts` has the evaluated scenario. A controller that declares observations gets its own."""
 
     def __init__(self, compiled: CompiledScenario, replan: Replan, progress: Progress) -> None:
         self.compiled, self._replan, self.progress = compiled, replan, progress
-        self.main = _new_runner(compiled)
+        self.rollouts = _new_rollouts(compiled)
 
     def close(self) -> None:
-        self.main.close()
+        self.rollouts.close()
 
     def controller(self, code: Any) -> Controller:
         if entries := declared_by(code):
@@ -49,14 +49,14 @@ class Runners:
         return Controller(code)
 
     @contextmanager
-    def runner_for(self, controller: Controller) -> Iterator[EpisodeRunner]:
+    def rollouts_for(self, controller: Controller) -> Iterator[Rollouts]:
         if controller.compiled is None:
-            yield self.main
+            yield self.rollouts
             return
-        self.main.close()
-        with closing(_new_runner(controller.compiled)) as runner:
-            runner.batched = self.main.batched
-            yield runner
+        self.rollouts.close()
+        with closing(_new_rollouts(controller.compiled)) as rollouts:
+            rollouts.batched = self.rollouts.batched
+            yield rollouts
 
     def controller_traces(
         self,
@@ -66,38 +66,38 @@ class Runners:
         parameters: Mapping[str, Any],
     ) -> list[Trace]:
         """They hold the agent's observations, as those of every other row do."""
-        with self.runner_for(controller) as runner:
-            traces = self._traces(runner, name, episodes, controller.source(parameters))
-        layout = self.main.layout
+        with self.rollouts_for(controller) as rollouts:
+            traces = self._traces(rollouts, name, episodes, controller.policy(parameters))
+        layout = self.rollouts.layout
         columns = slice(len(layout.observation_names))
         return [replace(each, layout=layout, observations=each.observations[:, columns]) for each in traces]
 
     def traces(
-        self, name: str, episodes: Sequence[ResetArguments], source: ActionSource, side_by_side: bool = True
+        self, name: str, episodes: Sequence[ResetArguments], policy: BatchPolicy, side_by_side: bool = True
     ) -> list[Trace]:
-        batched = self.main.batched
-        self.main.batched = batched and side_by_side
+        batched = self.rollouts.batched
+        self.rollouts.batched = batched and side_by_side
         try:
-            return self._traces(self.main, name, episodes, source)
+            return self._traces(self.rollouts, name, episodes, policy)
         finally:
-            self.main.batched = batched
+            self.rollouts.batched = batched
 
     def repeats_alone(self, episode: ResetArguments, trace: Trace) -> bool:
         """Whether the trace's actions earn the same rewards in an env without other copies."""
-        missing = self.main.agent.length - len(trace.actions)
-        actions = self.main.actions.from_physical(np.pad(trace.actions, ((0, missing), (0, 0)), "edge"))
-        (alone,) = self.main.traces([episode], scripted(actions[None]))
+        missing = self.rollouts.agent.length - len(trace.actions)
+        actions = self.rollouts.actions.from_physical(np.pad(trace.actions, ((0, missing), (0, 0)), "edge"))
+        (alone,) = self.rollouts.traces([episode], scripted(actions[None]))
         same_length = len(alone.rewards) == len(trace.rewards)
         return same_length and np.allclose(alone.rewards, trace.rewards, rtol=1e-6, atol=1e-9)
 
     def _traces(
-        self, runner: EpisodeRunner, name: str, episodes: Sequence[ResetArguments], source: ActionSource
+        self, rollouts: Rollouts, name: str, episodes: Sequence[ResetArguments], policy: BatchPolicy
     ) -> list[Trace]:
-        if isinstance(runner, WorkerEpisodeRunner):  # the steps are taken in other processes
-            return runner.traces(episodes, source)
+        if isinstance(rollouts, WorkerRollouts):  # the steps are taken in other processes
+            return rollouts.traces(episodes, policy)
 
         def begin(engine: Engine, numbers: NDArray[np.intp]) -> Act:
-            act = source(engine, numbers)
+            act = policy(engine, numbers)
 
             def act_and_count(live: Mask) -> Any:
                 actions = act(live)
@@ -106,12 +106,12 @@ class Runners:
 
             return act_and_count
 
-        with self.progress.task(name, len(episodes) * runner.agent.length, "steps") as advance:
-            return runner.traces(episodes, begin)
+        with self.progress.task(name, len(episodes) * rollouts.agent.length, "steps") as advance:
+            return rollouts.traces(episodes, begin)
 
 
-def _new_runner(compiled: CompiledScenario) -> EpisodeRunner:
+def _new_rollouts(compiled: CompiledScenario) -> Rollouts:
     config = compiled.loaded.scenario.evaluation
     if config.workers is None and config.cluster is None:
-        return EpisodeRunner(compiled)
-    return WorkerEpisodeRunner(compiled, config.workers, config.cluster)
+        return Rollouts(compiled)
+    return WorkerRollouts(compiled, config.workers, config.cluster)
