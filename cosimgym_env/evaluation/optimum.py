@@ -162,8 +162,9 @@ def _replayed(
     for trace, claim in zip(traces, claims, strict=True):
         if not abs(trace.rewards.sum() - claim) <= _tolerance(trace):
             raise CosimError(
-                f"it claims {claim:.6g} for the episode of {rollouts.plan.time(trace.start)}, but its actions "
-                f"earn {trace.rewards.sum():.6g} in the env, so its programme does not fit this scenario"
+                f"it claims {claim:.6g} for the episode of {rollouts.plan.time(trace.start)}, but its "
+                f"actions earn {trace.rewards.sum():.6g} in the env, so its programme does not fit this "
+                "scenario"
             )
     return traces
 
