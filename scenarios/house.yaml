@@ -52,21 +52,6 @@ agent:
       - {start: 2024-01-25, end: 2024-02-01}
       - {start: 2024-02-23, end: 2024-03-01}
 
-training:                           # docs/training.md explains these, and has the results
-  steps: 25000000
-  n_envs: 128
-  group_size: 8
-  bootstrap: false
-  hyperparameters:
-    n_steps: 96
-    batch_size: 512
-    n_epochs: 2
-    gamma: 1
-    gae_lambda: 1
-    learning_rate: [0.003, 0]
-    ent_coef: [0.03, 0]
-    policy_kwargs: {net_arch: {pi: [64, 64], vf: [16]}, activation_fn: SiLU, log_std_init: -1.5}
-
 evaluation:
   rule:
     controller: rules.py:Preheat

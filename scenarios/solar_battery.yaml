@@ -63,21 +63,6 @@ agent:
       - {start: 2024-08-01, end: 2024-08-15}
       - {start: 2024-11-01, end: 2024-11-15}
 
-training:                           # docs/training.md explains these, and has the results
-  steps: 50000000
-  n_envs: 256
-  group_size: 8
-  bootstrap: false
-  hyperparameters:
-    n_steps: 192
-    batch_size: 1024
-    n_epochs: 2
-    gamma: 1
-    gae_lambda: 1
-    learning_rate: [0.003, 0]
-    ent_coef: [0.02, 0]
-    policy_kwargs: {net_arch: {pi: [64, 64], vf: [16]}, activation_fn: SiLU, log_std_init: -1.5}
-
 evaluation:
   rule:
     controller: rules.py:SelfConsumption

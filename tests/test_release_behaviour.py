@@ -8,9 +8,13 @@ import pandas as pd
 import pytest
 
 from cosimgym_env import load_policy, load_recording, train
-from releases import RELEASES, behaviour
+from cosimgym_env.evaluation.scores import Comparison
+from releases import RELEASES, STORED, behaviour
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+each_run = pytest.mark.parametrize(
+    "stored", sorted(STORED.glob("release-*/run*")), ids=lambda run: f"{run.parent.name}-{run.name}"
+)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +31,8 @@ def test_the_values_are_the_same(release, case):
 
 @each_release
 def test_the_model_of_a_new_study_passes_its_check(release, capsys):
-    runpy.run_path(release / "study" / "tower.py", run_name="__main__")
+    with behaviour.upgraded_study(release) as study:
+        runpy.run_path(study / "tower.py", run_name="__main__")
     assert "passes every check" in capsys.readouterr().out
 
 
@@ -41,10 +46,25 @@ def test_a_recording_takes_more_episodes_with_the_same_columns(release, tmp_path
     )
 
 
-@each_release
-def test_the_run_scores_the_same(release):
-    stored = json.loads((release / "scores.json").read_text())
-    present = json.loads(behaviour.compare(release / "run").to_json())
+@each_run
+def test_the_run_scores_the_same(stored):
+    text = stored.with_name(f"{stored.name.replace('run', 'scores')}.json").read_text()
+    present = behaviour.compare(stored)
+    assert_same_scores(json.loads(present.to_json()), json.loads(text))
+    assert Comparison.from_json(text).scores.keys() == present.scores.keys()
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/grid.json")), ids=lambda path: path.parent.name)
+def test_a_grid_is_written_with_the_same_cases_and_scores(path):
+    stored = json.loads(path.read_text())
+    present = json.loads(behaviour.compare_in_a_grid(path.with_name("run")).to_json())
+    assert present["format"] == stored["format"]
+    for now, then in zip(present["cases"], stored["cases"], strict=True):
+        assert now["case"] == then["case"]
+        assert_same_scores(now, then)
+
+
+def assert_same_scores(present, stored):
     for key in ("scenario", "starts", "held_out"):
         assert present[key] == stored[key]
     assert stored["units"].items() <= present["units"].items()
@@ -58,9 +78,9 @@ def test_the_run_scores_the_same(release):
                 assert again["figures"][figure][key] == pytest.approx(expected, 1e-5, 1e-5), (name, figure)
 
 
-@each_release
-def test_the_run_resumes(release, tmp_path):
-    folder = shutil.copytree(release / "run", tmp_path / "run")
+@each_run
+def test_the_run_resumes(stored, tmp_path):
+    release, folder = stored.parent, shutil.copytree(stored, tmp_path / "run")
     before = pd.read_csv(folder / "curve.csv", float_precision="round_trip")
     observation = behaviour.observe("house-single", release)["observation"][0]
     action = load_policy(folder, "last").predict(observation)

@@ -1,4 +1,4 @@
-"""Every name, argument, key, port and flag of an earlier release is still there."""
+"""What the manual of an earlier release showed is still there, or CHANGELOG.md has the upgrade step."""
 
 import re
 import runpy
@@ -6,10 +6,16 @@ import runpy
 import pytest
 
 from cosimgym_env import ScenarioManager
+from cosimgym_env.scenario.load import load
 from paths import ROOT
 from releases import RELEASES, interface
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+#: The facts that have been broken on purpose, by the name under which CHANGELOG.md has their upgrade step.
+BREAKS = {
+    "cosimgym_env.model": r"cosimgym_env\.model: .*|require: .*",
+    "Episode.next_timestamp": r"Episode: .*next_timestamp.*",
+}
 
 
 def broken_promises(promised, present):
@@ -26,11 +32,18 @@ def broken_promises(promised, present):
 
 
 @each_release
-def test_the_interface_only_grows(release, tmp_path, monkeypatch):
+def test_the_interface_is_kept(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     promised = set((release / "interface.txt").read_text().splitlines())
+    promised = {fact for fact in promised if not any(re.fullmatch(each, fact) for each in BREAKS.values())}
     present = {*interface.of_python(release), *interface.of_scenarios(release), *interface.of_the_command()}
     assert "\n".join(broken_promises(promised, present)) == ""
+
+
+@pytest.mark.parametrize("name", BREAKS)
+def test_a_break_has_its_upgrade_step(name):
+    steps = re.findall(r"^### Upgrade steps\n(.*?)^#", (ROOT / "CHANGELOG.md").read_text(), re.M | re.S)
+    assert f"`{name}`" in "".join(steps)
 
 
 def test_a_lost_name_and_a_newly_needed_argument_are_caught():
@@ -47,5 +60,5 @@ def test_the_scenario_files_plan_and_find_the_code_that_they_name(release):
     """A stored run holds such a file, and names the bundled data and code from it."""
     for path in release.glob("scenarios/*.yaml"):
         assert ScenarioManager(path, {"folder": "bundled"}).plan.name == path.stem
-        for file, name in re.findall(r"(\w+\.py):(\w+)", path.read_text()):
+        for file, name in re.findall(r"(\w+\.py):(\w+)", str(load(path, {"folder": "bundled"}).data)):
             assert callable(runpy.run_path(ROOT / "scenarios" / file)[name])

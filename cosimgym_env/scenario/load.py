@@ -9,6 +9,7 @@ from typing import Any
 from cosimgym_env import limits
 from cosimgym_env.errors import CosimError, ScenarioError, suggest
 from cosimgym_env.importers.cosimgym import nested
+from cosimgym_env.scenario.migrations import migrate
 from cosimgym_env.scenario.problems import Place, Problems
 from cosimgym_env.scenario.reader import read_yaml
 from cosimgym_env.scenario.schema import Scenario
@@ -60,6 +61,7 @@ def load(given: ScenarioLike, overrides: Mapping[str, Any] | None = None) -> Loa
         _apply(early, data, problems)
         data = nested.translate(data, _start(data.get("folder"), folder), problems)
     _apply(overrides, data, problems)
+    migrate(data, _start(data.get("folder"), folder) == bundled_folder())
     federates = data.get("federate_configs")
     if isinstance(federates, dict) and len(federates) > limits.FEDERATES:
         problems.add(

@@ -44,12 +44,10 @@ def test_the_optimum_earns_its_return_in_a_plain_env_and_is_unbeaten(make, name,
         assert env_return(env, episode, lambda step, _, near=near: near[step]) <= best[0] + 1e-5
 
 
-def test_the_names_of_the_earlier_optima_give_the_automatic_one():
+def test_a_function_can_ask_for_the_automatic_optimum():
     alone = QUICK | {"evaluation.baselines": ["optimum"], "agent.episode.length": 48}
-    named = evaluate(
-        "solar_battery", overrides=alone | {"evaluation.optimum": "optima.py:battery_behind_meter"}
-    )
-    assert returns(named, "optimum") == pytest.approx(
+    own = evaluate("solar_battery", overrides=alone | {"evaluation.optimum": lambda episode: episode.solve()})
+    assert returns(own, "optimum") == pytest.approx(
         returns(evaluate("solar_battery", overrides=alone), "optimum")
     )
 

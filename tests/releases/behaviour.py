@@ -1,14 +1,15 @@
 """Seeded trajectories, scores and recordings, as arrays by name."""
 
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import gymnasium as gym
 import numpy as np
 
-import cosimgym_env
-from cosimgym_env import ScenarioManager, evaluate, load_recording
+from cosimgym_env import ScenarioManager, evaluate, evaluate_grid, load_recording
 from cosimgym_env.multiagent import parallel_env
 
 SEED = 11
@@ -148,7 +149,7 @@ def compare(run):
 def compare_in_a_grid(run):
     grid = {"federate_configs.building.parameters.heat_loss": [150, 250]}
     overrides = {"evaluation.baselines": ["random"], "evaluation.episodes": 2}
-    return cosimgym_env.evaluate_grid(run, grid=grid, overrides=overrides)
+    return evaluate_grid(run, grid=grid, overrides=overrides)
 
 
 def cases(release):
@@ -162,11 +163,22 @@ def cases(release):
         yield from (f"{path.stem}-{kind}" for kind in kinds)
 
 
+@contextmanager
+def upgraded_study(release):
+    """A copy of the files that `cosimgym new` wrote, after the upgrade steps of CHANGELOG.md."""
+    with TemporaryDirectory() as folder:
+        for path in release.glob("study/*.*"):
+            text = path.read_text().replace("from cosimgym_env.model import", "from cosimgym_env import")
+            Path(folder, path.name).write_text(text)
+        yield Path(folder)
+
+
 def observe(case, release):
     name, kind = case.split("-")
     scenario, overrides = release / "scenarios" / f"{name}.yaml", {"folder": "bundled"}
     if name == "study":
-        scenario, overrides = release / "study" / "scenario.yaml", {}
+        with upgraded_study(release) as study:
+            return single(study / "scenario.yaml", {})
     if kind == "stored":
         return columns(load_recording(release / name))
     if kind == "frame":

@@ -1,6 +1,6 @@
-"""The public interface as lines of text, each "subject: fact". A later release may only add to them.
+"""The interface that the manual shows, as lines of text, each "subject: fact".
 
-The exception is a fact that begins with "needs": a subject may need less than it did, but never more.
+A fact that begins with "needs" is a demand on the user. All others are promises to the user.
 """
 
 import inspect
@@ -19,7 +19,7 @@ import cosimgym_env
 from cosimgym_env.cli import main
 from cosimgym_env.models.catalog import find_model
 
-MODULES = ("", ".model", ".multiagent", ".results", ".sb3")
+MODULES = ("", ".multiagent", ".results", ".sb3")
 ONE_DAY = {"start_time": "2024-01-01", "end_time": "2024-01-02", "real_period": 60}
 
 
