@@ -6,6 +6,7 @@ import shutil
 
 import pandas as pd
 import pytest
+import torch
 
 from cosimgym_env import load_policy, load_recording, train
 from cosimgym_env.evaluation.scores import Comparison
@@ -80,14 +81,16 @@ def assert_same_scores(present, stored):
 
 @each_run
 def test_the_run_resumes(stored, tmp_path):
-    release, folder = stored.parent, shutil.copytree(stored, tmp_path / "run")
+    def weights():
+        return torch.nn.utils.parameters_to_vector(load_policy(folder, "last").network.parameters())
+
+    folder = shutil.copytree(stored, tmp_path / "run")
     before = pd.read_csv(folder / "curve.csv", float_precision="round_trip")
-    observation = behaviour.observe("house-single", release)["observation"][0]
-    action = load_policy(folder, "last").predict(observation)
+    begun_with = weights()
 
     run = train(folder, {"training.steps": 768}, resume=True, progress=False)
 
     pd.testing.assert_frame_equal(run.curve.loc[: len(before) - 1, before.columns], before)
     later = run.curve["steps"][len(before) :]
     assert later.min() > before["steps"].max() and later.max() == 768
-    assert load_policy(run, "last").predict(observation) != pytest.approx(action, abs=1e-7)
+    assert 0 < (weights() - begun_with).abs().max() < 0.1

@@ -179,7 +179,7 @@ def test_a_converted_file_runs_from_elsewhere(folder, tmp_path):
 def test_a_stored_scenario_may_name_the_model_by_its_former_module(folder):
     stored = load(scenario(folder, silo=silo(parameters={"loss": 5}))).data
     stored["federate_configs"]["silo"]["model"] = "cosimgym_env.compat.checkout:CheckoutModel"
-    assert run(stored)["silo.0/mass"].iloc[-1] == 88
+    assert run(stored, folder=str(folder))["silo.0/mass"].iloc[-1] == 88
 
 
 @pytest.mark.slow
@@ -187,8 +187,8 @@ def test_a_worker_runs_a_checkout_only_if_it_is_allowed_to(folder, redis_url, wo
     path = scenario(folder, silo=silo(parameters={"loss": 5}))
     remote = {"placement": "remote", "redis_url": redis_url}
     worker()
-    with pytest.raises(CosimError, match="lacks --allow for cosimgym_checkout"):
-        run(path, **remote, startup_timeout=2)
+    with pytest.raises(FederateError, match="lacks --allow for cosimgym_checkout"):
+        run(path, **remote)
     worker("--allow", "cosimgym_checkout")
     assert run(path, **remote)["silo.0/mass"].iloc[-1] == 88
 
