@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.plan.data import AGENT, Plan
-from cosimgym_env.runners.values import FEW, sum_of
+from cosimgym_env.runners.values import sum_of
 
 
 class Actions:
@@ -48,18 +48,11 @@ class Actions:
                 self._low.astype(np.float32), self._high.astype(np.float32), dtype=np.float32
             )
             self._scale, self._offset = np.ones(len(self.names)), np.zeros(len(self.names))
-        # NumPy needs a microsecond for each operation, which a few floats do not repay.
-        self._is_few = copies * len(self.names) <= FEW and not (self._is_mixed or self._rounds)
-        self._publishes_floats = copies == 1 and set(widths) == {1}
+        # NumPy needs a microsecond for each operation, which a single env's floats do not repay.
+        self._takes_floats = copies == 1 and set(widths) == {1} and not (self._is_mixed or self._rounds)
         self._shape = (len(self.names),)
-        #: Of an action as policies give it.
-        self._usual_shape = (() if copies == 1 else (copies,)) + (self.space.shape or ())
         self._usual_kind = "i" if self._is_binned else "f"
-        self._conversions = (
-            np.column_stack([self._scale, self._offset, self._low, self._high]).tolist() * copies
-            if self._is_few
-            else []
-        )
+        self._conversions = np.column_stack([self._scale, self._offset, self._low, self._high]).tolist()
         # With one value for all columns, NumPy need not broadcast, which is several times as quick.
         self._conversion = [
             np.array(each[0], float) if len(set(each.tolist())) == 1 else each
@@ -86,10 +79,10 @@ class Actions:
     ) -> NDArray[np.float64]:
         """Publish the action of each copy, and give it as applied: flat for one copy, else a row each."""
         if not (
-            self._is_few
+            self._takes_floats
             and ignored is None
             and type(action) is np.ndarray
-            and action.shape == self._usual_shape
+            and action.shape == self.space.shape
             and action.dtype.kind == self._usual_kind
         ):
             return self.publish_physical(self.physical(action, ignored), step)
@@ -99,11 +92,8 @@ class Actions:
             if not low <= value <= high:
                 value = low if value < low else high if value > high else self._refuse(action)
             applied[index] = value
-            if self._publishes_floats:
-                self._writers[index](step, value)
-        if self._publishes_floats:
-            return np.array(applied)
-        return self.publish_physical(np.array(applied).reshape(self._copies, -1), step)
+            self._writers[index](step, value)
+        return np.array(applied)
 
     def publish_physical(self, physical: NDArray[np.float64], step: int) -> NDArray[np.float64]:
         for write, columns in zip(self._writers, self._slices, strict=True):
