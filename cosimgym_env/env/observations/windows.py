@@ -1,7 +1,6 @@
 """One observation's window in time: its history, its present value and its forecast."""
 
 from collections.abc import Callable
-from math import hypot
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.plan.data import AGENT, Observation, Plan
-from cosimgym_env.runners.values import FEW, Mask
+from cosimgym_env.runners.values import Mask
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -97,9 +96,6 @@ class ScalarWindow(Window):
 
 def store(name: str, cells: NDArray[np.float32], values: Any) -> None:
     """Write values of the observation with that name."""
-    if type(values) is np.ndarray and values.size <= FEW and hypot(*values.ravel().tolist()) < _LARGEST:
-        cells[...] = values
-        return
     try:
         with np.errstate(over="raise"):
             cells[...] = values
