@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.plan.data import AGENT, Plan
-from cosimgym_env.runners.values import sum_of
 
 
 class Actions:
@@ -112,7 +111,7 @@ class Actions:
         physical = given * scale
         physical += offset
         np.minimum(np.maximum(physical, low, out=physical), high, out=physical)
-        if isnan(sum_of(physical)):
+        if isnan(np.add.reduce(physical, None)):
             self._refuse(action)
         if self._is_mixed:
             nearest = np.rint((physical - self._low) / self._bin_width) * self._bin_width + self._low

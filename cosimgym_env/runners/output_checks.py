@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Port
-from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, Mask, ModelFault, sum_of
+from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, Mask, ModelFault
 
 
 def store_numbers(key: str, value: Any, target: NDArray[np.float64], mask: Mask = None) -> None:
@@ -18,7 +18,7 @@ def store_numbers(key: str, value: Any, target: NDArray[np.float64], mask: Mask 
         target[...] = value
     else:
         _copy(key, value, target, mask)
-    if PLACEHOLDER / 2 < sum_of(target) < inf:
+    if PLACEHOLDER / 2 < np.add.reduce(target, None) < inf:
         return
     places = np.argwhere(~np.isfinite(target) | (target == PLACEHOLDER))
     if len(places):

@@ -19,8 +19,6 @@ PLACEHOLDER = -1e49
 ABSENT = -1.7e308
 #: The copies that are meant, as a column of booleans. None means all.
 Mask = NDArray[np.bool_] | None
-#: Up to so many numbers, Python is quicker than NumPy: most of all after a simulator has emptied the caches.
-FEW = 16
 
 _ENGINE = ("cosimgym_env.federation", "cosimgym_env.runners")
 _EMPTY: dict[str, Any] = {"string": "", "complex": 0j}
@@ -28,10 +26,6 @@ _EMPTY: dict[str, Any] = {"string": "", "complex": 0j}
 
 class ModelFault(CosimError):
     """What a model did wrong, in words that need no traceback. The federate adds its name and the time."""
-
-
-def sum_of(numbers: NDArray[np.float64]) -> float:
-    return sum(numbers.ravel().tolist()) if numbers.size <= FEW else np.add.reduce(numbers, None)
 
 
 def missing_output(key: str, who: str = "it") -> ModelFault:
