@@ -18,10 +18,8 @@ def make_window(
     plan: Plan, observation: Observation, io: FederateIO, columns: NDArray[np.float32]
 ) -> "Window":
     """`columns` are the observation's, each with a value for every copy."""
-    kind: type[Window] = Window if observation.history or observation.leads else PresentWindow
-    if io.inputs.by_key[observation.link].port.is_number and columns.size == observation.history + 1:
-        kind = ScalarWindow
-    return kind(plan, observation, io, columns)
+    is_scalar = io.inputs.by_key[observation.link].port.is_number and columns.size == observation.history + 1
+    return (ScalarWindow if is_scalar else Window)(plan, observation, io, columns)
 
 
 class Window:
@@ -65,17 +63,6 @@ class Window:
             steps = ticks // self._source_period
             forecast = np.concatenate([cells[self._now, None], forecast])[steps[1:] - steps[0]]
         store(self._name, cells[self._now + 1 :], forecast)
-
-
-class PresentWindow(Window):
-    """For the usual observation, which has neither a history nor a forecast."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._present = self._cells[0]
-
-    def update(self, tick: int) -> None:
-        store(self._name, self._present, self._read(tick))
 
 
 class ScalarWindow(Window):
