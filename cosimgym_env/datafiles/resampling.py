@@ -9,7 +9,7 @@ import numpy as np
 
 from cosimgym_env.datafiles.table import Array
 from cosimgym_env.datafiles.timeline import TOLERANCE, Timeline
-from cosimgym_env.model_api.elementwise import FloatOrArray
+from cosimgym_env.model_api.arrays import FloatOrArray
 
 Method = Literal["hold", "interpolate", "average"]
 _MAX_VALUES = 1_000_000

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, Plan
 
 
@@ -73,9 +74,7 @@ class Actions:
     def connect(self, io: FederateIO) -> None:
         self._writers = [io.publications[action.port].write for action in self._actions]
 
-    def publish(
-        self, action: Any, step: int, ignored: NDArray[np.bool_] | None = None
-    ) -> NDArray[np.float64]:
+    def publish(self, action: Any, step: int, ignored: Mask | None = None) -> NDArray[np.float64]:
         """Publish the action of each copy, and give it as applied: flat for one copy, else a row each."""
         if not (
             self._takes_floats
@@ -100,7 +99,7 @@ class Actions:
             write(step, values.item() if values.size == 1 else values)
         return physical[0] if self._copies == 1 else physical
 
-    def physical(self, action: Any, ignored: NDArray[np.bool_] | None = None) -> NDArray[np.float64]:
+    def physical(self, action: Any, ignored: Mask | None = None) -> NDArray[np.float64]:
         """A row of physical values for each copy. The `ignored` copies get those that are nearest to zero."""
         given = self._as_rows(action)
         if ignored is not None:

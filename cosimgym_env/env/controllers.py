@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.user_code import users_code
 
 Act = Callable[[dict[str, Any], Any], Mapping[str, Any]]
@@ -59,7 +60,7 @@ class ControllerPolicy:
         self._forecasts = {_all_instances(name): steps for name, steps in forecasts.items()} | forecasts
 
     def act(
-        self, rows: NDArray[np.float32], times: Sequence[datetime], live: NDArray[np.bool_] | None = None
+        self, rows: NDArray[np.float32], times: Sequence[datetime], live: Mask | None = None
     ) -> NDArray[np.float64]:
         """The env's action for those observations, with a row for each copy. Only `live` ones are asked."""
         live = np.ones(len(rows), bool) if live is None else live
@@ -72,7 +73,7 @@ class ControllerPolicy:
             raise CosimError(f"At {times[copy]} the controller gave no number for the action '{name}'.")
         return self._actions.from_physical(physical)
 
-    def _ask(self, rows: NDArray[Any], times: Any, live: NDArray[np.bool_], out: NDArray[Any]) -> None:
+    def _ask(self, rows: NDArray[Any], times: Any, live: Mask, out: NDArray[Any]) -> None:
         for copy in np.flatnonzero(live).tolist():
             now = times[copy]
             with users_code(f"At {now} the controller"):
@@ -101,7 +102,7 @@ class ControllerPolicy:
 class VectorisedControllerPolicy(ControllerPolicy):
     """All copies under one vectorised controller, whose values are arrays of copies by instances."""
 
-    def _ask(self, rows: NDArray[Any], times: Any, live: NDArray[np.bool_], out: NDArray[Any]) -> None:
+    def _ask(self, rows: NDArray[Any], times: Any, live: Mask, out: NDArray[Any]) -> None:
         observation = self._named(rows.T.astype(float, order="C")[..., None])
         with users_code(f"At {times[0]} the controller"):
             self._fill(out, self._controllers[0](observation, times[:, None]), times[0])

@@ -20,14 +20,13 @@ from cosimgym_env.env.simulated_time import SimulatedTime
 from cosimgym_env.errors import CosimError, ScenarioError, suggest
 from cosimgym_env.federation.federation import Federation
 from cosimgym_env.federation.session import Session
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.fingerprint import fingerprint
 from cosimgym_env.plan.wiring import wire
 
 logger = logging.getLogger("cosimgym_env")
-
-Mask = NDArray[np.bool_]
 
 
 class ResetNeeded(CosimError, gymnasium.error.ResetNeeded):

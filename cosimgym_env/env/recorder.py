@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.recorded_topics import RecordedTopics
 from cosimgym_env.errors import CosimError
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.agent.recorded_topics import READ
 from cosimgym_env.plan.agent.terms import PENALTY
 from cosimgym_env.plan.data import Plan
@@ -120,13 +121,13 @@ class BatchRecorder(_Recorder):
         self._places[:, 1], self._places[:, 2] = np.arange(engine.copies), -1
         self._rows = np.empty((0, 0))
 
-    def begin(self, mask: NDArray[np.bool_]) -> None:
+    def begin(self, mask: Mask) -> None:
         self._recording.open(self)
         self._places[mask, 0] = np.rint(self._engine.time.timestamps()[mask] * 1e6)
         self._places[mask, 2] += 1
         self._places[mask, 3] = self._steps_taken()[mask]
 
-    def take(self, mask: NDArray[np.bool_], *columns: NDArray[Any]) -> None:
+    def take(self, mask: Mask, *columns: NDArray[Any]) -> None:
         """Read the masked copies' rows, before a reset replaces the values. `commit` adds them."""
         tick = self._engine.time.tick
         rows = np.column_stack(

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import randomness
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import TIME_TOLERANCE, StartTimes, windows
 from cosimgym_env.plan.ticks import timestamp
@@ -36,7 +37,7 @@ class Schedule:
         self._counts = np.zeros(copies, np.uint64)
         self._next_start = np.full(copies, self._firsts[0])
 
-    def seed(self, mask: NDArray[np.bool_], seeds: Sequence[int]) -> None:
+    def seed(self, mask: Mask, seeds: Sequence[int]) -> None:
         self._seeds[mask] = _mixed(seeds)
         self._counts[mask], self._next_start[mask] = 0, self._firsts[0]
 
@@ -44,7 +45,7 @@ class Schedule:
         """Draw other episodes from now on. Those that are not drawn go on in their order."""
         self._seeds[:] = seeds
 
-    def carry_on(self, mask: NDArray[np.bool_], times: NDArray[np.float64] | None) -> NDArray[np.bool_]:
+    def carry_on(self, mask: Mask, times: NDArray[np.float64] | None) -> Mask:
         """For `reset: none`: the masked copies that cannot go on from their times, and must restart."""
         self._next_start[mask] = self._firsts[0]
         if times is None:
@@ -58,7 +59,7 @@ class Schedule:
     def set_state(self, state: tuple[NDArray[Any], ...]) -> None:
         self._seeds[:], self._counts[:], self._next_start[:] = state
 
-    def next(self, mask: NDArray[np.bool_], start_time: Any = None) -> NDArray[Any]:
+    def next(self, mask: Mask, start_time: Any = None) -> NDArray[Any]:
         """The episodes for a reset command, in which the masked copies begin. They include the warm-up."""
         episodes = np.empty(len(mask), EPISODE_STARTS)
         episodes["seed"] = seeds = randomness.derive(self._seeds, self._counts)
@@ -72,7 +73,7 @@ class Schedule:
     def _starts(self, seeds: NDArray[np.uint64]) -> NDArray[np.float64]:
         return self._choices.draw(seeds) if self._choices else self._next_start
 
-    def _go_on(self, times: NDArray[np.float64], mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def _go_on(self, times: NDArray[np.float64], mask: Mask) -> Mask:
         """Let the masked copies' next episodes start at those times, and tell which must start elsewhere."""
         window = np.searchsorted(self._lasts, times - TIME_TOLERANCE)
         firsts = self._firsts[window % len(self._firsts)]
@@ -153,7 +154,7 @@ def _mixed(seeds: Sequence[int]) -> NDArray[np.uint64]:
     return randomness.derive(np.array([int(seed) % 2**64 for seed in seeds], np.uint64), 0)
 
 
-def reset_mask(given: Any, copies: int) -> NDArray[np.bool_]:
+def reset_mask(given: Any, copies: int) -> Mask:
     """The option `reset_mask`. Without it, all copies reset."""
     mask = np.ones(copies, bool) if given is None else np.array(given)
     if mask.dtype != bool or mask.shape != (copies,) or not mask.any():

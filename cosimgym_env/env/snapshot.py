@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.env.action_log import History
-from cosimgym_env.env.engine import Engine, Mask, ResetNeeded
+from cosimgym_env.env.engine import Engine, ResetNeeded
 from cosimgym_env.env.schedule import restore_seeds
 from cosimgym_env.errors import CosimError
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.plan.build import CompiledScenario
 

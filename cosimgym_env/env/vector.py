@@ -18,6 +18,7 @@ from cosimgym_env.env.schedule import drawn_seeds, each_seed, reset_mask
 from cosimgym_env.env.separate_federations import SeparateFederations
 from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
 from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import listed
@@ -28,7 +29,6 @@ from cosimgym_env.scenario.load import ScenarioLike
 logger = logging.getLogger("cosimgym_env")
 
 AnyVectorEnv = VectorEnv[Any, Any, Any]
-Mask = NDArray[np.bool_]
 
 
 def make_vector_env(

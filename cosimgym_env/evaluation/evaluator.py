@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from cosimgym_env.env.controllers import DeclaredObservations
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.progress import Progress
 from cosimgym_env.rollout.declared import Replan, declared_by, with_observations
-from cosimgym_env.rollout.episodes import BatchPolicy, Mask, ResetArguments, Rollouts
+from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 from cosimgym_env.rollout.in_workers import WorkerRollouts
 from cosimgym_env.rollout.policies import Act, controlled, scripted
 from cosimgym_env.rollout.traces import Array, Trace

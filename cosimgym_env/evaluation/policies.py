@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
-from cosimgym_env.rollout.episodes import BatchPolicy, Mask, Rollouts
+from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.rollout.episodes import BatchPolicy, Rollouts
 from cosimgym_env.rollout.policies import Act, predicted
 from cosimgym_env.training.policy import NORMALIZED, Policy
 from cosimgym_env.user_code import users_code

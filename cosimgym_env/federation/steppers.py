@@ -9,13 +9,14 @@ import numpy as np
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.federation.interfaces.waking import InputChanges
 from cosimgym_env.model_api import Values
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.plan.wiring import REPEAT
 from cosimgym_env.runners.base import Runner
 from cosimgym_env.runners.episodes import ResetCommand, ResumeCommand
 from cosimgym_env.runners.instance import HAS_NEW_INPUT
 from cosimgym_env.runners.source import SourceRunner
-from cosimgym_env.runners.values import Mask, ModelFault, missing_output
+from cosimgym_env.runners.values import ModelFault, missing_output
 
 
 def make_stepper(io: FederateIO, runner: Runner) -> "Stepper":
@@ -43,7 +44,7 @@ class Stepper:
         self.tick = 0
         self._end = 0
         #: The copies that take the next step, if not all do.
-        self._mask: Mask = None
+        self._mask: Mask | None = None
 
     def begin(self, command: ResetCommand) -> None:
         """Reset the model, and publish its initial outputs."""

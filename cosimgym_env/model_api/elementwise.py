@@ -8,11 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from numpy.typing import NDArray
-
-#: A float where all instances and env copies share one value, else an array that broadcasts to
-#: (copies, instances). Arithmetic is the same for both.
-FloatOrArray = float | NDArray[np.float64]
 
 
 def maximum(a: Any, b: Any) -> Any:

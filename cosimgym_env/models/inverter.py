@@ -8,7 +8,8 @@ import numpy as np
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Programme, Setting, Values
-from cosimgym_env.model_api.elementwise import FloatOrArray, clip, maximum, where
+from cosimgym_env.model_api.arrays import FloatOrArray
+from cosimgym_env.model_api.elementwise import clip, maximum, where
 from cosimgym_env.model_api.quantities import ANY_POWER, Finite, Positive
 
 #: Points of (voltage in pu, share of the rated power), joined by straight lines and level beyond the ends.

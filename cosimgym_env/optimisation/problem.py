@@ -11,8 +11,6 @@ from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.expressions import Array
 from cosimgym_env.optimisation.matrices import Indices, Matrices
 
-Mask = NDArray[np.bool_]
-
 #: A solution is proven once no other can gain this much more, plus this share of its gain.
 GAP = 1e-6
 _AT_LOW, _BASIC, _AT_HIGH = range(3)
@@ -152,21 +150,21 @@ class Problem:
         basis.alien = True
         self._highs.setBasis(basis)
 
-    def broken_exclusions(self) -> Mask:
+    def broken_exclusions(self) -> NDArray[np.bool_]:
         is_broken = np.ones(len(self._matrices.exclusion_blocks), bool)
         for side, limit in zip(self._matrices.sides, self._limits(), strict=True):
             size = np.where(np.isfinite(limit), limit, 1.0)
             is_broken &= (side.times(self._copy, self.values) > _ZERO * size) & (limit > _ZERO)
         return is_broken
 
-    def add_cuts(self, exclusions: Mask) -> None:
+    def add_cuts(self, exclusions: NDArray[np.bool_]) -> None:
         """The closest that linear rows come to an exclusion: the shares of its sides add up to 1 at most."""
         chosen = np.flatnonzero(exclusions & self.are_bounded())
         first, second = self._shares(chosen)
         entries = (np.concatenate(pair) for pair in zip(first[:3], second[:3], strict=True))
         self._add_rows(*entries, limits=1 - first[3] - second[3])
 
-    def add_binaries(self, exclusions: Mask) -> None:
+    def add_binaries(self, exclusions: NDArray[np.bool_]) -> None:
         """With a binary z, the share of the first side is at most z, and that of the second at most 1 - z."""
         matrices, chosen = self._matrices, np.flatnonzero(exclusions & (self.binaries < 0))
         if not len(chosen):
@@ -186,7 +184,7 @@ class Problem:
             entries = np.append(rows, each), np.append(columns, self.binaries[chosen])
             self._add_rows(*entries, np.append(factors, ones if side else -ones), limits=side - constants)
 
-    def are_bounded(self) -> Mask:
+    def are_bounded(self) -> NDArray[np.bool_]:
         """The exclusions whose sides can both be above 0, and have a limit."""
         first, second = (np.isfinite(each) & (each > _ZERO) for each in self._limits())
         return first & second

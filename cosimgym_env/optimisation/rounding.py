@@ -7,9 +7,10 @@ thereby make up for the rounding of earlier ones. It takes far less time than a 
 from math import ceil
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosimgym_env.optimisation.matrices import Indices, Matrices
-from cosimgym_env.optimisation.problem import Mask, Problem
+from cosimgym_env.optimisation.problem import Problem
 
 _FRACTION = 1e-7
 _WORK = 3e6  # open choices times rows, up to which each choice is tried on its own
@@ -40,7 +41,7 @@ def round_in_time_order(problem: Problem, matrices: Matrices, before: float) -> 
     return True
 
 
-def close_exclusions(problem: Problem, among: Mask) -> None:
+def close_exclusions(problem: Problem, among: NDArray[np.bool_]) -> None:
     """Let each of those that is broken keep its greater side, as far as a few passes get."""
     for _ in range(_MOST_PASSES):
         broken = problem.broken_exclusions() & among & problem.are_bounded()

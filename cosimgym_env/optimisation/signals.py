@@ -14,10 +14,9 @@ from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Linear, as_array, take, total, where
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
-from cosimgym_env.runners.values import as_object_array
+from cosimgym_env.runners.values import LARGEST_USABLE, as_object_array
 
 Ticks = NDArray[np.int64]
-_LARGEST_USABLE = 1e48  # beyond it are the marks for a missing value
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ class Signals:
         if is_initial.any():
             given = None if link.source == AGENT else self._predictors[link.source].initial.get(link.port)
             initial = as_array(np.nan if given is None else given)
-            is_usable = abs(initial) < _LARGEST_USABLE
+            is_usable = abs(initial) < LARGEST_USABLE
             value, is_gap = (
                 where(is_initial, np.where(is_usable, initial, 0.0), value),
                 is_initial & ~is_usable,

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.rewards import split_terms
 from cosimgym_env.env.vector import why_not_batched
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.rollout.traces import Array, Trace, TraceLayout
 
-Mask = NDArray[np.bool_]
 #: The arguments of `reset`.
 ResetArguments = dict[str, Any]
 #: Given the engine and the number of the episode in each copy, a function from the live copies to actions.

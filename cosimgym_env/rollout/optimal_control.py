@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.engine import Engine, Mask
+from cosimgym_env.env.engine import Engine
 from cosimgym_env.errors import NoProgramme
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.optimisation.forecasts import Horizon

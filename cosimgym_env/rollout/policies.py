@@ -15,7 +15,8 @@ from cosimgym_env.env.controllers import (
     start_controller,
 )
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.rollout.episodes import BatchPolicy, Mask, ResetArguments, Rollouts
+from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 from cosimgym_env.rollout.traces import Array
 
 Act = Callable[[Mask], Any]

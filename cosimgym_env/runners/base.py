@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from cosimgym_env.errors import ScenarioError, suggest
 from cosimgym_env.model_api import Episode, Model, Port, Values, randomness
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import SavedState
 from cosimgym_env.plan.wiring import STEPS
 from cosimgym_env.runners.draws import Drawn
 from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.factory import ModelFactory
-from cosimgym_env.runners.values import Mask, as_object_array
+from cosimgym_env.runners.values import as_object_array
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class SavedObject:
     """The state of one model object, and what its runner keeps about it."""
 
     model: SavedState
-    #: For an object that serves several env copies: which ones, as a column.
-    copies: Mask = None
+    #: For an object that serves several env copies: which ones.
+    copies: Mask | None = None
     #: For an object that serves one instance: the state of `episode.rng`, and that of its sleep.
     rng: Mapping[str, Any] | None = None
     sleep: Any = None
@@ -64,7 +65,7 @@ class Runner(ABC):
             {STEPS} if self.federate.sleeps else set()
         )
 
-    def reset(self, mask: Mask = None) -> Values:
+    def reset(self, mask: Mask | None = None) -> Values:
         """Begin the episodes of those copies. Gives the initial outputs, of which some may be None."""
         federate, is_whole = self.federate, self.factory.fields.is_whole
         seeds = self.episodes.starts["seed"][:, None]
@@ -76,13 +77,13 @@ class Runner(ABC):
             key: Drawn(federate, f"state {key}", value, seeds) for key, value in federate.init_state.items()
         }
         own = randomness.derive(seeds, federate.name)
-        self._seeds = own if mask is None else np.where(mask, own, self._seeds)
+        self._seeds = own if mask is None else np.where(mask[:, None], own, self._seeds)
         outputs = self._reset(mask)
         self._check_state_was_read()
         return outputs | self.init_state(federate.outputs)
 
     @abstractmethod
-    def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
+    def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
         """Step at that tick; with a mask, only those copies."""
 
     def objects(self) -> list[ServingObject]:
@@ -121,7 +122,7 @@ class Runner(ABC):
         return values
 
     @abstractmethod
-    def _reset(self, mask: Mask) -> Values: ...
+    def _reset(self, mask: Mask | None) -> Values: ...
 
     def _current_seeds(self) -> NDArray[np.uint64]:
         return randomness.derive(self.episodes.seeds, self.federate.name)

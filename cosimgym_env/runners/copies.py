@@ -10,8 +10,8 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import CannotSave
 
 #: The number of copies, and that of instances.
@@ -20,7 +20,7 @@ Shape = tuple[int, int]
 AreEqual = Callable[[Any, Any], bool]
 
 
-def merge(old: Any, new: Any, mask: NDArray[np.bool_], shape: Shape, are_equal: AreEqual) -> Any:
+def merge(old: Any, new: Any, mask: Mask, shape: Shape, are_equal: AreEqual) -> Any:
     """`new` for the masked copies, and `old` for the others. `old` is used up."""
 
     def choose(old: Any, new: Any) -> Any:
@@ -31,7 +31,7 @@ def merge(old: Any, new: Any, mask: NDArray[np.bool_], shape: Shape, are_equal: 
         if all(np.ndim(each) in (0, 2) and _fits(each, shape) for each in (old, new)):
             # A single whole number may be an index or a count, which the model cannot take as an array.
             is_count = all(np.ndim(each) == 0 and np.asarray(each).dtype.kind in "biu" for each in (old, new))
-            return _refuse(old) if is_count else np.where(mask, new, old)
+            return _refuse(old) if is_count else np.where(mask[:, None], new, old)
         if np.shape(old) != np.shape(new):
             _refuse(old)
         later_axes = new.ndim - _axis_of_copies(new, shape) - 1

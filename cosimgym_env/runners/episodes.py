@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.model_api.arrays import Mask
+
 STOP = b"stop"
 #: For each env copy: whether it begins, its seed, its start in seconds since 1970, and its ticks to go.
 EPISODE_STARTS = np.dtype([("mask", "?"), ("seed", "u8"), ("start", "f8"), ("ticks", "i8")], align=True)
@@ -32,14 +34,14 @@ class ResetCommand:
     episodes: NDArray[Any]
 
     @cached_property
-    def mask(self) -> NDArray[np.bool_] | None:
-        """A column with a row for each copy, or None if all begin."""
-        return None if self.episodes["mask"].all() else self.episodes["mask"][:, None]
+    def mask(self) -> Mask | None:
+        """The copies that begin, or None if all do."""
+        return None if self.episodes["mask"].all() else self.episodes["mask"]
 
     @property
-    def rows(self) -> Any:
+    def rows(self) -> slice | Mask:
         """An index of the copies that begin."""
-        return slice(None) if self.mask is None else self.episodes["mask"]
+        return slice(None) if self.mask is None else self.mask
 
     def encode(self) -> bytes:
         return np.array([_RESET, self.tick, self.shift], np.int64).tobytes() + self.episodes.tobytes()
@@ -112,8 +114,8 @@ class RunningEpisodes:
         if command.mask is None:
             self._reseeds = []
         else:
-            new = command.episodes["seed"][:, None]
-            self._reseeds = [(since, np.where(command.mask, new, seeds)) for since, seeds in self._reseeds]
+            begins, new = command.mask[:, None], command.episodes["seed"][:, None]
+            self._reseeds = [(since, np.where(begins, new, seeds)) for since, seeds in self._reseeds]
 
     def reseed(self, time: float, seeds: NDArray[np.uint64]) -> None:
         self._reseeds = [*self._reseeds, (time, seeds[:, None])]

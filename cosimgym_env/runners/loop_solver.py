@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Values
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import PREVIOUS, REPEAT
 from cosimgym_env.runners.base import Runner
-from cosimgym_env.runners.values import Mask, ModelFault
+from cosimgym_env.runners.values import ModelFault
 
 Rows = NDArray[np.float64]
 
@@ -45,14 +46,14 @@ class LoopSolver(Runner):
         self._guess = self._last_guess = np.zeros((0, 0))
         self._method: Broyden | None = None
 
-    def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
+    def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
         if self._iteration == 0:
             self._guess, self._method = self._as_rows(inputs, PREVIOUS), None
         else:
             results = self._as_rows(inputs)
             is_open: Any = (abs(results - self._guess) > self._tolerance).any(axis=1, keepdims=True)
             if mask is not None:
-                is_open &= mask.repeat(len(is_open) // len(mask), axis=0)
+                is_open &= mask.repeat(len(is_open) // len(mask))[:, None]
             if not is_open.any():
                 self._iteration = 0
                 return self._as_outputs(repeats=False)
@@ -62,7 +63,7 @@ class LoopSolver(Runner):
         self._iteration += 1
         return self._as_outputs(repeats=True)
 
-    def _reset(self, mask: Mask) -> Values:
+    def _reset(self, mask: Mask | None) -> Values:
         return {REPEAT: 0.0}
 
     def _next_guess(self, results: Rows) -> Rows:

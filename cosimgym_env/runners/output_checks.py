@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Port
-from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, Mask, ModelFault
+from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, ModelFault
 
 
-def store_numbers(key: str, value: Any, target: NDArray[np.float64], mask: Mask = None) -> None:
+def store_numbers(key: str, value: Any, target: NDArray[np.float64], mask: Mask | None = None) -> None:
     """Copy finite numbers into an array whose last axes are copies and instances."""
     is_alike = type(value) is np.ndarray and value.dtype is target.dtype and value.shape == target.shape
     if is_alike and mask is None:
@@ -62,12 +63,12 @@ def _equally_long_vectors(port: Port, items: NDArray[Any]) -> list[Any]:
     return rows.tolist() if (np.isfinite(rows) & (rows != PLACEHOLDER)).all() else []
 
 
-def _copy(key: str, value: Any, target: NDArray[np.float64], mask: Mask) -> None:
+def _copy(key: str, value: Any, target: NDArray[np.float64], mask: Mask | None) -> None:
     try:
         if mask is None:
             np.copyto(target, value)
         else:
-            np.copyto(target, value, where=mask)
+            np.copyto(target, value, where=mask[:, None])
     except (TypeError, ValueError):
         raise _wrong(key, value, f"a number, or numbers that broadcast to {target.shape}") from None
 

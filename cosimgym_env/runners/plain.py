@@ -8,12 +8,13 @@ from typing import Any, cast
 import numpy as np
 
 from cosimgym_env.model_api import Model, Values
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import STEPS
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject
 from cosimgym_env.runners.instance import ModelInstance
 from cosimgym_env.runners.model_process import ModelProcess
 from cosimgym_env.runners.threads import Call, CallThreads
-from cosimgym_env.runners.values import ABSENT, Mask, ModelFault, missing_output
+from cosimgym_env.runners.values import ABSENT, ModelFault, missing_output
 
 #: The index of a copy, and that of an instance.
 Place = tuple[int, int]
@@ -103,13 +104,13 @@ class ScalarRunner(_PlainRunner):
         self._step, self._microseconds = self._instances[0, 0].step, self.plan.tick_microseconds
         self._leads = self.factory.leads
 
-    def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
+    def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
         outputs = self._step(inputs, tick * self._microseconds / 1e6)
         if len(outputs) > len(self._known_outputs):
             self._warn_of_undeclared(outputs)
         return self._as_columns(outputs) if self._leads else outputs
 
-    def _reset(self, mask: Mask) -> Values:
+    def _reset(self, mask: Mask | None) -> Values:
         return self._as_columns(dict(self._reset_instances([(0, 0)])[0]))
 
     def _as_columns(self, outputs: Values) -> Values:
@@ -132,7 +133,7 @@ class PerInstanceRunner(_PlainRunner):
         #: All objects begin their step before any is waited for, so they need no threads.
         self._begins_steps = has_begin_step and not (self.federate.sleeps or self.federate.one_per_process)
 
-    def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
+    def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
         steps = self._steps_due(inputs, tick, mask)
         calls = [partial(self._step_one, *each) for each in steps]
         if self._begins_steps:
@@ -143,7 +144,7 @@ class PerInstanceRunner(_PlainRunner):
             self._run(calls)
         return self._values
 
-    def _steps_due(self, inputs: Values, tick: int, mask: Mask) -> list[tuple[Place, Values, float]]:
+    def _steps_due(self, inputs: Values, tick: int, mask: Mask | None) -> list[tuple[Place, Values, float]]:
         """For each object that takes this step, its inputs and the seconds since its episode began."""
         by_place = [(key, self._by_place(value)) for key, value in inputs.items()]
         episodes, earliest_end = self.episodes, tick - self.factory.wiring.steps_at_end
@@ -164,7 +165,7 @@ class PerInstanceRunner(_PlainRunner):
                 raise missing_output(key, f"instance {place[1]}")
             self._put(key, place, outputs[key])
 
-    def _reset(self, mask: Mask) -> Values:
+    def _reset(self, mask: Mask | None) -> Values:
         places = [place for place in self._instances if mask is None or mask.item(place[0])]
         for place, outputs in zip(places, self._reset_instances(places), strict=True):
             for key, values in self._values.items():

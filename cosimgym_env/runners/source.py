@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Source, Values, randomness
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.runners.base import SavedObject
-from cosimgym_env.runners.values import PLACEHOLDER, Mask, ModelFault
+from cosimgym_env.runners.values import PLACEHOLDER, ModelFault
 from cosimgym_env.runners.vectorised import VectorisedRunner
 
 _NUMBERS_IN_CALL = 2**16  # the arrays of one call then stay in the processor's cache
@@ -92,7 +93,7 @@ class SourceRunner(VectorisedRunner):
         """Every copy may as well be reset, so the one object goes on serving all."""
         self._objects[0].copies = ~self._everyone
 
-    def _reset(self, mask: Mask) -> Values:
+    def _reset(self, mask: Mask | None) -> Values:
         self._last_steps, self._asked = self._find_last_steps(), None
         return super()._reset(mask)
 

@@ -17,8 +17,8 @@ from cosimgym_env.model_api import Port
 PLACEHOLDER = -1e49
 #: Marks an output that has no initial value, so that it cannot show the last episode's.
 ABSENT = -1.7e308
-#: The copies that are meant, as a column of booleans. None means all.
-Mask = NDArray[np.bool_] | None
+#: A number below this size is certainly neither of the two.
+LARGEST_USABLE = 1e48
 
 _ENGINE = ("cosimgym_env.federation", "cosimgym_env.runners")
 _EMPTY: dict[str, Any] = {"string": "", "complex": 0j}

@@ -6,22 +6,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Model, Values
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import CannotSave, SavedState, save, save_state
 from cosimgym_env.plan.federates.parameters import is_number
 from cosimgym_env.runners import copies
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject
-from cosimgym_env.runners.values import Mask, not_a_dict
+from cosimgym_env.runners.values import not_a_dict
 
 
 @dataclass
 class _ModelObject:
-    """An object, and as a column the copies whose outputs are taken from it."""
+    """An object, and the copies whose outputs are taken from it."""
 
     model: Model
-    copies: NDArray[np.bool_]
+    copies: Mask
 
 
 class VectorisedRunner(Runner):
@@ -33,14 +33,14 @@ class VectorisedRunner(Runner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._objects: list[_ModelObject] = []
-        self._everyone = np.ones((self.shape[0], 1), bool)
+        self._everyone = np.ones(self.shape[0], bool)
         self._leads = {key: lead.reshape(-1, 1, 1) for key, lead in self.factory.leads.items()}
         #: The tick at which each copy's episode began, or one tick for all.
         self._origins: Any = 0
         self._episode = Episode(0.0)
         self._can_divide_state = True
 
-    def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
+    def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
         clock = Clock(self._episode, self.plan.seconds(tick - self._origins), self.factory.dt)
         if mask is None and len(self._objects) == 1:
             return self._step_object(self._objects[0].model, inputs, clock)
@@ -48,8 +48,9 @@ class VectorisedRunner(Runner):
         gathered: Values = {}
         for each in [each for each in self._objects if (each.copies & stepping).any()]:
             before = save_state(each.model, self._episode) if (each.copies & ~stepping).any() else None
+            own = each.copies[:, None]
             for key, value in self._step_object(each.model, inputs, clock).items():
-                gathered[key] = np.where(each.copies, value, gathered[key]) if key in gathered else value
+                gathered[key] = np.where(own, value, gathered[key]) if key in gathered else value
             if before:
                 self._keep_others(each, before, stepping)
         return gathered
@@ -86,7 +87,7 @@ class VectorisedRunner(Runner):
             while self._objects:
                 stack.callback(self._objects.pop().model.close)
 
-    def _reset(self, mask: Mask) -> Values:
+    def _reset(self, mask: Mask | None) -> Values:
         self._find_origins()
         starts = self.episodes.starts["start"]
         self._episode = self.factory.episode(
@@ -94,14 +95,14 @@ class VectorisedRunner(Runner):
             self._seeds,
             np.arange(self.shape[1])[None],
             {key: self._filled(drawn.all()) for key, drawn in self._init_state.items()},
-            self._everyone,
+            self._everyone[:, None],
         )
         before = None if mask is None else self._state_to_divide()
         if mask is None or before is None:
             return self._reset_whole_object(self._everyone if mask is None else mask)
         only = self._objects[0]
         self._renew(only)
-        self._episode.mask = mask
+        self._episode.mask = mask[:, None]
         outputs = self.factory.initial_outputs(only.model, self._episode, self._leads)
         self._keep_others(only, before, mask)
         return outputs
@@ -117,7 +118,7 @@ class VectorisedRunner(Runner):
                 self._can_divide_state = False
         return None
 
-    def _reset_whole_object(self, mask: NDArray[np.bool_]) -> Values:
+    def _reset_whole_object(self, mask: Mask) -> Values:
         """Give the masked copies an object that serves no others."""
         for each in self._objects:
             each.copies = each.copies & ~mask
@@ -132,7 +133,7 @@ class VectorisedRunner(Runner):
             self._objects.insert(0, _ModelObject(self._make(), mask))
         return self.factory.initial_outputs(self._objects[0].model, self._episode, self._leads)
 
-    def _keep_others(self, changed: _ModelObject, before: SavedState, mask: NDArray[np.bool_]) -> None:
+    def _keep_others(self, changed: _ModelObject, before: SavedState, mask: Mask) -> None:
         """Give the object's copies outside the mask the state that they had before."""
         try:
             changed.model.set_state(self._by_copy(copies.merge, before, changed.model, mask))
@@ -162,10 +163,10 @@ class VectorisedRunner(Runner):
             self._warn_of_undeclared(outputs)
         return outputs
 
-    def _add_object(self, served: NDArray[np.bool_]) -> Model:
+    def _add_object(self, served: Mask) -> Model:
         """A new object that is ready for `set_state`."""
         self._objects.append(_ModelObject(model := self._make(), served))
-        model.reset(replace(self._episode, mask=self._everyone))
+        model.reset(replace(self._episode, mask=self._everyone[:, None]))
         return model
 
     def _renew(self, each: _ModelObject) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.env.engine import Engine, Mask
+from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.observations import Observations
 from cosimgym_env.errors import CosimError
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.references import find_code

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cosimgym_env.env.observations.block_windows import BlockWindows, comes_in_blocks
 from cosimgym_env.env.observations.windows import Window, make_window
 from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import Plan
 
 
@@ -59,12 +60,12 @@ class Observations:
             self._blocks = BlockWindows(in_blocks, io, self._columns)
             self._updates.append(self._blocks.update)
 
-    def begin(self, tick: int, mask: NDArray[np.bool_]) -> None:
+    def begin(self, tick: int, mask: Mask) -> None:
         if self._blocks:
             self._blocks.forget()
-        column = None if mask.all() else mask[:, None]
+        some = None if mask.all() else mask
         for window in self._windows:
-            window.begin(tick, column)
+            window.begin(tick, some)
 
     def update(self, tick: int) -> None:
         for update in self._updates:

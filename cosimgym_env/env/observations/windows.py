@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, Observation, Plan
-from cosimgym_env.runners.values import Mask
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -39,13 +39,13 @@ class Window:
         if not input_.port.is_number:
             self._read = lambda tick: np.array(input_.read(tick).tolist()).reshape(copies, -1)
 
-    def begin(self, tick: int, mask: Mask) -> None:
+    def begin(self, tick: int, mask: Mask | None) -> None:
         cells = self._cells if mask is None else np.empty_like(self._cells)
         self._fill(cells, tick)
         if self._now:
             cells[: self._now] = cells[self._now]
         if mask is not None:
-            np.copyto(self._cells, cells, where=mask)
+            np.copyto(self._cells, cells, where=mask[:, None])
 
     def update(self, tick: int) -> None:
         if self._now:

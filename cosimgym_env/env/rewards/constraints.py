@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosimgym_env.env.rewards.evaluation import Outcome, Rewards
 from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.build import CompiledScenario
 
@@ -29,7 +29,7 @@ class RewardsAndConstraints:
         self._rewards.connect(io)
         self._constraints.connect(io)
 
-    def begin(self, mask: NDArray[np.bool_]) -> None:
+    def begin(self, mask: Mask) -> None:
         self._rewards.begin(mask)
         self._constraints.begin(mask)
 
@@ -43,7 +43,7 @@ class RewardsAndConstraints:
         self._rewards.set_state(state[0])
         self._constraints.set_state(state[1])
 
-    def evaluate(self, tick: int, action: Any, ignored: NDArray[np.bool_] | None) -> Outcome:
+    def evaluate(self, tick: int, action: Any, ignored: Mask | None) -> Outcome:
         reward, terms, terminated = self._rewards.evaluate(tick, action, ignored)
         _, constraints, _ = self._constraints.evaluate(tick, action, ignored)
         if self._gives_numbers:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cosimgym_env.env.columns import action_columns
 from cosimgym_env.env.rewards.terms import BUILT_IN, Context, Custom, Peak, Rows, in_any_instance
 from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.agent.terms import PENALTY, full_name
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Group, Link
@@ -36,7 +37,7 @@ class Rewards:
         for each in (self._common, *self._groups):
             each.connect(io)
 
-    def begin(self, mask: NDArray[np.bool_]) -> None:
+    def begin(self, mask: Mask) -> None:
         for each in (self._common, *self._groups):
             each.begin(mask)
 
@@ -51,7 +52,7 @@ class Rewards:
         """The highest value so far of each `peak` term."""
         return {name: peak for each in (self._common, *self._groups) for name, peak in each.peaks().items()}
 
-    def _evaluate_all(self, tick: int, action: Any, ignored: NDArray[np.bool_] | None) -> Outcome:
+    def _evaluate_all(self, tick: int, action: Any, ignored: Mask | None) -> Outcome:
         reward, shared, terminated = self._common.evaluate(tick, action, ignored)
         terms: dict[str, Any] = {}
         for group in self._groups:
@@ -117,7 +118,7 @@ class _RewardEvaluator:
         self._link_readers = [io.inputs.by_key[key].readers[0] for key in self._keys.values()]
         self._readers = [reader.sampler(self._period) for reader in self._link_readers]
 
-    def begin(self, mask: NDArray[np.bool_]) -> None:
+    def begin(self, mask: Mask) -> None:
         for _, _, term in self._terms:
             term.reset(mask)
 
@@ -131,7 +132,7 @@ class _RewardEvaluator:
     def peaks(self) -> dict[str, Any]:
         return {name: term.get_state() for name, _, term in self._terms if isinstance(term, Peak)}
 
-    def evaluate(self, tick: int, action: Any, ignored: NDArray[np.bool_] | None) -> Outcome:
+    def evaluate(self, tick: int, action: Any, ignored: Mask | None) -> Outcome:
         rows = self._rows(tick)
         self._context.action, self._context.ignored = action, ignored
         reward, terms, terminated = 0.0, {}, False
@@ -170,10 +171,10 @@ class _GroupEvaluator(_RewardEvaluator):
         self._actions = action_columns(compiled.plan, group)
         self._is_own = [own for _, own in self._keys] + [False] * len(self._constants)
 
-    def begin(self, mask: NDArray[np.bool_]) -> None:
+    def begin(self, mask: Mask) -> None:
         super().begin(mask.repeat(self._shape[1]))
 
-    def evaluate(self, tick: int, action: Any, ignored: NDArray[np.bool_] | None) -> Outcome:
+    def evaluate(self, tick: int, action: Any, ignored: Mask | None) -> Outcome:
         """All of it as copies by agents."""
         action = action[..., self._actions].reshape(self._row_count, -1)
         ignored = None if ignored is None else ignored.repeat(self._shape[1])

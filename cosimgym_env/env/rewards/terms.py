@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import CannotSave, SavedState, save
 from cosimgym_env.plan.data import Term
 
@@ -48,7 +49,7 @@ class Context:
     now: Callable[[int], datetime]
     action: Any = None
     #: The copies whose reward nobody will see.
-    ignored: NDArray[np.bool_] | None = None
+    ignored: Mask | None = None
 
 
 def total(value: Any) -> Any:
@@ -70,7 +71,7 @@ class BuiltIn(ABC):
     def __init__(self, columns: dict[str, int], context: Context) -> None:
         self._columns, self._hours, self._copies = columns, context.hours_a_row, context.copies
 
-    def reset(self, mask: NDArray[np.bool_]) -> None:  # noqa: B027
+    def reset(self, mask: Mask) -> None:  # noqa: B027
         """Forget the last episode of those copies."""
 
     def get_state(self) -> Any:
@@ -111,7 +112,7 @@ class Band(BuiltIn):
 class Peak(BuiltIn):
     _highest: Any = 0.0
 
-    def reset(self, mask: NDArray[np.bool_]) -> None:
+    def reset(self, mask: Mask) -> None:
         self._highest = 0.0 if mask.all() else np.where(mask, 0.0, self._highest)
 
     def get_state(self) -> Any:
@@ -139,7 +140,7 @@ class Custom:
         self._has_arrays = any(is_array for _, _, is_array in self._topics)
         self._states: list[dict[Any, Any]] = [{} for _ in range(context.copies)]
 
-    def reset(self, mask: NDArray[np.bool_]) -> None:
+    def reset(self, mask: Mask) -> None:
         for copy in np.flatnonzero(mask):
             self._states[copy] = {}
 

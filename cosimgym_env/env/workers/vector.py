@@ -18,13 +18,12 @@ from cosimgym_env.env.vector import CosimVectorEnv, check_partial_reset
 from cosimgym_env.env.workers.group import WorkerGroup, check_workers, shares
 from cosimgym_env.env.workers.share import ScheduleState, Share, with_fingerprint
 from cosimgym_env.errors import CosimError
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.fingerprint import fingerprint
 from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.results.recording import Recording
-
-Mask = NDArray[np.bool_]
 
 
 class WorkerVectorEnv(VectorEnv[Any, Any, Any]):

@@ -8,9 +8,10 @@ from cosimgym_env.errors import StartupSyncError
 from cosimgym_env.federation.foreign.ports import ForeignInput, ForeignOutput
 from cosimgym_env.federation.helics_api import HelicsFederate
 from cosimgym_env.model_api import Values
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import STEPS
 from cosimgym_env.runners.base import Runner
-from cosimgym_env.runners.values import Mask, as_object_array
+from cosimgym_env.runners.values import as_object_array
 
 
 class Gateway(Runner):
@@ -37,7 +38,7 @@ class Gateway(Runner):
         self._sent: Values = {}
         self._latest: Values = {}
 
-    def _reset(self, mask: Mask) -> Values:
+    def _reset(self, mask: Mask | None) -> Values:
         for output in self._outputs.values():
             output.connect()
         subscribers = self._helics_federate.subscribers() if self._inputs else {}
@@ -52,7 +53,7 @@ class Gateway(Runner):
         self._latest[STEPS] = 0
         return self._latest
 
-    def step(self, inputs: Values, tick: int, mask: Mask = None) -> Values:
+    def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
         for key, value in inputs.items():
             is_same = key in self._on_change and key in self._sent and np.array_equal(value, self._sent[key])
             if not is_same:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.federation.interfaces.links import LinkReader
 from cosimgym_env.model_api import randomness
-from cosimgym_env.runners.values import Mask
+from cosimgym_env.model_api.arrays import Mask
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class ImperfectLinkReader(LinkReader):
         self._draws: dict[int, tuple[NDArray[np.float64], Any]] = {}
         self.read = self._read
 
-    def begin(self, initial: NDArray[Any], mask: Mask) -> None:
-        begins = np.ones(self._shape[-2:], bool) if mask is None else mask
+    def begin(self, initial: NDArray[Any], mask: Mask | None) -> None:
+        begins = np.ones(self._shape[-2:], bool) if mask is None else mask[:, None]
         self._settled = Received(
             np.where(begins, -1, self._settled.steps), np.where(begins, initial, self._settled.values)
         )

@@ -13,10 +13,10 @@ from cosimgym_env.federation.interfaces.imperfect_links import ImperfectLinkRead
 from cosimgym_env.federation.interfaces.links import LinkReader, SliceReader
 from cosimgym_env.federation.interfaces.subscriptions import Subscription, make_subscription
 from cosimgym_env.model_api import Port
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, Link
 from cosimgym_env.plan.wiring import Wiring
 from cosimgym_env.runners.episodes import RunningEpisodes
-from cosimgym_env.runners.values import Mask
 
 _PAIRWISE: dict[str | None, Any] = {
     None: np.add,
@@ -49,7 +49,7 @@ class Inputs:
             (link,) = federate.links[key]
             self.auxiliary[key, 0] = SliceReader(steps, self._subscription(link), link, episodes, True)
 
-    def begin(self, mask: Mask) -> None:
+    def begin(self, mask: Mask | None) -> None:
         """Take what the sources have sent for new episodes. The start-up check comes next."""
         for subscription in self._subscriptions.values():
             subscription.begin(mask)
@@ -102,10 +102,10 @@ class Input:
         is_as_it_comes = is_direct and (shape is None or port.type == "double")
         self.read: Callable[[int], Any] = readers[0].read if is_as_it_comes else self._read
 
-    def begin(self, initials: list[NDArray[Any]], fallback: Any, mask: Mask) -> None:
+    def begin(self, initials: list[NDArray[Any]], fallback: Any, mask: Mask | None) -> None:
         """Take each link's initial value, with NaN where it is unusable and `fallback` is to stand in."""
         if mask is not None and self._fallback is not fallback:
-            fallback = np.where(mask, fallback, self._fallback)
+            fallback = np.where(mask[:, None], fallback, self._fallback)
         self._fallback = fallback
         for reader, initial in zip(self.readers, initials, strict=True):
             if np.count_nonzero(gaps := _gaps(initial)):  # quicker than `any`

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.federation.interfaces.subscriptions import Subscription
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import Link
 from cosimgym_env.runners.episodes import RunningEpisodes
-from cosimgym_env.runners.values import Mask
 
 #: Values by step, lead, row and instance, and the row of each copy. Without that, each copy has its own.
 Block = tuple[NDArray[np.float64], NDArray[np.intp] | None]
@@ -46,9 +46,9 @@ class LinkReader:
             values = values * self.link.scale
         return values + self.link.offset if self.link.offset else values
 
-    def begin(self, initial: NDArray[Any], mask: Mask) -> None:
+    def begin(self, initial: NDArray[Any], mask: Mask | None) -> None:
         if mask is not None:
-            initial = np.where(mask, initial, self.initial)
+            initial = np.where(mask[:, None], initial, self.initial)
         self.initial = initial.item() if self._is_float and initial.size == 1 else initial
 
     def step_seen(self, tick: int) -> Any:

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.federation.helics_api import HelicsFederate
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import PublicationPlan
 from cosimgym_env.runners.output_checks import initial_numbers, plain_objects, store_numbers
 from cosimgym_env.runners.source import Block
-from cosimgym_env.runners.values import Mask
+from cosimgym_env.runners.values import LARGEST_USABLE
 
 #: After an output's key: its initial value, and a block's rows for the copies that have just reset.
 INITIAL, RESET_ROWS = "#initial", "#reset rows"
@@ -67,7 +68,7 @@ class Publication:
         if self._is_read:
             self._initial.send(self._encode_initial(value))
 
-    def write(self, step: int, value: Any, mask: Mask = None) -> None:
+    def write(self, step: int, value: Any, mask: Mask | None = None) -> None:
         """Publish the value of a step; with a mask, replace it for those copies only."""
         store_numbers(self._key, value, self._ring[step % self._depth], mask)
         self._publish(step)
@@ -106,8 +107,8 @@ class Publication:
 class ScalarPublication(Publication):
     """One number, which a memoryview stores in a third of NumPy's time."""
 
-    def write(self, step: int, value: Any, mask: Mask = None) -> None:
-        if not (isinstance(value, _SCALARS) and -1e48 < value < 1e48):
+    def write(self, step: int, value: Any, mask: Mask | None = None) -> None:
+        if not (isinstance(value, _SCALARS) and -LARGEST_USABLE < value < LARGEST_USABLE):
             super().write(step, value)
         elif self._is_read:
             cells = self._cells
@@ -125,9 +126,9 @@ class ObjectPublication(Publication):
         self._ring = np.full(self._ring.shape, None)
         self._transmit = self._send_json
 
-    def write(self, step: int, value: Any, mask: Mask = None) -> None:
+    def write(self, step: int, value: Any, mask: Mask | None = None) -> None:
         plain = plain_objects(self._key, self._layout.port, value, self._shape, is_initial=False)
-        np.copyto(self._ring[step % self._depth], plain, where=True if mask is None else mask)
+        np.copyto(self._ring[step % self._depth], plain, where=True if mask is None else mask[:, None])
         self._publish(step)
 
     def _send_json(self) -> None:

@@ -10,14 +10,15 @@ from cosimgym_env.errors import StartupSyncError
 from cosimgym_env.federation.interfaces.inputs import Input, Inputs
 from cosimgym_env.federation.interfaces.links import LinkReader
 from cosimgym_env.model_api import Port
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, FederatePlan
 from cosimgym_env.plan.wiring import REPEAT
-from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, Mask, as_object_array
+from cosimgym_env.runners.values import ABSENT, LARGEST_USABLE, PLACEHOLDER, as_object_array
 from cosimgym_env.scenario.schema import StartupSync
 
 
 def start_inputs(
-    federate: FederatePlan, inputs: Inputs, init_state: Mapping[str, Any], mask: Mask
+    federate: FederatePlan, inputs: Inputs, init_state: Mapping[str, Any], mask: Mask | None
 ) -> list[tuple[str, str]]:
     """Give each input its initial value. Returns what is to be logged, each with its policy."""
     config = federate.startup_sync
@@ -61,14 +62,14 @@ def _is_checked(federate: FederatePlan, key: str, reader: LinkReader) -> bool:
     return federate.name != AGENT or key in (federate.startup_sync.required_inputs or ())
 
 
-def _screen(reader: LinkReader, config: StartupSync, mask: Mask) -> tuple[NDArray[Any], list[str]]:
+def _screen(reader: LinkReader, config: StartupSync, mask: Mask | None) -> tuple[NDArray[Any], list[str]]:
     """The initial value in the reader's units, with NaN for what is unusable, and what is wrong with it."""
     offered = reader.offered()
     is_numeric = offered.dtype != object
     numbers = offered if is_numeric else np.vectorize(_as_number, otypes=[float])(offered)
     largest = abs(numbers.item()) if numbers.size == 1 else abs(numbers).max()
     sentinels = [each for each in config.invalid_numeric_sentinels if abs(each) <= largest]
-    if is_numeric and largest < 1e48 and not any((numbers == each).any() for each in sentinels):
+    if is_numeric and largest < LARGEST_USABLE and not any((numbers == each).any() for each in sentinels):
         return reader.in_units(offered), []
     absent = numbers == ABSENT
     faults = {
@@ -80,7 +81,8 @@ def _screen(reader: LinkReader, config: StartupSync, mask: Mask) -> tuple[NDArra
     unusable = absent | ~np.isfinite(numbers) | (numbers == PLACEHOLDER)
     if config.enabled:
         unusable |= np.any(list(faults.values()), axis=0)
-    found = [fault for fault, where in faults.items() if (where if mask is None else where & mask).any()]
+    begins = True if mask is None else mask[:, None]
+    found = [fault for fault, where in faults.items() if (where & begins).any()]
     return reader.in_units(np.where(unusable, np.nan, offered)), found
 
 

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from cosimgym_env.federation.helics_api import HelicsFederate
 from cosimgym_env.federation.interfaces.publications import INITIAL, RESET_ROWS, address
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import PublicationPlan
-from cosimgym_env.runners.values import ABSENT, Mask
+from cosimgym_env.runners.values import ABSENT
 
 _FROM_JSON: dict[str, Any] = {"string": str, "complex": lambda pair: complex(*pair), "vector": np.array}
 
@@ -62,7 +63,7 @@ class Subscription:
         """Like `values`, but copies that share a row have it once."""
         return self.ring.take(steps % len(self.ring), 0)[..., columns]
 
-    def begin(self, mask: Mask) -> None:
+    def begin(self, mask: Mask | None) -> None:
         """Take what the source has sent for the episodes that those copies begin."""
 
     def initial(self) -> NDArray[Any]:
@@ -102,7 +103,7 @@ class BlockSubscription(Subscription):
         if copies > 1:
             self.receive = self._receive_block
 
-    def begin(self, mask: Mask) -> None:
+    def begin(self, mask: Mask | None) -> None:
         if mask is None:
             return
         self.fetch()
@@ -110,7 +111,7 @@ class BlockSubscription(Subscription):
             self._full_ring[...] = self.ring.take(self.index, -2)
             self.ring, self.index = self._full_ring, None
         ring, index = self._unpack(np.frombuffer(self._reset_rows.receive()), np.count_nonzero(mask))
-        self.ring[..., mask[:, 0], :] = ring if index is None else ring.take(index, -2)
+        self.ring[..., mask, :] = ring if index is None else ring.take(index, -2)
 
     def _receive_block(self) -> None:
         self._receive_message()

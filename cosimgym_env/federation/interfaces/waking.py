@@ -6,6 +6,7 @@ import numpy as np
 
 from cosimgym_env.federation.interfaces.inputs import Inputs
 from cosimgym_env.federation.interfaces.links import LinkReader
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import FederatePlan
 
 
@@ -23,7 +24,7 @@ class InputChanges:
         #: For each link, what the last step saw of it. The list is replaced, never changed.
         self.seen: list[Any] = []
 
-    def detect(self, tick: int, mask: Any) -> Any:
+    def detect(self, tick: int, mask: Mask | None) -> Any:
         seen = [self._marker(reader, steps, tick) for reader, steps in self._readers]
         is_new = np.zeros(self._shape, bool)
         for (reader, _), now, before in zip(self._readers, seen, self.seen, strict=False):
@@ -33,7 +34,7 @@ class InputChanges:
             instance = reader.link.reader_instance
             is_new[:, slice(None) if instance is None else slice(instance, instance + 1)] |= differs
         if mask is not None:  # the others have taken this step before, and what they saw then stands
-            seen = [np.where(mask, now, before) for now, before in zip(seen, self.seen, strict=True)]
+            seen = [np.where(mask[:, None], now, before) for now, before in zip(seen, self.seen, strict=True)]
         self.seen = seen
         return is_new if is_new.size > 1 else is_new.item()
 
