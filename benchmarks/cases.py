@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from time import perf_counter, process_time
 
 import gymnasium as gym
@@ -22,7 +23,6 @@ import slow_model
 import trivial
 
 import cosimgym_env
-import training
 
 # isort: split
 import rivals  # it imports helics, which must come after cosimgym_env
@@ -133,9 +133,16 @@ def launch():
 
 
 def train():
-    """Half a million steps with the `training` block of `house`, and one evaluation."""
-    found = training.measure(TREE, "house", {"training.steps": 500_000, "training.evaluations": 1})
-    return {"rate": found["wall"], "cpu_rate": found["cpu"]}
+    """Half a million steps of `home` with derived settings for 256 copies, and one evaluation."""
+    import stable_baselines3  # noqa: F401
+    import torch._dynamo  # noqa: F401  # PyTorch's optimisers would import it inside the timed part
+
+    settings = {"steps": 500_000, "n_envs": 256, "imitate": "none", "evaluations": 1}
+    with TemporaryDirectory() as folder:
+        wall, cpu = perf_counter(), process_time()
+        run = cosimgym_env.train("home", {"training": settings}, folder=folder, progress=False)
+        steps = run.curve["steps"].max()
+        return {"rate": steps / (perf_counter() - wall), "cpu_rate": steps / (process_time() - cpu)}
 
 
 def baseline(scenario, name):
@@ -159,6 +166,8 @@ CASES = {
     "house x 1024, restores": partial(restores, 1024),
     "house x 8, SyncVectorEnv": partial(batch, "house", 8, "sync"),
     "house x 8, AsyncVectorEnv": partial(batch, "house", 8, "async"),
+    "home": partial(single, "home"),
+    "home x 1024": partial(batch, "home", 1024),
     "solar_battery": partial(single, "solar_battery"),
     "solar_battery x 1024": partial(batch, "solar_battery", 1024),
     "feeder x 256": partial(batch, "feeder", 256),
@@ -205,8 +214,8 @@ AGAINST = [
     "trivial env",
     "house",
     "house x 1024",
-    "solar_battery",
-    "solar_battery x 1024",
+    "home",
+    "home x 1024",
     "feeder x 256",
     "launch",
     "training",

@@ -1,7 +1,7 @@
 """Measures the cases of benchmarks/cases.py in turn, each time in a new process.
 
     python benchmarks/run.py                      # against bare HELICS and the alternatives
-    python benchmarks/run.py --against f12f603    # against a git revision of this package
+    python benchmarks/run.py --against HEAD~10    # against a git revision of this package
     python benchmarks/run.py --only house "house x *" --rounds 3
     python benchmarks/run.py --soak
 

@@ -93,4 +93,4 @@ def test_the_run_resumes(stored, tmp_path):
     pd.testing.assert_frame_equal(run.curve.loc[: len(before) - 1, before.columns], before)
     later = run.curve["steps"][len(before) :]
     assert later.min() > before["steps"].max() and later.max() == 768
-    assert 0 < (weights() - begun_with).abs().max() < 0.1
+    assert 0 < (weights() - begun_with).abs().median() < 0.01

@@ -1,12 +1,15 @@
-"""The user's callbacks of a training run."""
+"""The user's callbacks of a training run. Importing this module imports PyTorch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
 from cosimgym_env.training.runs import Run
+
+require("stable_baselines3", "train")
+
+from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
 
 
 @dataclass(frozen=True)
@@ -14,23 +17,26 @@ class TrainingEvaluation:
     """A new row of the learning curve. By then, the run's checkpoints have been saved."""
 
     run: Run
+    #: Env steps so far, over all copies.
     steps: int
+    #: The time that training has taken so far.
     seconds: float
-    #: None if no episode has ended since the last evaluation.
+    #: The mean return of the episodes since the last evaluation, with exploration. None if none has ended.
     train_return: float | None
+    #: The mean return without exploration, always on the same training days.
     eval_return: float
+
+
+Callback = BaseCallback | Callable[[TrainingEvaluation], bool | None]
 
 
 class Callbacks:
     """Functions of a `TrainingEvaluation`, and callbacks of Stable-Baselines3."""
 
-    def __init__(self, given: Any) -> None:
-        base = require("stable_baselines3.common.callbacks", "train").BaseCallback
+    def __init__(self, given: Callback | Sequence[Callback]) -> None:
         listed = list(given) if isinstance(given, Sequence) else [given]
-        self.of_sb3 = [each for each in listed if isinstance(each, base)]
-        self.functions: list[Callable[[TrainingEvaluation], Any]] = [
-            each for each in listed if not isinstance(each, base)
-        ]
+        self.of_sb3 = [each for each in listed if isinstance(each, BaseCallback)]
+        self.functions = [each for each in listed if not isinstance(each, BaseCallback)]
         for each in self.functions:
             if isinstance(each, type) or not callable(each):
                 raise CosimError(

@@ -29,10 +29,18 @@ _OPERATOR_OF_LAYER = {"Tanh": "Tanh", "ReLU": "Relu", "ELU": "Elu", "LeakyReLU":
 def export_policy(
     run: Run | str | os.PathLike[str], path: str | os.PathLike[str], checkpoint: str = "best"
 ) -> Path:
-    """Write the policy of a run's "best" or "last" checkpoint to an ONNX file.
+    """Write a run's policy to an ONNX file.
 
     The graph takes float32 rows with the columns of the env's `observation_names`, and gives rows with
     those of its `action_names`, both in physical units. Names, units and bounds are in its metadata.
+
+    Args:
+        run: A run, or its folder.
+        path: The file to write, whose name ends in `.onnx`. One that exists is replaced.
+        checkpoint: "best" or "last".
+
+    Returns:
+        The path of the file.
     """
     run, path, graph = Run(run), Path(path), _Graph()
     if path.suffix != ".onnx":

@@ -90,7 +90,7 @@ class Checkpoint:
 
 
 class Policy:
-    """Acts on the env's own observations, without exploring."""
+    """A trained network with the normalisation of its observations. It keeps no state and never explores."""
 
     def __init__(self, checkpoint: Checkpoint, network: Any) -> None:
         self.checkpoint, self.network = checkpoint, network
@@ -101,11 +101,22 @@ class Policy:
         }
 
     def check(self, plan: Plan) -> None:
-        """Refuse a scenario, such as `env.unwrapped.plan`, with other observations or actions."""
+        """Check that the policy fits a scenario, whose plan is `env.unwrapped.plan`.
+
+        Raises:
+            CosimError: The observations, the actions or the period differ from those of the training.
+        """
         self.checkpoint.check(plan)
 
     def predict(self, observation: Any) -> Any:
-        """The action for one observation, or the actions for a batch."""
+        """Choose an action.
+
+        Args:
+            observation: As the env gives it, in physical units. It may also be a vector env's batch.
+
+        Returns:
+            An action of the env's `action_space`, or one for each row of the batch.
+        """
         if isinstance(observation, dict):
             normalized = {key: self._normalized(key, part) for key, part in observation.items()}
         else:
@@ -132,7 +143,15 @@ def read_weights(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def load_policy(run: Run | str | os.PathLike[str], checkpoint: str = "best") -> Policy:
-    """The policy of a run's "best" or "last" checkpoint."""
+    """Load a run's policy. No code is run from its files, and the scenario is not needed.
+
+    Args:
+        run: A run, or its folder.
+        checkpoint: "best" has the highest `eval_return` of the learning curve. "last" is the latest.
+
+    Raises:
+        CosimError: The folder is no run, or the checkpoint is missing or damaged.
+    """
     from cosimgym_env.training.algorithms import make_network
 
     path = Run(run).checkpoint(checkpoint)

@@ -47,7 +47,7 @@ class RunLocked(CosimError):
 
 
 class Run:
-    """A run that `train` wrote. It may still be under way."""
+    """The folder that `train` wrote. Training may still be under way. A run can be used as a path."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
@@ -64,6 +64,7 @@ class Run:
             if facts["format"] != FORMAT:
                 raise CosimError(f"{path} has format {facts['format']}, which needs a later cosimgym-env.")
             self.seed: int = facts["seed"]
+            #: Those of Python, of this package and of its main libraries, when training began.
             self.versions: dict[str, str] = facts["versions"]
             #: Of the code and data files as training began. Earlier releases stored none.
             self.fingerprints: dict[str, str] = dict(facts.get("fingerprints", {}))
@@ -83,6 +84,7 @@ class Run:
 
     @property
     def name(self) -> str:
+        """That of its folder. It labels the run in tables."""
         return self.folder.resolve().name
 
     @property
@@ -100,6 +102,7 @@ class Run:
         return pd.read_csv(io.StringIO(text), float_precision="round_trip", dtype=types)
 
     def checkpoint(self, which: str) -> Path:
+        """The path of the checkpoint "best" or "last". It does not exist before the first evaluation."""
         if which not in CHECKPOINTS:
             raise CosimError(f"There is no checkpoint '{which}'. {suggest(which, CHECKPOINTS)}")
         return self.folder / f"{which}.zip"

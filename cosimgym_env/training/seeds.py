@@ -34,7 +34,20 @@ def train_seeds(
     """Train a run for each seed, into `folder`/seed-N.
 
     The same call goes on with a study that was interrupted. Processes that make it at the same time share
-    the seeds between them.
+    the seeds between them. Settings are derived once, so all runs have the same.
+
+    Args:
+        scenario: A bundled name, a path or a dict.
+        overrides: Values by dotted key. They must not set `training.seed`.
+        seeds: Two or more different whole numbers.
+        folder: The study's folder, which `evaluate` takes as it takes a run.
+        progress: Print which run is being trained, and its returns.
+
+    Returns:
+        The runs, in the order of `seeds`. One that another process is training may not have finished.
+
+    Raises:
+        CosimError: The folder holds a study with other settings.
     """
     from cosimgym_env.training.trainer import Trainer  # it imports PyTorch
 

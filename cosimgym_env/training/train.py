@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario, build
@@ -12,6 +12,9 @@ from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.derivation import completed, derive
 from cosimgym_env.training.fingerprints import changed_files, fingerprints
 from cosimgym_env.training.runs import Run, is_run, locked, new_run, update_scenario
+
+if TYPE_CHECKING:
+    from cosimgym_env.training.callbacks import Callback
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -34,17 +37,29 @@ def train(
     folder: str | os.PathLike[str] | None = None,
     resume: bool = False,
     progress: bool = True,
-    callbacks: Any = (),
+    callbacks: "Callback | Sequence[Callback]" = (),
 ) -> Run:
-    """Train as the scenario's `training` block says, into `folder` or a new folder under runs/.
+    """Train a policy as the scenario's `training` block says.
 
-    Without hyperparameters, the settings that it leaves out are derived, and stored in the run.
+    If the block has no `hyperparameters`, the settings that it leaves out are derived, and stored in the run.
+    Test days are never used. Ctrl-C saves a checkpoint, and then raises `KeyboardInterrupt`.
 
-    With `resume`, `scenario` is the folder of a run, which goes on from its last checkpoint or, if it
-    has none yet, from the start.
+    Args:
+        scenario: A bundled name, a path or a dict. With `resume`, the folder of a run.
+        overrides: Values by dotted key, such as `{"training.seed": 1}`.
+        folder: Where the run is written. It must be new or empty. By default, a new folder under `runs/`.
+        resume: Go on from the run's last checkpoint, or from the start if it has none. `overrides` may then
+            change only how long training goes on, and where its workers are.
+        progress: Print the derived settings, and the return at each evaluation.
+        callbacks: Callbacks of Stable-Baselines3, and functions that take a `TrainingEvaluation`. One that
+            returns False ends the training. What one raises reaches the caller unchanged.
 
-    `callbacks` are those of Stable-Baselines3, or functions that are called with each evaluation. One that
-    returns False ends the training, and what one raises reaches the caller as it is.
+    Returns:
+        The run, with its checkpoints and its learning curve.
+
+    Raises:
+        ScenarioError: The scenario or its `training` block is wrong. No folder is made.
+        CosimError: The folder is in use, a resumed run has finished already, or training diverged.
     """
     from cosimgym_env.training.trainer import Trainer  # it imports PyTorch
 
@@ -66,7 +81,9 @@ def train(
     return run
 
 
-def continue_run(run: Run, compiled: CompiledScenario, callbacks: Any, progress: bool) -> None:
+def continue_run(
+    run: Run, compiled: CompiledScenario, callbacks: "Callback | Sequence[Callback]", progress: bool
+) -> None:
     from cosimgym_env.training.trainer import Trainer
 
     with locked(run.folder), closing(Trainer(compiled, callbacks)) as trainer:
@@ -77,7 +94,9 @@ def continue_run(run: Run, compiled: CompiledScenario, callbacks: Any, progress:
         trainer.learn(run, progress)
 
 
-def _to_resume(source: Any, overrides: Mapping[str, Any], folder: Any) -> Run:
+def _to_resume(
+    source: ScenarioLike, overrides: Mapping[str, Any], folder: str | os.PathLike[str] | None
+) -> Run:
     if folder is not None or isinstance(source, Mapping):
         raise CosimError("A run is resumed in its own folder; name only that.")
     check_resumable(overrides)

@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from time import monotonic
@@ -14,8 +15,8 @@ from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.progress import Task
-from cosimgym_env.training.algorithms import follow_schedule, make_model, optimizers, sb3, threads_for
-from cosimgym_env.training.callbacks import Callbacks, TrainingEvaluation
+from cosimgym_env.training.algorithms import follow_schedule, make_model, optimizers, threads_for
+from cosimgym_env.training.callbacks import Callback, Callbacks, TrainingEvaluation
 from cosimgym_env.training.envs import TrainingEnvs
 from cosimgym_env.training.imitation import imitate
 from cosimgym_env.training.normalization import Normalization
@@ -24,6 +25,10 @@ from cosimgym_env.training.runs import CHECKPOINTS, Run, RunFinished, copy_check
 from cosimgym_env.training.signature import PolicySignature
 from cosimgym_env.training.teachers import demonstrate, return_of_rule, training_episodes
 from cosimgym_env.user_code import users_code
+
+# isort: split
+# By now `adapters.sb3` has said which extra to install, if this library is missing.
+from stable_baselines3.common.callbacks import BaseCallback
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -43,7 +48,7 @@ class _CallbackStops(Exception):
 class Trainer:
     """Making one checks the `training` block. `learn` then trains into a run, after `restore` to resume."""
 
-    def __init__(self, compiled: CompiledScenario, callbacks: Any = ()) -> None:
+    def __init__(self, compiled: CompiledScenario, callbacks: Callback | Sequence[Callback] = ()) -> None:
         self._callbacks = Callbacks(callbacks)
         self._compiled = compiled
         self._plan, self._config = compiled.plan, compiled.loaded.scenario.training
@@ -81,7 +86,7 @@ class Trainer:
         if config.imitation_episodes and not self._steps:
             self._imitate(config.imitation_episodes, progress)
         callback = _Callback(self, run, Task(str(run.folder), config.steps, "steps", self._steps, progress))
-        callbacks: list[Any] = [callback]
+        callbacks: list[BaseCallback] = [callback]
         if config.group_size > 1:
             callbacks.append(GroupBaseline(config.group_size))
         callbacks += self._callbacks.of_sb3
@@ -120,7 +125,7 @@ class Trainer:
         if interrupts:
             self._restart_episodes()
 
-    def _learn(self, callbacks: list[Any]) -> None:
+    def _learn(self, callbacks: list[BaseCallback]) -> None:
         try:
             self._model.learn(self._config.steps - self._steps, callbacks, reset_num_timesteps=False)
         except ValueError:  # PyTorch's distributions refuse the NaN of a network that has diverged
@@ -187,7 +192,7 @@ class Trainer:
         model._last_original_obs = self._normalized.get_original_obs()
         model._last_episode_starts = np.ones(learning.num_envs, bool)
 
-    def _stop_at_time_limit(self, *_: Any) -> None:
+    def _stop_at_time_limit(self, *_: object) -> None:
         self._seconds = monotonic() - self._began
         if self._seconds >= (self._config.time_limit or np.inf):
             raise _TimeIsUp
@@ -263,7 +268,7 @@ def _readable_checkpoints(run: Run) -> dict[str, Checkpoint]:
     return found
 
 
-class _Callback(sb3.common.callbacks.BaseCallback):  # type: ignore[name-defined,misc]
+class _Callback(BaseCallback):
     """Hands the events of Stable-Baselines3's loop to the trainer."""
 
     def __init__(self, trainer: Trainer, run: Run, progress: Task) -> None:
