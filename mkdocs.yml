@@ -76,13 +76,13 @@ nav:
       - Write a report: report.md
       - Record and draw: results.md
   - Scale up:
-      - Use more cores and machines: scaling.md
+      - Speed and scaling: scaling.md
       - Place federates elsewhere: deployment.md
-      - Performance: performance.md
   - Reference:
       - Scenario keys: scenario.md
       - Built-in models: models.md
       - Python API: api.md
+      - Measurements: measurements.md
       - Troubleshooting: troubleshooting.md
   - Develop:
       - Architecture: architecture.md

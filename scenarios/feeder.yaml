@@ -68,7 +68,7 @@ agent:
     align: 1d
     test: [{start: 2024-06-10, end: 2024-06-17}]
 
-training:                           # docs/training.md explains these, and docs/grid.md has the results
+training:                           # docs/training.md explains these, and docs/measurements.md has the results
   steps: 3000000
   n_envs: 256
   group_size: 8
