@@ -87,3 +87,4 @@ nav:
   - Develop:
       - Architecture: architecture.md
       - Contributing: contributing.md
+      - Changelog: changelog.md

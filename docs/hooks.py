@@ -1,7 +1,7 @@
 """Makes the site from pages that are also read in the repository.
 
-It adds the README, CONTRIBUTING.md, the notebooks, and a page for each source file that a page links to.
-It then changes the links to match.
+It adds the README, CONTRIBUTING.md, CHANGELOG.md, the notebooks, and a page for each source file that a page
+links to. It then changes the links to match.
 """
 
 import os
@@ -13,7 +13,11 @@ from nbconvert import MarkdownExporter
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
-RENAMED = {ROOT / "README.md": "index.md", ROOT / "CONTRIBUTING.md": "contributing.md"}
+RENAMED = {
+    ROOT / "README.md": "index.md",
+    ROOT / "CONTRIBUTING.md": "contributing.md",
+    ROOT / "CHANGELOG.md": "changelog.md",
+}
 #: Code comes first, so that what looks like a link inside it is passed over.
 LINK = re.compile(r"```.*?```|`[^`\n]*`|\]\((?!\w+:)(?P<path>[^)\s#]+)(?P<anchor>#[^)\s]*)?\)", re.DOTALL)
 #: The kinds of block that the tests tell apart, and how each is shown.

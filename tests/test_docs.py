@@ -138,9 +138,8 @@ def test_the_links_resolve(page):
 def test_the_navigation_has_every_page():
     listed = set(re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text()))
     notebooks = {f"notebooks/{path.stem}.md" for path in ROOT.glob("notebooks/*.ipynb")}
-    assert (
-        listed - {"index.md", "contributing.md"} == {page.name for page in ROOT.glob("docs/*.md")} | notebooks
-    )
+    from_the_root = {"index.md", "contributing.md", "changelog.md"}
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")} | notebooks | from_the_root
 
 
 @pytest.mark.parametrize("name", ["cosimgym_env", "cosimgym_env.sb3", "cosimgym_env.multiagent"])
