@@ -56,8 +56,8 @@ class CosimVecEnv(VecEnv):
         self.info: dict[str, Any] = {}
         self._returns, self._lengths = np.zeros(n_envs), np.zeros(n_envs, int)
         self._began = time.time()
-        self._actions: NDArray[Any] | None = None
-        self._zone = timezones.zone(self.get_attr("plan", 0)[0].timezone)
+        self._actions: NDArray[Any] = np.empty(0)
+        self._zone = timezones.zone(self.vector_env.plan.timezone)
         if group_size > 1:
             self.seed()
 
@@ -76,8 +76,7 @@ class CosimVecEnv(VecEnv):
         merged = dict(options[0]) if options else {}
         if any(each.get("start_time") is not merged.get("start_time") for each in options):
             merged["start_time"] = [each["start_time"] for each in options]
-        seeds: Any = self._seeds
-        observations, self.info = self.vector_env.reset(seed=seeds, options=merged)
+        observations, self.info = self.vector_env.reset(seed=self._seeds, options=merged)
         self._keep_reset_infos(self.info, np.ones(self.num_envs, bool))
         self._reset_seeds()
         self._reset_options()
@@ -133,7 +132,7 @@ class CosimVecEnv(VecEnv):
 
     def _keep_reset_infos(self, info: dict[str, Any], mask: NDArray[np.bool_]) -> None:
         for copy, start in zip(np.flatnonzero(mask).tolist(), info["time"][mask].tolist(), strict=True):
-            self.reset_infos[copy] = {"time": start.replace(tzinfo=start.tzinfo or self._zone)}
+            self.reset_infos[copy] = {"time": start.replace(tzinfo=self._zone)}
 
 
 class GroupBaseline(BaseCallback):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,10 +57,20 @@ def new_recording(folder: Folder, plan: Plan, has_copies: bool) -> Recording:
     return Recording(folder, plan, columns)
 
 
+class RowSink(Protocol):
+    """What takes the rows of a batch: a `Recording`, or a buffer that hands them on to one."""
+
+    def open(self, user: object) -> None: ...
+
+    def add_rows(self, rows: NDArray[np.float64]) -> None: ...
+
+    def flush(self) -> None: ...
+
+
 class _Recorder:
     """A copy of a recorder, as of a copied env, records in a folder of its own."""
 
-    def __init__(self, engine: Engine, recording: Recording) -> None:
+    def __init__(self, engine: Engine, recording: RowSink) -> None:
         self._engine, self._recording = engine, recording
         self._interval = engine.period * engine.plan.tick_microseconds
 
@@ -81,11 +91,13 @@ class _Recorder:
 class Recorder(_Recorder):
     """For one copy, whose row is quickest as a list."""
 
-    def __init__(self, engine: Engine, recording: Recording, copy: int = 0) -> None:
+    _recording: Recording
+
+    def __init__(self, engine: Engine, recording: Recording) -> None:
         super().__init__(engine, recording)
         self._is_wide = any(len(topic.names) > 1 for topic in engine.recorded.topics)
         #: The time, copy, episode and step of the next row.
-        self._place = [0, copy, -1, 0]
+        self._place = [0, 0, -1, 0]
 
     def begin(self) -> None:
         self._recording.open(self)
@@ -114,7 +126,7 @@ class Recorder(_Recorder):
 class BatchRecorder(_Recorder):
     """For all copies of an engine."""
 
-    def __init__(self, engine: Engine, recording: Recording) -> None:
+    def __init__(self, engine: Engine, recording: RowSink) -> None:
         super().__init__(engine, recording)
         #: The time, copy, episode and step of each copy's next row.
         self._places = np.zeros((engine.copies, 4))

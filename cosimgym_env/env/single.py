@@ -20,12 +20,16 @@ from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.results.picture import Picture
-from cosimgym_env.results.recording import Recording
 from cosimgym_env.scenario.load import ScenarioLike
 
 logger = logging.getLogger("cosimgym_env")
 
 _THE_COPY = np.ones(1, bool)
+
+
+def check_render_mode(render_mode: str | None) -> None:
+    if render_mode not in (None, "rgb_array"):
+        raise CosimError(f"CosimGym-v0 has no render mode '{render_mode}'; use 'rgb_array'.")
 
 
 class CosimEnv(gym.Env[Any, Any]):
@@ -50,8 +54,7 @@ class CosimEnv(gym.Env[Any, Any]):
         record: Folder | None = None,
         record_topics: Sequence[str] | None = None,
     ) -> None:
-        if render_mode not in (None, "rgb_array"):
-            raise CosimError(f"CosimGym-v0 has no render mode '{render_mode}'; use 'rgb_array'.")
+        check_render_mode(render_mode)
         compiled = build(scenario, overrides, topics_to_record(record, record_topics))
         self._engine = engine = Engine(compiled, copies=1)
         self.plan = engine.plan
@@ -65,7 +68,7 @@ class CosimEnv(gym.Env[Any, Any]):
         self._picture = Picture(self.plan) if render_mode else None
         self._recorder: Recorder | None = None
         if record is not None:
-            self._record_in(new_recording(record, self.plan, has_copies=False))
+            self._recorder = Recorder(engine, new_recording(record, self.plan, has_copies=False))
 
     @property
     def granted_time(self) -> float:
@@ -175,9 +178,6 @@ class CosimEnv(gym.Env[Any, Any]):
             self._recorder.begin()
         self._steps_left = steps_left
         return self._engine.observations.of_only_copy(), {"time": self._time}
-
-    def _record_in(self, recording: Recording, copy: int = 0) -> None:
-        self._recorder = Recorder(self._engine, recording, copy)
 
     def _now(self) -> Any:
         return self._engine.time.times()[0]

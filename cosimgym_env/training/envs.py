@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from cosimgym_env.adapters.sb3 import CosimVecEnv
-from cosimgym_env.env.vector import AnyVectorEnv, make_vector_env, why_not_batched
+from cosimgym_env.env.vector import CosimVectorEnv, make_vector_env, why_not_batched
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
@@ -95,9 +95,9 @@ class TrainingEnvs:
         return problems.error()
 
 
-def _returns(envs: AnyVectorEnv, episodes: list[dict[str, Any]], predict: Callable[[Any], Any]) -> Any:
+def _returns(envs: CosimVectorEnv, episodes: list[dict[str, Any]], predict: Callable[[Any], Any]) -> Any:
     """The return of one episode in each copy. A copy that ends early runs on, but is no longer counted."""
-    seeds: Any = [each["seed"] for each in episodes]
+    seeds = [each["seed"] for each in episodes]
     starts = [each["options"]["start_time"] for each in episodes]
     observations, _ = envs.reset(seed=seeds, options={"start_time": starts})
     totals, live = np.zeros(len(episodes)), np.ones(len(episodes), bool)

@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-from cosimgym_env import CosimError
+from cosimgym_env import CosimError, ScenarioError
+from cosimgym_env.env.vector.separate import SeparateVectorEnv
 from cosimgym_env.model_api.timezones import zone
 from cosimgym_env.sb3 import CosimVecEnv
 from toys import Echo, counter, driving, scenario
@@ -61,13 +62,78 @@ def test_what_cannot_be_batched_gets_a_federation_each(make):
         driving("a.0/y", "plant.0/y", episode={"length": 3}),
     )
     envs = make(slow, num_envs=2)
-    assert isinstance(envs, SyncVectorEnv)
+    assert isinstance(envs, SeparateVectorEnv)
     assert envs.observation_names == ["a.0/y", "plant.0/y"]
     assert_same_run(envs, make(slow, num_envs=2, vectorization_mode="sync"))
 
 
-def test_misuse_is_explained(make):
-    envs = make(num_envs=2, overrides={"agent.episode.length": 1}, autoreset_mode=AutoresetMode.DISABLED)
+#: The arguments of `gym.make_vec` for each form of the vector env.
+FORMS = [
+    pytest.param({}, id="one federation"),
+    pytest.param({"render_mode": "rgb_array"}, id="a federation each"),
+    pytest.param({"workers": 2}, id="workers", marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_local_wall_clock(make, form):
+    summer = {"start_time": "2024-07-01", "end_time": "2024-07-03", "timezone": "Europe/Berlin"}
+    written = scenario({"plant": {"model": Echo}}, driving(episode={"length": 1}), **summer)
+    envs = make(written, num_envs=2, autoreset_mode="SameStep", **form)
+    starts = np.array(["2024-07-01T00:00", "2024-07-02T12:00"], "datetime64[us]")
+    times = envs.reset(options={"start_time": starts.tolist()})[1]["time"]
+    np.testing.assert_array_equal(times, starts, strict=True)
+    times = envs.step(np.zeros((2, 1)))[4]["final_info"]["time"]
+    np.testing.assert_array_equal(times, starts + np.timedelta64(1, "m"), strict=True)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_refuses_too_many_copies(make, form):
+    with pytest.raises(ScenarioError, match=r"20,000,000 env copies .* past the limit"):
+        make(num_envs=20_000_000, **form)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_can_be_closed_again_after_a_reset(make, form):
+    envs = make(scenario({"plant": {"model": Echo}}, driving(episode={"length": 1})), num_envs=2, **form)
+    for _ in range(2):
+        envs.reset()
+        assert envs.step(np.zeros((2, 1)))[3].all() and envs.granted_time > 0
+        envs.close()
+        with pytest.raises(gym.error.ResetNeeded):
+            envs.step(np.zeros((2, 1)))
+
+
+def form_of(info):
+    """The type and shape of each value, and the masks themselves."""
+    return {
+        key: form_of(value)
+        if type(value) is dict
+        else value.tolist()
+        if key[0] == "_"
+        else (value.dtype, value.shape)
+        for key, value in info.items()
+    }
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_separate_federations_give_the_info_of_one_federation(make, mode):
+    written = scenario(
+        {"plant": {"model": Echo}},
+        driving(episode={"length": 3}, terminate=[{"topic": "plant.0/y", "above": 5}]),
+    )
+    together = make(written, num_envs=2, autoreset_mode=mode)
+    apart = make(written, num_envs=2, autoreset_mode=mode, render_mode="rgb_array")
+    assert form_of(apart.reset(seed=0)[1]) == form_of(together.reset(seed=0)[1])
+    for first in (1, 9, 1, 1, 9, 1):
+        assert form_of(apart.step([[first], [1]])[4]) == form_of(together.step([[first], [1]])[4])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_misuse_is_explained(make, form):
+    envs = make(
+        num_envs=2, overrides={"agent.episode.length": 1}, autoreset_mode=AutoresetMode.DISABLED, **form
+    )
     with pytest.raises(CosimError, match="all copies must reset"):
         envs.reset(options={"reset_mask": np.array([True, False])})
     envs.reset()

@@ -103,6 +103,6 @@ def test_what_is_refused_leaves_the_episodes_running(make):
             envs.reset(options={"start_time": ["2024-01-02"] * 3 + ["2030-01-01"]})
         with pytest.raises(CosimError, match="seed for every copy"):
             envs.restore(envs.snapshot(), seed=[1, 2, 3, None])
-        with pytest.raises(CosimError, match=r"the same num_envs and workers|this kind of env"):
+        with pytest.raises(CosimError, match="the same num_envs and workers"):
             envs.restore(another.snapshot())
         assert envs.step([[1], [2], [3], [4]])[0].ravel().tolist() == [1, 2, 3, 4]
