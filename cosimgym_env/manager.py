@@ -62,8 +62,8 @@ class ScenarioManager:
             no_action = np.empty(0)
             for _ in range(engine.length):
                 tick = engine.advance(no_action)
-                for values, read in zip(series, engine.recorded.means, strict=True):
-                    values.append(read(tick))
+                for values, mean in zip(series, engine.recorded.means(tick), strict=True):
+                    values.append(mean)
         return Result(self._frame(plan.federates[AGENT].links, series, engine.length))
 
     def _repr_svg_(self) -> str:

@@ -12,7 +12,7 @@ from pettingzoo import ParallelEnv
 
 from cosimgym_env.adapters.agent_groups import AgentGroup
 from cosimgym_env.env.actions import Actions
-from cosimgym_env.env.observations import Observations
+from cosimgym_env.env.observations import Observations, ObsType
 from cosimgym_env.env.single import CosimEnv
 from cosimgym_env.env.snapshot import Snapshot
 from cosimgym_env.errors import CosimError, suggest
@@ -134,7 +134,8 @@ class CosimParallelEnv(ParallelEnv):  # type: ignore[misc]
             raise CosimError(f"There is no agent {agent!r}. {suggest(agent, self._places)}")
         return self._places[agent]
 
-    def _observe(self, state: NDArray[np.float32]) -> ByAgent:
+    def _observe(self, state: ObsType) -> ByAgent:
+        assert isinstance(state, np.ndarray)
         self._state = state
         observations: ByAgent = {}
         for group in self._groups:

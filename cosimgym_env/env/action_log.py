@@ -9,6 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.model_api.arrays import Seeds
+from cosimgym_env.runners.episodes import EpisodeStarts
+
 #: `begin` comes with the episodes of a reset command, `reseed` with seeds, and `step` with physical actions.
 Event = tuple[Literal["begin", "reseed", "step"], NDArray[Any]]
 
@@ -39,13 +42,16 @@ class ActionLog:
     def __init__(self) -> None:
         self._open()
 
-    def begin(self, episodes: NDArray[Any]) -> None:
+    def begin(self, episodes: EpisodeStarts) -> None:
         if episodes["mask"].all():
             self.set(None)
         self._commands.append((self._file.tell(), ("begin", episodes)))
 
-    def reseed(self, seeds: NDArray[np.uint64]) -> None:
+    def reseed(self, seeds: Seeds) -> None:
         self._commands.append((self._file.tell(), ("reseed", seeds)))
+
+    def add_actions(self, actions: bytes) -> None:
+        self._file.write(actions)
 
     def get(self) -> History | None:
         """None if the log does not reach back to a reset of all copies."""
@@ -62,7 +68,10 @@ class ActionLog:
             self._commands += history.commands
             self.add_actions(history.actions)
 
+    def close(self) -> None:
+        self._finalizer()
+
     def _open(self) -> None:
         self._commands: list[tuple[int, Event]] = []
         self._file = SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, buffering=0)  # noqa: SIM115
-        self.add_actions, self.close = self._file.write, weakref.finalize(self, self._file.close)
+        self._finalizer = weakref.finalize(self, self._file.close)

@@ -1,15 +1,15 @@
 """The action space, and from a policy's action to physical values on the agent's publications."""
 
 from math import isnan
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.data import AGENT, Plan
 
 
@@ -52,11 +52,11 @@ class Actions:
         self._takes_floats = copies == 1 and set(widths) == {1} and not (self._is_mixed or self._rounds)
         self._shape = (len(self.names),)
         self._usual_kind = "i" if self._is_binned else "f"
-        self._conversions = np.column_stack([self._scale, self._offset, self._low, self._high]).tolist()
+        conversion = self._scale, self._offset, self._low, self._high
+        self._float_conversions: list[list[float]] = np.column_stack(conversion).tolist()
         # With one value for all columns, NumPy need not broadcast, which is several times as quick.
         self._conversion = [
-            np.array(each[0], float) if len(set(each.tolist())) == 1 else each
-            for each in (self._scale, self._offset, self._low, self._high)
+            np.array(each[0], float) if len(set(each.tolist())) == 1 else each for each in conversion
         ]
         ends = np.cumsum(widths).tolist()
         self._slices = [slice(end - width, end) for end, width in zip(ends, widths, strict=True)]
@@ -67,14 +67,14 @@ class Actions:
         self.columns |= {name: column for column, name in enumerate(self.names)}
 
     @property
-    def spacing(self) -> NDArray[np.float64]:
+    def spacing(self) -> FloatArray:
         """For each column, the change of the action that leads to its next value: 0 if it is continuous."""
         return np.where(self._bins > 0, self._bin_width, self._is_whole) / self._scale
 
     def connect(self, io: FederateIO) -> None:
-        self._writers = [io.publications[action.port].write for action in self._actions]
+        self._publications = [io.publications[action.port] for action in self._actions]
 
-    def publish(self, action: Any, step: int, ignored: Mask | None = None) -> NDArray[np.float64]:
+    def publish(self, action: ArrayLike, step: int, ignored: Mask | None = None) -> FloatArray:
         """Publish the action of each copy, and give it as applied: flat for one copy, else a row each."""
         if not (
             self._takes_floats
@@ -84,22 +84,22 @@ class Actions:
             and action.dtype.kind == self._usual_kind
         ):
             return self.publish_physical(self.physical(action, ignored), step)
-        applied = action.ravel().tolist()
-        for index, (scale, offset, low, high) in enumerate(self._conversions):
+        applied: list[float] = action.ravel().tolist()
+        for index, (scale, offset, low, high) in enumerate(self._float_conversions):
             value = applied[index] * scale + offset
             if not low <= value <= high:
                 value = low if value < low else high if value > high else self._refuse(action)
             applied[index] = value
-            self._writers[index](step, value)
+            self._publications[index].write(step, value)
         return np.array(applied)
 
-    def publish_physical(self, physical: NDArray[np.float64], step: int) -> NDArray[np.float64]:
-        for write, columns in zip(self._writers, self._slices, strict=True):
+    def publish_physical(self, physical: FloatArray, step: int) -> FloatArray:
+        for publication, columns in zip(self._publications, self._slices, strict=True):
             values = physical[:, columns]
-            write(step, values.item() if values.size == 1 else values)
+            publication.write(step, values.item() if values.size == 1 else values)
         return physical[0] if self._copies == 1 else physical
 
-    def physical(self, action: Any, ignored: Mask | None = None) -> NDArray[np.float64]:
+    def physical(self, action: ArrayLike, ignored: Mask | None = None) -> FloatArray:
         """A row of physical values for each copy. The `ignored` copies get those that are nearest to zero."""
         given = self._as_rows(action)
         if ignored is not None:
@@ -117,12 +117,12 @@ class Actions:
             np.minimum(nearest, self._high, out=physical, where=self._bins > 0)
         return np.where(self._is_whole, np.rint(physical), physical) if self._rounds else physical
 
-    def from_physical(self, physical: NDArray[np.float64]) -> NDArray[np.float64]:
+    def from_physical(self, physical: FloatArray) -> FloatArray:
         """The action that comes nearest to those values."""
         action = (np.clip(physical, self._low, self._high) - self._offset) / self._scale
         return np.rint(action) if self._is_binned else action
 
-    def _as_rows(self, action: Any) -> NDArray[np.float64]:
+    def _as_rows(self, action: ArrayLike) -> FloatArray:
         try:
             given = np.asarray(action)
             if given.dtype.kind == "c":
@@ -143,6 +143,6 @@ class Actions:
             )
         return given.reshape(shape)
 
-    def _refuse(self, action: Any) -> Any:
+    def _refuse(self, action: ArrayLike) -> NoReturn:
         wanted = "whole numbers, each the index of a bin" if self._is_binned else "numbers, and none NaN"
         raise CosimError(f"The action must be {wanted}, but it is {action!r}. The env has not stepped.")

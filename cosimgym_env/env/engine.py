@@ -2,35 +2,47 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import gymnasium
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.action_log import ActionLog
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.env.controllers import ControllerPolicy, start_controller
 from cosimgym_env.env.observations import Observations
 from cosimgym_env.env.recorded_topics import RecordedTopics
-from cosimgym_env.env.rewards import Rewards, RewardsAndConstraints
-from cosimgym_env.env.schedule import Schedule
+from cosimgym_env.env.rewards import Rewards, RewardsState, Terms
+from cosimgym_env.env.schedule import Schedule, ScheduleState
 from cosimgym_env.env.simulated_time import SimulatedTime
 from cosimgym_env.errors import CosimError, ScenarioError, suggest
 from cosimgym_env.federation.federation import Federation
 from cosimgym_env.federation.session import Session
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.fingerprint import fingerprint
 from cosimgym_env.plan.wiring import wire
+from cosimgym_env.runners.episodes import EPISODE_STARTS, EpisodeStarts
 
 logger = logging.getLogger("cosimgym_env")
 
 
 class ResetNeeded(CosimError, gymnasium.error.ResetNeeded):
     """The env has no episode under way."""
+
+
+@dataclass(frozen=True)
+class EngineState:
+    """The state of the agent's side: its schedule, its episodes' ends, observations and reward terms."""
+
+    schedule: ScheduleState
+    ends: NDArray[np.int64]
+    observations: NDArray[np.float32]
+    rewards: RewardsState
 
 
 class Engine:
@@ -53,8 +65,7 @@ class Engine:
         self.schedule = Schedule(plan, copies)
         self.observations = Observations(plan, copies)
         self.actions = Actions(plan, copies)
-        rewards = RewardsAndConstraints if plan.agent.constraints else Rewards
-        self.rewards = rewards(compiled, copies, self.time.interval_start)
+        self.rewards = Rewards(compiled, copies, self.time)
         self.recorded = RecordedTopics(plan)
         self.federation: Federation | None = None
         #: The tick at which each copy's episode is truncated.
@@ -66,7 +77,7 @@ class Engine:
         self.log = None if is_fast_batch and self.can_save_state else ActionLog()
         self._agent = plan.agent
         self._is_intact = False
-        self._last_reset: NDArray[Any] = np.empty(0)
+        self._last_reset: EpisodeStarts = np.empty(0, EPISODE_STARTS)
 
     @property
     def granted_time(self) -> float:
@@ -81,7 +92,9 @@ class Engine:
     def fingerprint(self) -> str:
         return fingerprint(self.compiled)
 
-    def step(self, action: Any, ignored: Mask | None = None) -> tuple[Any, Any, dict[str, Any], Any]:
+    def step(
+        self, action: ArrayLike, ignored: Mask | None = None
+    ) -> tuple[FloatArray, FloatOrArray, Terms, bool | Mask]:
         """One time grant. Gives the action as applied, the reward, its terms, and whether it terminates.
 
         The terms include the constraints.
@@ -99,7 +112,7 @@ class Engine:
         self._is_intact = True
         return applied, reward, terms, terminated
 
-    def advance(self, applied: NDArray[np.float64]) -> int:
+    def advance(self, applied: FloatArray) -> int:
         """With that action published, take the agent's next grant and observe. Gives the new tick."""
         federation = self.federation
         assert federation
@@ -134,7 +147,7 @@ class Engine:
         self.begin(self._last_reset)
         self._start_scoring(self._last_reset["mask"])
 
-    def begin(self, episodes: NDArray[Any]) -> None:
+    def begin(self, episodes: EpisodeStarts) -> None:
         """Reset the federation to these episodes, and observe."""
         self._is_intact = False
         federation = self._session.begin(episodes)
@@ -149,22 +162,22 @@ class Engine:
         self.observations.begin(federation.tick, episodes["mask"])
         self._is_intact = True
 
-    def get_state(self) -> Any:
-        """Of the agent's side. The federation has its own."""
-        return (
+    def get_state(self) -> EngineState:
+        """The federation has a state of its own."""
+        return EngineState(
             self.schedule.get_state(),
             self.ends.copy(),
             self.observations.rows.copy(),
             self.rewards.get_state(),
         )
 
-    def set_state(self, state: Any) -> None:
+    def set_state(self, state: EngineState) -> None:
         """The federation stands where it did then. The state of one copy goes to all."""
         assert self.federation
-        schedule, self.ends[...], rows, rewards = state
-        self.observations.set_state(rows)
-        self.schedule.set_state(schedule)
-        self.rewards.set_state(rewards)
+        self.ends[...] = state.ends
+        self.observations.set_state(state.observations)
+        self.schedule.set_state(state.schedule)
+        self.rewards.set_state(state.rewards)
         self.time.begin(self.federation.tick)
         self._is_intact = True
 
@@ -189,7 +202,7 @@ class Engine:
         self.rewards.begin(mask)
 
 
-def _start_time(options: Mapping[str, Any]) -> Any:
+def _start_time(options: Mapping[str, Any]) -> object:
     for key in options.keys() - {"start_time"}:
         logger.warning("The reset option '%s' is unknown and ignored. %s", key, suggest(key, ["start_time"]))
     return options.get("start_time")

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from math import gcd
-from typing import Any
 
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.runners.values import LinkValue
 
 
 @dataclass(frozen=True)
@@ -28,23 +28,24 @@ class RecordedTopics:
         self.topics: list[RecordedTopic] = []
         for topic, key in plan.agent.recorded.items():
             (link,) = agent.links[key]
-            source = plan.federates[link.source]
-            instances = [link.instance] if isinstance(link.instance, int) else range(source.n_instances)
+            publisher = plan.federates[link.source]
+            instances = [link.instance] if isinstance(link.instance, int) else range(publisher.n_instances)
             names = [f"{link.source}.{instance}/{link.port}" for instance in instances]
-            resolution = gcd(agent.period, source.period, source.first_tick)
+            resolution = gcd(agent.period, publisher.period, publisher.first_tick)
             self.topics.append(RecordedTopic(topic, names, agent.inputs[key].units, resolution))
 
     def connect(self, io: FederateIO) -> None:
-        self._link_readers = [io.inputs.by_key[key].readers[0] for key in self._keys]
-        #: For each topic, a function from the agent's tick to the mean over the interval before it.
-        self.means = [
-            reader.sampler(self._period) if each.resolution == self._period else reader.read
-            for each, reader in zip(self.topics, self._link_readers, strict=True)
+        readers = [io.inputs.by_key[key].readers[0] for key in self._keys]
+        self._readers = list(zip(self.topics, readers, strict=True))
+
+    def means(self, tick: int) -> list[LinkValue]:
+        """For each topic, its mean over the interval before that tick."""
+        period = self._period
+        return [
+            reader.sample(tick - period) if each.resolution == period else reader.read(tick)
+            for each, reader in self._readers
         ]
 
-    def series(self, tick: int) -> list[list[Any]]:
+    def series(self, tick: int) -> list[list[LinkValue]]:
         """For each topic, its values through the interval before that tick."""
-        return [
-            reader.series(tick, each.resolution)
-            for each, reader in zip(self.topics, self._link_readers, strict=True)
-        ]
+        return [reader.series(tick, each.resolution) for each, reader in self._readers]

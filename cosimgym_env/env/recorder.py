@@ -1,7 +1,7 @@
 """From an env's steps to the rows of a recording. A row describes the interval that one action governed."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.recorded_topics import RecordedTopics
+from cosimgym_env.env.rewards import Terms, as_floats
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
 from cosimgym_env.plan.agent.recorded_topics import READ
 from cosimgym_env.plan.agent.terms import PENALTY
 from cosimgym_env.plan.data import Plan
@@ -95,7 +96,6 @@ class Recorder(_Recorder):
 
     def __init__(self, engine: Engine, recording: Recording) -> None:
         super().__init__(engine, recording)
-        self._is_wide = any(len(topic.names) > 1 for topic in engine.recorded.topics)
         #: The time, copy, episode and step of the next row.
         self._place = [0, 0, -1, 0]
 
@@ -106,20 +106,19 @@ class Recorder(_Recorder):
         self._place = [time, copy, episode + 1, self._steps_taken().item()]
 
     def add(
-        self, applied: Any, reward: float, terms: Mapping[str, float], terminated: bool, truncated: bool
+        self, applied: FloatArray, reward: float, terms: Terms, terminated: bool, truncated: bool
     ) -> None:
         tick, place = self._engine.time.tick, self._place
         row: list[float] = [*place]
         place[0] += self._interval
         place[3] += 1
-        if self._is_wide:
-            for read in self._engine.recorded.means:
-                row += [value] if type(value := read(tick)) is float else value[0].tolist()
-        else:
-            for read in self._engine.recorded.means:
-                row.append(read(tick))
+        for value in self._engine.recorded.means(tick):
+            if isinstance(value, float):
+                row.append(value)
+            else:
+                row += value[0].tolist()
         row += applied.tolist()
-        row += (reward, *terms.values(), terminated, truncated)
+        row += (reward, *as_floats(terms).values(), terminated, truncated)
         self._recording.add_row(row)
 
 
@@ -139,12 +138,9 @@ class BatchRecorder(_Recorder):
         self._places[mask, 2] += 1
         self._places[mask, 3] = self._steps_taken()[mask]
 
-    def take(self, mask: Mask, *columns: NDArray[Any]) -> None:
+    def take(self, mask: Mask, *columns: FloatOrArray | Mask) -> None:
         """Read the masked copies' rows, before a reset replaces the values. `commit` adds them."""
-        tick = self._engine.time.tick
-        rows = np.column_stack(
-            [self._places, *(read(tick) for read in self._engine.recorded.means), *columns]
-        )
+        rows = np.column_stack([self._places, *self._engine.recorded.means(self._engine.time.tick), *columns])
         self._rows = rows if mask.all() else rows[mask]
         self._places[:, 0] += mask * self._interval
         self._places[:, 3] += mask

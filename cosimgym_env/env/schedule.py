@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date, datetime
 from functools import cache
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,19 @@ from pydantic import TypeAdapter, ValidationError
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import randomness
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, Mask, Seeds
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import TIME_TOLERANCE, StartTimes, windows
 from cosimgym_env.plan.ticks import timestamp
-from cosimgym_env.runners.episodes import EPISODE_STARTS
+from cosimgym_env.runners.episodes import EPISODE_STARTS, EpisodeStarts
+
+
+class ScheduleState(NamedTuple):
+    """For each copy: its last seed, the episodes since, and the next start unless that is drawn."""
+
+    seeds: Seeds
+    counts: NDArray[np.uint64]
+    next_start: FloatArray
 
 
 class Schedule:
@@ -41,11 +49,11 @@ class Schedule:
         self._seeds[mask] = _mixed(seeds)
         self._counts[mask], self._next_start[mask] = 0, self._firsts[0]
 
-    def reseed(self, seeds: NDArray[np.uint64]) -> None:
+    def reseed(self, seeds: Seeds) -> None:
         """Draw other episodes from now on. Those that are not drawn go on in their order."""
         self._seeds[:] = seeds
 
-    def carry_on(self, mask: Mask, times: NDArray[np.float64] | None) -> Mask:
+    def carry_on(self, mask: Mask, times: FloatArray | None) -> Mask:
         """For `reset: none`: the masked copies that cannot go on from their times, and must restart."""
         self._next_start[mask] = self._firsts[0]
         if times is None:
@@ -53,13 +61,13 @@ class Schedule:
         going_on = mask & (self._counts > 0)
         return (mask & ~going_on) | self._go_on(times, going_on)
 
-    def get_state(self) -> tuple[NDArray[Any], ...]:
-        return self._seeds.copy(), self._counts.copy(), self._next_start.copy()
+    def get_state(self) -> ScheduleState:
+        return ScheduleState(self._seeds.copy(), self._counts.copy(), self._next_start.copy())
 
-    def set_state(self, state: tuple[NDArray[Any], ...]) -> None:
+    def set_state(self, state: ScheduleState) -> None:
         self._seeds[:], self._counts[:], self._next_start[:] = state
 
-    def next(self, mask: Mask, start_time: Any = None) -> NDArray[Any]:
+    def next(self, mask: Mask, start_time: object = None) -> EpisodeStarts:
         """The episodes for a reset command, in which the masked copies begin. They include the warm-up."""
         episodes = np.empty(len(mask), EPISODE_STARTS)
         episodes["seed"] = seeds = randomness.derive(self._seeds, self._counts)
@@ -70,10 +78,10 @@ class Schedule:
             self._go_on(starts + self._agent.rolling_window * self._step, mask)
         return episodes
 
-    def _starts(self, seeds: NDArray[np.uint64]) -> NDArray[np.float64]:
+    def _starts(self, seeds: Seeds) -> FloatArray:
         return self._choices.draw(seeds) if self._choices else self._next_start
 
-    def _go_on(self, times: NDArray[np.float64], mask: Mask) -> Mask:
+    def _go_on(self, times: FloatArray, mask: Mask) -> Mask:
         """Let the masked copies' next episodes start at those times, and tell which must start elsewhere."""
         window = np.searchsorted(self._lasts, times - TIME_TOLERANCE)
         firsts = self._firsts[window % len(self._firsts)]
@@ -81,7 +89,7 @@ class Schedule:
         self._next_start[mask] = np.where(moves, firsts, times)[mask]
         return moves & mask
 
-    def chosen(self, start_time: Any) -> NDArray[np.float64]:
+    def chosen(self, start_time: object) -> FloatArray:
         """The option `start_time` as each copy's start. One that leaves no room for an episode is refused."""
         plan, copies = self._plan, len(self._seeds)
         given = each_start(start_time, copies)
@@ -116,7 +124,7 @@ class _Choices:
             else None
         )
 
-    def draw(self, seeds: NDArray[np.uint64]) -> NDArray[np.float64]:
+    def draw(self, seeds: Seeds) -> FloatArray:
         index = (seeds % np.uint64(self._ends[-1])).astype(np.int64)
         if self._days is not None:
             return self._days[index]
@@ -143,14 +151,14 @@ def drawn_seeds(generator: np.random.Generator, copies: int) -> list[int]:
     return generator.integers(2**63, size=copies).tolist()
 
 
-def restore_seeds(seeds: Sequence[int]) -> NDArray[np.uint64]:
+def restore_seeds(seeds: Sequence[int]) -> Seeds:
     """What `restore` draws from. It is independent of what `reset` draws from for the same seeds."""
     if None in seeds:
         raise CosimError("restore needs a seed for every copy, or for none.")
     return randomness.derive(_mixed(seeds), "restore")
 
 
-def _mixed(seeds: Sequence[int]) -> NDArray[np.uint64]:
+def _mixed(seeds: Sequence[int]) -> Seeds:
     return randomness.derive(np.array([int(seed) % 2**64 for seed in seeds], np.uint64), 0)
 
 
@@ -162,7 +170,7 @@ def reset_mask(given: Any, copies: int) -> Mask:
     return mask
 
 
-def each_start(start_time: Any, copies: int) -> list[date | str]:
+def each_start(start_time: object, copies: int) -> list[date | str]:
     """The option `start_time`, which is one for all copies or a list, as one for each."""
     given = list(start_time) if isinstance(start_time, list | tuple | np.ndarray) else [start_time] * copies
     if len(given) != copies:

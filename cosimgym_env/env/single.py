@@ -3,16 +3,18 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine, ResetNeeded
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.recorder import Folder, Recorder, new_recording, topics_to_record
-from cosimgym_env.env.rewards import split_terms
+from cosimgym_env.env.rewards import as_floats, split_terms
 from cosimgym_env.env.schedule import drawn_seeds, each_seed
 from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
 from cosimgym_env.errors import CosimError
@@ -32,7 +34,7 @@ def check_render_mode(render_mode: str | None) -> None:
         raise CosimError(f"CosimGym-v0 has no render mode '{render_mode}'; use 'rgb_array'.")
 
 
-class CosimEnv(gym.Env[Any, Any]):
+class CosimEnv(gym.Env[ObsType, ArrayLike]):
     """A scenario as an env, in which each `step` is one HELICS time grant of the agent federate.
 
     `scenario` is a path, a bundled name or a dict, and `overrides` maps dotted paths in it to values.
@@ -101,7 +103,7 @@ class CosimEnv(gym.Env[Any, Any]):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[ObsType, dict[str, Any]]:
         """Begin an episode. The option `start_time` chooses its start."""
         if seed is not None:
             (seed,) = each_seed(seed, 1)
@@ -115,7 +117,7 @@ class CosimEnv(gym.Env[Any, Any]):
         """All state of the env between two steps. Taking it changes nothing."""
         return take_snapshot(self._engine, np.array([not self._steps_left]))
 
-    def restore(self, state: Snapshot, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+    def restore(self, state: Snapshot, seed: int | None = None) -> tuple[ObsType, dict[str, Any]]:
         """Go on from a snapshot of any env of this scenario. Gives an observation and `info`, like `reset`.
 
         The same actions then give the same results as after `snapshot`. With a `seed`, the present is the
@@ -127,7 +129,7 @@ class CosimEnv(gym.Env[Any, Any]):
             0 if has_ended.item() else (engine.ends.item() - engine.time.tick) // engine.period
         )
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[ObsType, float, bool, bool, dict[str, Any]]:
         """Apply the action for one period of the agent.
 
         `info` has `time`, `reward_terms` and `action`, and `constraints` if the agent has any.
@@ -138,11 +140,11 @@ class CosimEnv(gym.Env[Any, Any]):
         applied, reward, terms, terminated = engine.step(action)
         if type(reward) is not float or type(terminated) is not bool:  # topics with `*` give arrays of one
             reward, terminated = np.asarray(reward).item(), np.asarray(terminated).item()
-            terms = {name: np.asarray(value).item() for name, value in terms.items()}
+            terms |= as_floats(terms)
         truncated = self._steps_left == 1
         self._steps_left = 0 if terminated else self._steps_left - 1
         self._time = self._now() if self.plan.timezone else self._time + self._interval
-        info = {"time": self._time, "reward_terms": terms, "action": applied}
+        info: dict[str, Any] = {"time": self._time, "reward_terms": terms, "action": applied}
         if self._has_constraints:
             info["reward_terms"], info["constraints"] = split_terms(terms)
         if self._picture:
@@ -151,7 +153,7 @@ class CosimEnv(gym.Env[Any, Any]):
             self._recorder.add(applied, reward, terms, terminated, truncated)
         return engine.observations.of_only_copy(), reward, terminated, truncated, info
 
-    def render(self) -> Any:
+    def render(self) -> NDArray[np.uint8] | None:
         """The episode so far, as an array of height by width by red, green and blue."""
         if self._picture:
             if not self._engine.federation:
@@ -170,7 +172,7 @@ class CosimEnv(gym.Env[Any, Any]):
     def _repr_svg_(self) -> str:
         return federation_svg(self.plan)
 
-    def _began(self, steps_left: int) -> tuple[Any, dict[str, Any]]:
+    def _began(self, steps_left: int) -> tuple[ObsType, dict[str, Any]]:
         self._steps_left, self._time = 0, self._now()
         if self._picture:
             self._picture.begin(self._time, self._engine.observations.rows)
@@ -179,5 +181,5 @@ class CosimEnv(gym.Env[Any, Any]):
         self._steps_left = steps_left
         return self._engine.observations.of_only_copy(), {"time": self._time}
 
-    def _now(self) -> Any:
+    def _now(self) -> datetime:
         return self._engine.time.times()[0]

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosimgym_env.env.action_log import History
-from cosimgym_env.env.engine import Engine, ResetNeeded
-from cosimgym_env.env.schedule import restore_seeds
+from cosimgym_env.env.engine import Engine, EngineState, ResetNeeded
+from cosimgym_env.env.schedule import ScheduleState, restore_seeds
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.federation.federate import SavedFederate
+from cosimgym_env.model_api.arrays import Mask, Seeds
 from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.runners.episodes import EpisodeStarts
+from cosimgym_env.runners.values import LinkValue
 
 _TOLERANCE = 1e-7  # relative and absolute; a batch rounds differently from a single env
 
@@ -28,15 +30,15 @@ class Snapshot:
     fingerprint: str = field(repr=False)
     #: The copies whose episode has ended.
     has_ended: Mask = field(repr=False)
-    episodes: NDArray[Any] = field(repr=False)
+    episodes: EpisodeStarts = field(repr=False)
     tick: int = field(repr=False)
-    engine_state: Any = field(repr=False)
+    engine_state: EngineState = field(repr=False)
     #: None if a federate cannot give its state. The recorded topics decide which values it holds.
-    federation_state: dict[str, Any] | None = field(repr=False)
+    federation_state: dict[str, SavedFederate] | None = field(repr=False)
     recorded_topics: Sequence[str] = field(repr=False)
     #: For a replay: the way here, and the values that the agent must then read.
     history: History | None = field(repr=False)
-    agent_inputs: dict[str, Any] = field(repr=False)
+    agent_inputs: dict[str, LinkValue] = field(repr=False)
 
 
 def take_snapshot(engine: Engine, has_ended: Mask) -> Snapshot:
@@ -90,7 +92,7 @@ def restore_snapshot(engine: Engine, snapshot: Snapshot, seeds: Sequence[int] | 
     return np.full(engine.copies, snapshot.has_ended)
 
 
-def check_fits(snapshot: Any, fingerprint: str, copies: int) -> None:
+def check_fits(snapshot: object, fingerprint: str, copies: int) -> None:
     """Refuse what an env with that fingerprint and that many copies cannot restore."""
     if not isinstance(snapshot, Snapshot):
         raise CosimError(
@@ -108,7 +110,7 @@ def check_fits(snapshot: Any, fingerprint: str, copies: int) -> None:
         )
 
 
-def _set_state(engine: Engine, snapshot: Snapshot, seeds: NDArray[np.uint64] | None) -> None:
+def _set_state(engine: Engine, snapshot: Snapshot, seeds: Seeds | None) -> None:
     """Give each federate its state, or raise `CannotSave`."""
     if snapshot.federation_state is None or not engine.can_save_state:
         raise CannotSave("a federate here cannot take its state")
@@ -160,14 +162,14 @@ def _check_replay(engine: Engine, snapshot: Snapshot) -> None:
             )
 
 
-def _agent_inputs(engine: Engine) -> dict[str, Any]:
+def _agent_inputs(engine: Engine) -> dict[str, LinkValue]:
     """What the agent reads now, apart from vectors of unknown length."""
     assert engine.federation
     values = {}
     for key, input_ in engine.federation.io.inputs.by_key.items():
         if input_.port.type != "vector" or input_.port.size:
-            value = input_.read(engine.federation.tick)
-            values[key] = value if input_.port.is_number else np.array(value.tolist())
+            value = input_.readers[0].read(engine.federation.tick)
+            values[key] = value if input_.port.is_number else np.array(np.asarray(value).tolist())
     return values
 
 
@@ -182,7 +184,7 @@ def _reduce(engine: Engine) -> tuple[Any, ...]:
 
 
 def _rebuild(
-    compiled: CompiledScenario, copies: int, length: int, schedule: Any, snapshot: Snapshot | None
+    compiled: CompiledScenario, copies: int, length: int, schedule: ScheduleState, snapshot: Snapshot | None
 ) -> Engine:
     engine = Engine(compiled, copies, length)
     engine.schedule.set_state(schedule)

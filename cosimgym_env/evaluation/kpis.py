@@ -1,11 +1,11 @@
 """The figures of an episode: its return, each reward term and constraint, and physical quantities."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cosimgym_env.env.rewards.terms import BUILT_IN, Context
+from cosimgym_env.env.rewards.terms import BUILT_IN
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan import units
 from cosimgym_env.plan.agent.terms import CONSTRAINT
@@ -50,9 +50,8 @@ def _of_term(trace: Trace, term: Term) -> Iterator[Figure]:
     inputs = trace.layout.plan.federates[AGENT].inputs
     own = {role: inputs[key].units for role, key in term.topics.items()}
     # The term takes the intervals for copies, and so gives what each of them costs before its weight.
-    context = Context(0, 0.0, hours, trace.layout.plan.time)
-    evaluate: Any = BUILT_IN[term.term]({role: index for index, role in enumerate(arguments)}, context)
-    charged = -evaluate([list(arguments.values())])
+    columns, row = {role: index for index, role in enumerate(arguments)}, list(arguments.values())
+    charged = -np.asarray(BUILT_IN[term.term](columns, hours, len(row[0])).evaluate([[*row]]))
     if term.term == "band":
         yield Figure(f"{term.name}/outside", charged.sum(), _times_hours(_difference(own["value"])))
     elif term.term == "peak":

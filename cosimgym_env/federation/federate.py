@@ -1,23 +1,31 @@
 """The loop of a federate. It is the same in this process, in a child process and on a worker."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass
 from threading import Event, get_ident
-from typing import Any
 
 from cosimgym_env.errors import ScenarioError, StartupSyncError
-from cosimgym_env.federation.federate_io import FederateIO
+from cosimgym_env.federation.federate_io import FederateIO, IOState
 from cosimgym_env.federation.foreign.gateway import Gateway
 from cosimgym_env.federation.helics_api import HelicsCore
 from cosimgym_env.federation.interfaces.startup import start_inputs
 from cosimgym_env.federation.status import SendStatus, StatusMessage
-from cosimgym_env.federation.steppers import make_stepper
+from cosimgym_env.federation.steppers import StepperState, make_stepper
 from cosimgym_env.model_api import Model
 from cosimgym_env.plan.wiring import Wiring
+from cosimgym_env.runners.base import Runner
 from cosimgym_env.runners.choice import runner_for
 from cosimgym_env.runners.episodes import ResetCommand, ResumeCommand, decode_command
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import describe
+
+
+@dataclass(frozen=True)
+class SavedFederate:
+    """A federate between two steps of the agent. A source has no `stepper`, since it has no state."""
+
+    io: IOState
+    stepper: StepperState | None
 
 
 class Federate:
@@ -43,11 +51,11 @@ class Federate:
             first,
             send_status,
         )
-        make_runner = (
-            partial(Gateway, io.helics_federate) if io.wiring.plan.foreign else runner_for(io.wiring, copies)
-        )
-        self._runner = make_runner(
-            ModelFactory(wiring.plan, io.wiring, model or Model), io.episodes, self._warn
+        factory = ModelFactory(wiring.plan, io.wiring, model or Model)
+        self._runner: Runner = (
+            Gateway(io.helics_federate, factory, io.episodes, self._warn)
+            if io.wiring.plan.foreign
+            else runner_for(io.wiring, copies)(factory, io.episodes, self._warn)
         )
         self._stepper = make_stepper(io, self._runner)
         self._times = self._reset_and_run(first)
@@ -75,14 +83,16 @@ class Federate:
     def close(self) -> None:
         self._runner.close()
 
-    def get_state(self) -> Any:
+    def get_state(self) -> SavedFederate:
         """Only while the agent holds a grant, since this federate then stands still."""
-        return self._io.get_state(), self._stepper.get_state()
+        is_source = self._io.wiring.block_length > 0
+        return SavedFederate(self._io.get_state(), None if is_source else self._stepper.get_state())
 
-    def set_state(self, state: Any) -> None:
+    def set_state(self, state: SavedFederate) -> None:
         """Likewise. It has been reset to the state's episodes, and a `ResumeCommand` must follow."""
-        self._io.set_state(state[0])
-        self._stepper.set_state(state[1])
+        self._io.set_state(state.io)
+        if state.stepper:
+            self._stepper.set_state(state.stepper)
 
     def where(self) -> str:
         """The simulated time that it has reached."""

@@ -1,19 +1,20 @@
 """One federate's connection to HELICS: its publications, its inputs, the agent's commands, and its clock."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from cosimgym_env.federation.helics_api import HelicsCore, HelicsTiming
+from cosimgym_env.federation.interfaces.imperfect_links import LinkState
 from cosimgym_env.federation.interfaces.inputs import Inputs
 from cosimgym_env.federation.interfaces.publications import (
     BlockPublication,
     Publication,
+    PublicationState,
     address,
     make_publication,
 )
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import PublicationPlan, Wiring
-from cosimgym_env.runners.episodes import ResetCommand, ResumeCommand, RunningEpisodes
+from cosimgym_env.runners.episodes import EpisodesState, ResetCommand, ResumeCommand, RunningEpisodes
 
 
 def commands_topic(name: str) -> str:
@@ -24,9 +25,9 @@ def commands_topic(name: str) -> str:
 class IOState:
     """A federate's episodes, the values that it has sent, and those that its imperfect links hold."""
 
-    episodes: Any
-    publications: dict[str, Any]
-    inputs: list[Any]
+    episodes: EpisodesState
+    publications: dict[str, PublicationState]
+    inputs: list[LinkState]
 
 
 class FederateIO:
@@ -68,12 +69,17 @@ class FederateIO:
         }
         self.inputs = Inputs(joined, wiring, name, self.episodes)
 
-        self.send_command = joined.publish(commands_topic(name)).send
-        self._commands = joined.subscribe(commands_topic(own.reset_source)) if own.reset_source else None
-        self.has_command = self._commands.is_updated if self._commands else lambda: False
+        self._own_commands = joined.publish(commands_topic(name))
+        self._commands = joined.subscribe(commands_topic(own.reset_sender)) if own.reset_sender else None
         if name == AGENT:
             for other in wiring.awaited:
                 joined.subscribe(commands_topic(other))  # a subscription is what makes HELICS wait
+
+    def send_command(self, data: bytes) -> None:
+        self._own_commands.send(data)
+
+    def has_command(self) -> bool:
+        return self._commands is not None and self._commands.is_updated()
 
     def take_command(self) -> bytes:
         assert self._commands

@@ -10,12 +10,11 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError, FederateError
+from cosimgym_env.federation.federate import SavedFederate
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.federation.handover import Handover
 from cosimgym_env.federation.helics_api import LAST_TIME, SOURCE_ONLY_DELAY
@@ -23,10 +22,12 @@ from cosimgym_env.federation.interfaces.startup import start_inputs
 from cosimgym_env.federation.interrupts import ctrl_c_deferred
 from cosimgym_env.federation.launch.deployment import Deployment, suspend_abandoned_models
 from cosimgym_env.federation.status import CallTimer, StatusMessage
+from cosimgym_env.federation.steppers import StepperState
+from cosimgym_env.model_api.arrays import Seeds
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import Wiring
-from cosimgym_env.runners.episodes import STOP, ResetCommand, ResumeCommand
+from cosimgym_env.runners.episodes import STOP, EpisodeStarts, ResetCommand, ResumeCommand
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -54,7 +55,7 @@ class Federation:
         #: The agent holds a grant, and nothing has gone wrong.
         self.is_ready = False
 
-    def begin(self, episodes: NDArray[Any]) -> None:
+    def begin(self, episodes: EpisodeStarts) -> None:
         """Start the episodes of the masked copies, and take the agent's first grant in them."""
         with self._aborted_by_errors():
             if self in _running:
@@ -74,16 +75,17 @@ class Federation:
             raise
         self.is_ready = True
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> dict[str, SavedFederate]:
         """The state of each federate. Raises `CannotSave` if one cannot give it."""
+        agent = SavedFederate(self.io.get_state(), StepperState(self.tick, [], []))
         try:
-            return self._deployment.get_states() | {AGENT: self.io.get_state()}
+            return self._deployment.get_states() | {AGENT: agent}
         except KeyboardInterrupt:  # a child's answer may still be on its way
             self.is_ready = False
             self._abort()
             raise
 
-    def set_state(self, state: dict[str, Any], tick: int, seeds: NDArray[np.uint64] | None) -> None:
+    def set_state(self, state: dict[str, SavedFederate], tick: int, seeds: Seeds | None) -> None:
         """Go on from a state of the episodes that are running, which was taken at that tick.
 
         After `CannotSave`, some federates may have taken their state, and all copies must reset.
@@ -93,10 +95,10 @@ class Federation:
         if refusal:
             raise refusal
         with self._aborted_by_errors():
-            self.io.set_state(state[AGENT])
+            self.io.set_state(state[AGENT].io)
             self._resume(tick, seeds)
 
-    def reseed(self, seeds: NDArray[np.uint64]) -> None:
+    def reseed(self, seeds: Seeds) -> None:
         """From now on, each copy draws its random numbers from its seed."""
         with self._aborted_by_errors():
             if self._wiring.cold:
@@ -106,12 +108,12 @@ class Federation:
             else:
                 self._resume(self.tick, seeds)
 
-    def is_running(self, episodes: NDArray[Any]) -> bool:
+    def is_running(self, episodes: EpisodeStarts) -> bool:
         """Whether each copy is in that episode, at any tick, and HELICS has the time for it again."""
         has_time = self.is_ready and not self.should_rebuild_for(episodes)
         return has_time and np.array_equal(self.io.episodes.starts, episodes)
 
-    def should_rebuild_for(self, episodes: NDArray[Any]) -> bool:
+    def should_rebuild_for(self, episodes: EpisodeStarts) -> bool:
         """Whether all copies reset, and their episodes would end in the second half of HELICS's time."""
         end = self._shift_to(0) + int(episodes["ticks"].max())
         return end > self._last_tick // 2 and bool(episodes["mask"].all())
@@ -136,7 +138,7 @@ class Federation:
             if isinstance(late := self._inbox.get(), StatusMessage):
                 self._log(late)
 
-    def _start(self, episodes: NDArray[Any]) -> ResetCommand:
+    def _start(self, episodes: EpisodeStarts) -> ResetCommand:
         wiring = self._wiring
         # One cycle's lead gives every federate a grant in which to check its inputs before the agent's first.
         command = ResetCommand(0, 0 if wiring.cold else wiring.hyperperiod, episodes)
@@ -156,14 +158,14 @@ class Federation:
             return None
         return plan.step_timeout + 1 + len(plan.federates) / 50  # with the time that HELICS takes to start
 
-    def _send_reset(self, episodes: NDArray[Any]) -> ResetCommand:
+    def _send_reset(self, episodes: EpisodeStarts) -> ResetCommand:
         tick = 0 if episodes["mask"].all() else self.tick
         command = ResetCommand(tick, self._shift_to(tick), episodes)
         self.io.begin(command)
         self.io.send_command(command.encode())
         return command
 
-    def _resume(self, tick: int, seeds: NDArray[np.uint64] | None) -> None:
+    def _resume(self, tick: int, seeds: Seeds | None) -> None:
         command = ResumeCommand(tick, self._shift_to(tick), seeds)
         self.io.resume(command)
         self.io.send_command(command.encode())

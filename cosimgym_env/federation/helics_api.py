@@ -138,15 +138,19 @@ class Declaration:
 _UNDECLARED = Declaration("", "")
 
 
+class Buffer:
+    """An array's memory, for HELICS to read or fill. Making the pointer takes as long as a call of HELICS."""
+
+    def __init__(self, array: NDArray[np.generic]) -> None:
+        self.pointer, self.size = ffi.from_buffer(array), array.nbytes
+
+
 class HelicsPublication:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
 
-    def sender(self, array: NDArray[Any]) -> Callable[[], None]:
-        """A function that publishes whatever the array then holds."""
-        return partial(
-            lib.helicsPublicationPublishBytes, self._handle, ffi.from_buffer(array), array.nbytes, _NO_ERROR
-        )
+    def send_buffer(self, buffer: Buffer) -> None:
+        lib.helicsPublicationPublishBytes(self._handle, buffer.pointer, buffer.size, _NO_ERROR)
 
     def send(self, data: bytes) -> None:
         lib.helicsPublicationPublishBytes(self._handle, data, len(data), _NO_ERROR)
@@ -165,29 +169,29 @@ class HelicsPublication:
 class HelicsSubscription:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
-        self.is_updated: Callable[[], int] = partial(lib.helicsInputIsUpdated, handle)
+
+    def is_updated(self) -> bool:
+        return lib.helicsInputIsUpdated(self._handle) != 0
 
     def is_connected(self) -> bool:
         """From initializing mode on. HELICS can require a connection, but then does not say which failed."""
         return lib.helicsInputGetOption(self._handle, helics.HELICS_HANDLE_OPTION_CONNECTIONS) > 0
 
-    def source(self) -> Declaration:
+    def declaration(self) -> Declaration:
         """That of the publication, once it is connected."""
         return Declaration(
             _text(lib.helicsInputGetPublicationType(self._handle)),
             _text(lib.helicsInputGetInjectionUnits(self._handle)),
         )
 
-    def receiver(self, array: NDArray[Any]) -> Callable[[], None]:
-        """A function that fills the array with the latest publication; before the first, with junk."""
-        return partial(
-            lib.helicsInputGetBytes, self._handle, ffi.from_buffer(array), array.nbytes, ffi.NULL, _NO_ERROR
-        )
+    def receive_into(self, buffer: Buffer) -> None:
+        """Fill it with the latest publication; before the first, with junk."""
+        lib.helicsInputGetBytes(self._handle, buffer.pointer, buffer.size, ffi.NULL, _NO_ERROR)
 
     def receive(self) -> bytes:
         array = np.empty(lib.helicsInputGetByteCount(self._handle), np.uint8)
         if array.size:
-            self.receiver(array)()
+            self.receive_into(Buffer(array))
         return array.tobytes()
 
     def receive_typed(self, kind: str) -> Any:

@@ -1,13 +1,11 @@
 """Keeps a federation running for its owner: started late, rebuilt when needed, and never left behind."""
 
 import weakref
-from typing import Any
-
-from numpy.typing import NDArray
 
 from cosimgym_env.federation.federation import Federation
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.wiring import Wiring
+from cosimgym_env.runners.episodes import EpisodeStarts
 
 
 class Session:
@@ -19,7 +17,7 @@ class Session:
         self._finalizer: weakref.finalize[[], Session] | None = None
         self.federation: Federation | None = None
 
-    def begin(self, episodes: NDArray[Any]) -> Federation:
+    def begin(self, episodes: EpisodeStarts) -> Federation:
         """Start the episodes of the masked copies, in a new federation if the current one cannot."""
         if self.federation is None or not self.is_warm() or self.federation.should_rebuild_for(episodes):
             self.close()

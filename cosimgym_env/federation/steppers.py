@@ -1,10 +1,12 @@
 """What a federate does during an episode, as generators that yield each time to ask HELICS for."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.federation.interfaces.waking import InputChanges
@@ -12,11 +14,11 @@ from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.plan.wiring import REPEAT
-from cosimgym_env.runners.base import Runner
+from cosimgym_env.runners.base import Runner, SavedObject
 from cosimgym_env.runners.episodes import ResetCommand, ResumeCommand
 from cosimgym_env.runners.instance import HAS_NEW_INPUT
 from cosimgym_env.runners.source import SourceRunner
-from cosimgym_env.runners.values import ModelFault, missing_output
+from cosimgym_env.runners.values import InputValue, ModelFault, missing_output
 
 
 def make_stepper(io: FederateIO, runner: Runner) -> "Stepper":
@@ -30,6 +32,15 @@ def make_stepper(io: FederateIO, runner: Runner) -> "Stepper":
 _IDLE_STEPS_BY_CUBE, _LEAST_IDLE_STEPS = 2**15, 8
 
 
+@dataclass(frozen=True)
+class StepperState:
+    """The tick of a federate's next step, its model objects, and what one that sleeps saw of its links."""
+
+    next_tick: int
+    objects: list[SavedObject]
+    seen: list[NDArray[Any]]
+
+
 class Stepper:
     """Takes one step at each grant: it reads the inputs, calls the runner, and publishes the outputs."""
 
@@ -37,8 +48,8 @@ class Stepper:
         self._io, self._runner = io, runner
         federate = io.wiring.plan
         self._period, self._first_tick = federate.period, federate.first_tick
-        self._readers = [(key, input_.read) for key, input_ in io.inputs.by_key.items()]
-        self._writers = [(key, publication.write) for key, publication in io.publications.items()]
+        self._inputs = list(io.inputs.by_key.items())
+        self._publications = list(io.publications.items())
         self._changes = InputChanges(federate, io.inputs, runner.shape[0]) if federate.sleeps else None
         #: The tick of its next step, and the tick from which no episode needs a step.
         self.tick = 0
@@ -66,30 +77,30 @@ class Stepper:
                 self._step()
             self.tick, self._mask = self.tick + self._period, None
 
-    def get_state(self) -> Any:
-        return self.tick, self._runner.get_state(), self._changes.seen if self._changes else None
+    def get_state(self) -> StepperState:
+        return StepperState(self.tick, self._runner.get_state(), self._changes.seen if self._changes else [])
 
-    def set_state(self, state: Any) -> None:
-        self.tick, objects, seen = state
-        self._runner.set_state(objects)
+    def set_state(self, state: StepperState) -> None:
+        self.tick = state.next_tick
+        self._runner.set_state(state.objects)
         if self._changes:
-            self._changes.seen = seen
+            self._changes.seen = state.seen
 
     def _step(self) -> Values:
         tick, mask = self.tick, self._mask
-        inputs = {}
-        for key, read in self._readers:
-            inputs[key] = read(tick)
+        inputs: dict[str, InputValue] = {}
+        for key, input_ in self._inputs:
+            inputs[key] = input_.read(tick)
         if self._changes:
             inputs[HAS_NEW_INPUT] = self._changes.detect(tick, mask)
 
         outputs = self._runner.step(inputs, tick, mask)
 
         step = (tick - self._first_tick) // self._period
-        for key, write in self._writers:
+        for key, publication in self._publications:
             if key not in outputs:
                 raise missing_output(key)
-            write(step, outputs[key], mask)
+            publication.write(step, outputs[key], mask)
         return outputs
 
     def _find_end(self) -> None:
@@ -97,7 +108,7 @@ class Stepper:
 
     def _has_more_grants(self) -> bool:
         """One that gets no commands leaves after its episode, or it would run ahead for ever."""
-        return self.tick < self._end + self._period or self._io.wiring.reset_source is not None
+        return self.tick < self._end + self._period or self._io.wiring.reset_sender is not None
 
 
 class LoopStepper(Stepper):
@@ -147,7 +158,7 @@ class BlockStepper(Stepper):
         self._source, self._length = runner, io.wiring.block_length
         #: The first step of the block that the readers have, and the episodes that it was computed for.
         self._first_step = 0
-        self._computed_for: Any = None
+        self._computed_for = b""
         self._commanded_tick = 0
 
     def begin(self, command: ResetCommand) -> None:
@@ -159,7 +170,7 @@ class BlockStepper(Stepper):
         if command.mask is None:
             self._publish(0)
         else:
-            self._publish(self._first_step, command.rows)
+            self._publish(self._first_step, command.mask)
 
     def resume(self, command: ResumeCommand) -> None:
         self._commanded_tick = command.tick
@@ -179,17 +190,11 @@ class BlockStepper(Stepper):
             yield self._io.time_of(tick)
             self._publish(first_step)
 
-    def get_state(self) -> Any:
-        return None
-
-    def set_state(self, state: Any) -> None:
-        """A source has none."""
-
-    def _publish(self, first_step: int, rows: Any = None) -> None:
-        """`rows` are the copies that have reset, if only their values are to be replaced."""
+    def _publish(self, first_step: int, mask: Mask | None = None) -> None:
+        """With a mask, only the values of those copies are replaced."""
         self._first_step, self._computed_for = first_step, self._io.episodes.identity()
         self.tick = self._first_tick + first_step * self._period
         for key, publication in self._io.blocks.items():
             steps, lookahead = publication.steps(first_step), publication.layout.lookahead
-            block = self._source.block(key, steps, lookahead, slice(None) if rows is None else rows)
-            publication.write(block, only_reset_rows=rows is not None)
+            block = self._source.block(key, steps, lookahead, mask)
+            publication.write(block, only_reset_rows=mask is not None)

@@ -15,7 +15,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Label:
-    """Who has stated a block of variables or rows, its number among theirs, and the ticks of its steps."""
+    """Who has stated an array of variables or rows, its number among theirs, and the ticks of its steps."""
 
     owner: str
     number: int

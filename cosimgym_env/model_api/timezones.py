@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 _EPOCH = datetime(1970, 1, 1)
 _QUARTER_HOUR = 900  # clocks change on a quarter hour of UTC
-_BLOCK = 2**22  # seconds whose offsets are looked up together, about seven weeks
+_SPAN = 2**22  # seconds whose offsets are looked up together, about seven weeks
 
 
 @lru_cache(maxsize=256)
@@ -37,15 +37,15 @@ def to_local(timestamp: Any, timezone: tzinfo | None) -> Any:
         return timestamp
     if not isinstance(timestamp, np.ndarray):
         return timestamp + _offset(timestamp, timezone)
-    changes, offsets = _changes(timezone, int(timestamp.min() // _BLOCK), int(timestamp.max() // _BLOCK))
+    changes, offsets = _changes(timezone, int(timestamp.min() // _SPAN), int(timestamp.max() // _SPAN))
     return timestamp + offsets[np.searchsorted(changes, timestamp, side="right")]
 
 
 def seconds_with_same_offset(timestamps: NDArray[np.float64], timezone: tzinfo) -> float:
     """For at least so long after each of these, the clocks do not change."""
-    last = int(timestamps.max() // _BLOCK)
-    changes, _ = _changes(timezone, int(timestamps.min() // _BLOCK), last)
-    ends = np.sort(np.append(changes, (last + 1) * _BLOCK))
+    last = int(timestamps.max() // _SPAN)
+    changes, _ = _changes(timezone, int(timestamps.min() // _SPAN), last)
+    ends = np.sort(np.append(changes, (last + 1) * _SPAN))
     return (ends[np.searchsorted(ends, timestamps, side="right")] - timestamps).min()
 
 
@@ -55,8 +55,8 @@ def _offset(timestamp: float, timezone: tzinfo) -> float:
 
 @lru_cache(maxsize=256)
 def _changes(timezone: tzinfo, first: int, last: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """When the offset changes within those blocks, and the offsets before, between and after."""
-    days = range(first * _BLOCK // 86400 * 86400, (last + 1) * _BLOCK, 86400)
+    """When the offset changes within those spans, and the offsets before, between and after."""
+    days = range(first * _SPAN // 86400 * 86400, (last + 1) * _SPAN, 86400)
     changes, offsets = [], [_offset(days[0], timezone)]
     for day in days:
         if (offset := _offset(day + 86400, timezone)) != offsets[-1]:

@@ -106,12 +106,12 @@ def _states(engine: Engine) -> dict[str, FederateState]:
     except CannotSave as error:
         raise NoProgramme(f"a plan must start from the models' state. {error}") from None
 
-    def rings(io_state: Any) -> dict[str, Any]:
-        return {key: ring for key, (_, ring) in io_state.publications.items()}
-
-    states = {AGENT: FederateState(engine.federation.tick, [], rings(saved.pop(AGENT)))}
-    for name, (io_state, stepper_state) in saved.items():
-        if stepper_state is not None:  # a source has none
-            next_tick, objects, _ = stepper_state
-            states[name] = FederateState(next_tick, objects, rings(io_state))
-    return states
+    return {
+        name: FederateState(
+            each.stepper.next_tick,
+            each.stepper.objects,
+            {key: publication.ring for key, publication in each.io.publications.items()},
+        )
+        for name, each in saved.items()
+        if each.stepper
+    }

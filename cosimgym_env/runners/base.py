@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 
 from cosimgym_env.errors import ScenarioError, suggest
 from cosimgym_env.model_api import Episode, Model, Port, Values, randomness
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import Mask, Seeds
 from cosimgym_env.model_api.saved_state import SavedState
 from cosimgym_env.plan.wiring import STEPS
 from cosimgym_env.runners.draws import Drawn
 from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import as_object_array
+
+#: Takes a warning for the user.
+Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class SavedObject:
     copies: Mask | None = None
     #: For an object that serves one instance: the state of `episode.rng`, and that of its sleep.
     rng: Mapping[str, Any] | None = None
-    sleep: Any = None
+    sleep: SavedState | None = None
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,10 @@ class ServingObject:
 class Runner(ABC):
     """What all runners share: each copy's draws for its episode, and the checks of what a model gives.
 
-    `episodes` is kept up to date by the caller. `warn` takes a warning for the user.
+    `episodes` is kept up to date by the caller.
     """
 
-    def __init__(self, factory: ModelFactory, episodes: RunningEpisodes, warn: Callable[[str], None]) -> None:
+    def __init__(self, factory: ModelFactory, episodes: RunningEpisodes, warn: Warn) -> None:
         self.factory, self.episodes, self._warn = factory, episodes, warn
         self.plan, self.federate = factory.plan, factory.wiring.plan
         self.shape = (len(episodes.starts), self.federate.n_instances)
@@ -124,7 +127,7 @@ class Runner(ABC):
     @abstractmethod
     def _reset(self, mask: Mask | None) -> Values: ...
 
-    def _current_seeds(self) -> NDArray[np.uint64]:
+    def _current_seeds(self) -> Seeds:
         return randomness.derive(self.episodes.seeds, self.federate.name)
 
     def _warn_of_undeclared(self, outputs: Values) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Episode, randomness
+from cosimgym_env.model_api.arrays import Seeds
 from cosimgym_env.plan.data import FederatePlan, Value
 from cosimgym_env.runners.source_wrappers import Chosen
 
@@ -16,7 +17,7 @@ class Drawn:
     """A `Value` with its draws made. `seeds` is a column with the seed of each copy's episode."""
 
     def __init__(
-        self, federate: FederatePlan, name: str, value: Value, seeds: NDArray[Any], whole: bool = False
+        self, federate: FederatePlan, name: str, value: Value, seeds: Seeds, whole: bool = False
     ) -> None:
         self.value = value
         self.numbers: NDArray[Any] | None = None
@@ -28,18 +29,18 @@ class Drawn:
         seeds = np.zeros((1, 1), np.uint64) if value.once else seeds
         if value.group is None:
             instances = np.arange(federate.n_instances)[None]
-            source = Episode(0.0, seed=randomness.derive(seeds, federate.name), instance=instances)
+            episode = Episode(0.0, seed=randomness.derive(seeds, federate.name), instance=instances)
         else:
-            source, name = Episode(0.0, seed=randomness.derive(seeds, f"group/{value.group}")), "choice"
+            episode, name = Episode(0.0, seed=randomness.derive(seeds, f"group/{value.group}")), "choice"
         if value.kind == "choice":
-            positions = (source.uniform(name) * len(value.given)).astype(np.intp)
+            positions = (episode.uniform(name) * len(value.given)).astype(np.intp)
             self.positions = np.broadcast_to(positions, (len(seeds), federate.n_instances))
             return
         first, second = value.given
         if value.kind == "uniform":
-            numbers = first + source.uniform(name) * (second - first + whole) - whole / 2
+            numbers = first + episode.uniform(name) * (second - first + whole) - whole / 2
         else:
-            numbers = first + source.normal(name) * second
+            numbers = first + episode.normal(name) * second
         self.numbers = np.rint(numbers).astype(int) if whole else numbers
 
     def one(self, copy: int, instance: int) -> Any:

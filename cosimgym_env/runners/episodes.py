@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import Mask, Seeds
 
 STOP = b"stop"
 #: For each env copy: whether it begins, its seed, its start in seconds since 1970, and its ticks to go.
 EPISODE_STARTS = np.dtype([("mask", "?"), ("seed", "u8"), ("start", "f8"), ("ticks", "i8")], align=True)
+EpisodeStarts = NDArray[np.void]  # an array of those
 
 _RESET, _RESUME = 0, 1
 _HEADER = 3  # numbers: the kind of command, its tick and its shift
 
 
-def single_episode(seed: int, start: float, ticks: int) -> NDArray[Any]:
+def single_episode(seed: int, start: float, ticks: int) -> EpisodeStarts:
     """The episodes of one copy, which begins."""
     return np.array([(True, seed, start, ticks)], EPISODE_STARTS)
 
@@ -31,7 +31,7 @@ class ResetCommand:
 
     tick: int
     shift: int
-    episodes: NDArray[Any]
+    episodes: EpisodeStarts
 
     @cached_property
     def mask(self) -> Mask | None:
@@ -61,7 +61,7 @@ class ResumeCommand:
 
     tick: int
     shift: int
-    seeds: NDArray[np.uint64] | None
+    seeds: Seeds | None
 
     def encode(self) -> bytes:
         header = np.array([_RESUME, self.tick, self.shift], np.int64).tobytes()
@@ -82,6 +82,15 @@ def decode_command(data: bytes) -> ResetCommand | ResumeCommand | None:
     return ResetCommand.decode(data) if is_reset else ResumeCommand.decode(data)
 
 
+@dataclass(frozen=True)
+class EpisodesState:
+    """The attributes of `RunningEpisodes` that its `starts` do not fix."""
+
+    origins: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    reseeds: list[tuple[float, Seeds]]
+
+
 class RunningEpisodes:
     """The episode of each copy, as the commands so far have set it. Columns have a row for each copy."""
 
@@ -92,14 +101,14 @@ class RunningEpisodes:
         self.ends = np.zeros((copies, 1), np.int64)
         self.latest_origin = 0
         #: The times, in ticks, from which other seeds hold than those of `starts`, and those seeds.
-        self._reseeds: list[tuple[float, NDArray[np.uint64]]] = []
+        self._reseeds: list[tuple[float, Seeds]] = []
 
     @property
-    def seeds(self) -> NDArray[np.uint64]:
+    def seeds(self) -> Seeds:
         """A column with the seeds for draws from now on."""
         return self._reseeds[-1][1] if self._reseeds else self.starts["seed"][:, None]
 
-    def seeds_at(self, times: NDArray[Any]) -> NDArray[np.uint64]:
+    def seeds_at(self, times: NDArray[np.floating]) -> Seeds:
         """The seeds for draws at those times, whose last two axes broadcast with a column."""
         seeds = self.starts["seed"][:, None]
         for since, later in self._reseeds:
@@ -117,18 +126,20 @@ class RunningEpisodes:
             begins, new = command.mask[:, None], command.episodes["seed"][:, None]
             self._reseeds = [(since, np.where(begins, new, seeds)) for since, seeds in self._reseeds]
 
-    def reseed(self, time: float, seeds: NDArray[np.uint64]) -> None:
+    def reseed(self, time: float, seeds: Seeds) -> None:
         self._reseeds = [*self._reseeds, (time, seeds[:, None])]
 
-    def identity(self) -> Any:
+    def identity(self) -> bytes:
         """All that can change between two resets, in a form that can be compared."""
-        return self.origins.tobytes(), [(since, seeds.tobytes()) for since, seeds in self._reseeds]
+        reseeds = (np.float64(since).tobytes() + seeds.tobytes() for since, seeds in self._reseeds)
+        return self.origins.tobytes() + b"".join(reseeds)
 
-    def get_state(self) -> Any:
-        return self.origins.copy(), self.ends.copy(), self._reseeds
+    def get_state(self) -> EpisodesState:
+        return EpisodesState(self.origins.copy(), self.ends.copy(), self._reseeds)
 
-    def set_state(self, state: Any) -> None:
+    def set_state(self, state: EpisodesState) -> None:
         """The copies have been reset to the same episodes before. The state of one copy goes to all."""
-        self.origins[...], self.ends[...], reseeds = state
+        self.origins[...], self.ends[...] = state.origins, state.ends
         self.latest_origin = int(self.origins.max())
-        self._reseeds = [(since, np.broadcast_to(seeds, self.origins.shape)) for since, seeds in reseeds]
+        shape = self.origins.shape
+        self._reseeds = [(since, np.broadcast_to(seeds, shape)) for since, seeds in state.reseeds]

@@ -6,23 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Values
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.wiring import PREVIOUS, REPEAT
-from cosimgym_env.runners.base import Runner
+from cosimgym_env.runners.base import Runner, Warn
+from cosimgym_env.runners.episodes import RunningEpisodes
+from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import ModelFault
-
-Rows = NDArray[np.float64]
 
 
 class LoopSolver(Runner):
-    """Each `step` is one iteration: it takes what the sources gave for the last guesses, and gives new ones.
+    """Each `step` is one iteration: it takes what the members gave for the last guesses, and gives new ones.
 
     The first guess is the value of the step before. The unknowns of a copy are one row of numbers or, if its
     instances do not read each other, a row for each instance. A row that has converged keeps its guess.
     """
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, factory: ModelFactory, episodes: RunningEpisodes, warn: Warn) -> None:
+        super().__init__(factory, episodes, warn)
         loop = self.factory.wiring.loop
         assert loop
         self._max_iterations = loop.max_iterations
@@ -51,7 +51,7 @@ class LoopSolver(Runner):
             self._guess, self._method = self._as_rows(inputs, PREVIOUS), None
         else:
             results = self._as_rows(inputs)
-            is_open: Any = (abs(results - self._guess) > self._tolerance).any(axis=1, keepdims=True)
+            is_open = np.any(abs(results - self._guess) > self._tolerance, axis=1, keepdims=True)
             if mask is not None:
                 is_open &= mask.repeat(len(is_open) // len(mask))[:, None]
             if not is_open.any():
@@ -66,7 +66,7 @@ class LoopSolver(Runner):
     def _reset(self, mask: Mask | None) -> Values:
         return {REPEAT: 0.0}
 
-    def _next_guess(self, results: Rows) -> Rows:
+    def _next_guess(self, results: FloatArray) -> FloatArray:
         """Whole numbers are plainly repeated. The others count in tolerances, to make units alike."""
         guess = np.where(self._is_whole, 0.0, self._guess / self._tolerance)
         residual = np.where(self._is_whole, 0.0, (results - self._guess) / self._tolerance)
@@ -80,7 +80,7 @@ class LoopSolver(Runner):
         proposed = np.clip(proposed, np.minimum(self._low, results), np.maximum(self._high, results))
         return np.where(self._is_whole, results, proposed)
 
-    def _as_rows(self, inputs: Values, suffix: str = "") -> Rows:
+    def _as_rows(self, inputs: Values, suffix: str = "") -> FloatArray:
         parts = [np.full((self.shape[0], width), inputs[key + suffix]) for key, width in self._widths.items()]
         return np.hstack([part.reshape(-1, 1) for part in parts] if self._by_instance else parts)
 
@@ -88,7 +88,7 @@ class LoopSolver(Runner):
         guesses = {key: self._guess[:, self._names == key].reshape(self.shape[0], -1) for key in self._widths}
         return guesses | {REPEAT: float(repeats)}
 
-    def _no_convergence(self, residuals: Rows) -> ModelFault:
+    def _no_convergence(self, residuals: FloatArray) -> ModelFault:
         row, column = np.unravel_index((residuals / self._tolerance).argmax(), residuals.shape)
         copy = f" in copy {row * self.shape[0] // len(residuals)}" if self.shape[0] > 1 else ""
         return ModelFault(
@@ -107,19 +107,19 @@ class Broyden:
     next may have, which keeps the guesses from jumping between the flat ends of a curve such as Volt-VAR.
     """
 
-    def __init__(self, guess: Rows, residual: Rows) -> None:
+    def __init__(self, guess: FloatArray, residual: FloatArray) -> None:
         """The residual is g(x) - x."""
         self._best, self._residual = guess, residual
         self._radius = np.full((len(guess), 1), np.inf)
         #: The estimate of the inverse Jacobian is -I, plus the outer product of each of these pairs.
-        self._updates: list[tuple[Rows, Rows]] = []
+        self._updates: list[tuple[FloatArray, FloatArray]] = []
 
-    def propose(self) -> Rows:
+    def propose(self) -> FloatArray:
         step = -self._times(self._residual)
         length = _norm(step)
         return self._best + step * np.minimum(1.0, self._radius / np.where(length > 0, length, 1.0))
 
-    def learn(self, guess: Rows, residual: Rows, starts_again: NDArray[np.bool_]) -> None:
+    def learn(self, guess: FloatArray, residual: FloatArray, starts_again: NDArray[np.bool_]) -> None:
         """Take the residual of a guess. In the rows of `starts_again`, g itself has changed."""
         step, change = guess - self._best, residual - self._residual
         predicted = self._times(change)
@@ -134,16 +134,16 @@ class Broyden:
         self._best = np.where(is_better, guess, self._best)
         self._residual = np.where(is_better, residual, self._residual)
 
-    def _times(self, vectors: Rows) -> Rows:
+    def _times(self, vectors: FloatArray) -> FloatArray:
         return sum((left * _dot(right, vectors) for left, right in self._updates), -vectors)
 
-    def _transposed_times(self, vectors: Rows) -> Rows:
+    def _transposed_times(self, vectors: FloatArray) -> FloatArray:
         return sum((right * _dot(left, vectors) for left, right in self._updates), -vectors)
 
 
-def _dot(first: Rows, second: Rows) -> Rows:
+def _dot(first: FloatArray, second: FloatArray) -> FloatArray:
     return (first * second).sum(axis=1, keepdims=True)
 
 
-def _norm(vectors: Rows) -> Rows:
+def _norm(vectors: FloatArray) -> FloatArray:
     return np.sqrt(_dot(vectors, vectors))

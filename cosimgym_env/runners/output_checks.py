@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Port
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.runners.values import ABSENT, PLACEHOLDER, ModelFault
 
 
-def store_numbers(key: str, value: Any, target: NDArray[np.float64], mask: Mask | None = None) -> None:
+def store_numbers(key: str, value: Any, target: FloatArray, mask: Mask | None = None) -> None:
     """Copy finite numbers into an array whose last axes are copies and instances."""
     is_alike = type(value) is np.ndarray and value.dtype is target.dtype and value.shape == target.shape
     if is_alike and mask is None:
@@ -31,7 +31,7 @@ def store_numbers(key: str, value: Any, target: NDArray[np.float64], mask: Mask 
         )
 
 
-def initial_numbers(key: str, value: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def initial_numbers(key: str, value: Any, shape: tuple[int, ...]) -> FloatArray:
     """They need not be finite: each reader has a policy for that."""
     numbers = np.empty(shape)
     _copy(key, ABSENT if value is None else value, numbers, None)
@@ -63,7 +63,7 @@ def _equally_long_vectors(port: Port, items: NDArray[Any]) -> list[Any]:
     return rows.tolist() if (np.isfinite(rows) & (rows != PLACEHOLDER)).all() else []
 
 
-def _copy(key: str, value: Any, target: NDArray[np.float64], mask: Mask | None) -> None:
+def _copy(key: str, value: Any, target: FloatArray, mask: Mask | None) -> None:
     try:
         if mask is None:
             np.copyto(target, value)
@@ -90,5 +90,5 @@ def _plain_object(key: str, port: Port, item: Any, is_initial: bool) -> str | li
     return numbers.tolist()
 
 
-def _wrong(key: str, value: Any, expected: str) -> ModelFault:
+def _wrong(key: str, value: object, expected: str) -> ModelFault:
     return ModelFault(f"its output '{key}' is {reprlib.repr(value)}, but its port takes {expected}")

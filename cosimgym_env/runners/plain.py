@@ -6,15 +6,18 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Model, Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import STEPS
-from cosimgym_env.runners.base import Runner, SavedObject, ServingObject
+from cosimgym_env.runners.base import Runner, SavedObject, ServingObject, Warn
+from cosimgym_env.runners.episodes import RunningEpisodes
+from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.instance import ModelInstance
 from cosimgym_env.runners.model_process import ModelProcess
 from cosimgym_env.runners.threads import Call, CallThreads
-from cosimgym_env.runners.values import ABSENT, ModelFault, missing_output
+from cosimgym_env.runners.values import ABSENT, InputValue, ModelFault, missing_output
 
 #: The index of a copy, and that of an instance.
 Place = tuple[int, int]
@@ -23,8 +26,8 @@ Place = tuple[int, int]
 class _PlainRunner(Runner):
     """The objects, in this process or each in its own, and all that is done to each of them alike."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, factory: ModelFactory, episodes: RunningEpisodes, warn: Warn) -> None:
+        super().__init__(factory, episodes, warn)
         count = self.shape[0] * self.shape[1]
         has_process = count == 1 and self.federate.placement != "inprocess"
         kind = ModelProcess if self.federate.one_per_process and not has_process else ModelInstance
@@ -99,13 +102,13 @@ class _PlainRunner(Runner):
 class ScalarRunner(_PlainRunner):
     """One instance in one copy, whose values need no sorting out."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._step, self._microseconds = self._instances[0, 0].step, self.plan.tick_microseconds
+    def __init__(self, factory: ModelFactory, episodes: RunningEpisodes, warn: Warn) -> None:
+        super().__init__(factory, episodes, warn)
+        self._instance, self._microseconds = self._instances[0, 0], self.plan.tick_microseconds
         self._leads = self.factory.leads
 
     def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
-        outputs = self._step(inputs, tick * self._microseconds / 1e6)
+        outputs = self._instance.step(inputs, tick * self._microseconds / 1e6)
         if len(outputs) > len(self._known_outputs):
             self._warn_of_undeclared(outputs)
         return self._as_columns(outputs) if self._leads else outputs
@@ -122,8 +125,8 @@ class ScalarRunner(_PlainRunner):
 class PerInstanceRunner(_PlainRunner):
     """Many objects: each gets its own inputs, and their outputs are gathered in arrays."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, factory: ModelFactory, episodes: RunningEpisodes, warn: Warn) -> None:
+        super().__init__(factory, episodes, warn)
         ports = self.federate.outputs
         self._values = {key: np.zeros(self.shape, float if ports[key].is_number else object) for key in ports}
         self._values |= {key: np.zeros((len(lead), *self.shape)) for key, lead in self.factory.leads.items()}
@@ -173,8 +176,8 @@ class PerInstanceRunner(_PlainRunner):
                 self._put(key, place, ABSENT if value is None and values.dtype != object else value)
         return dict(self._values)
 
-    def _by_place(self, value: Any) -> Any:
-        value = np.asarray(value)
+    def _by_place(self, given: InputValue) -> NDArray[Any] | list[list[InputValue]]:
+        value = np.asarray(given)
         shape = self.shape + value.shape[2:]
         spread = value if value.shape == shape else np.broadcast_to(value, shape)
         return spread.copy() if value.ndim == 3 else spread.tolist()

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Source, Values, randomness
-from cosimgym_env.model_api.arrays import Mask
-from cosimgym_env.runners.base import SavedObject
+from cosimgym_env.model_api.arrays import FloatArray, Mask, Seeds
+from cosimgym_env.runners.base import SavedObject, Warn
+from cosimgym_env.runners.episodes import RunningEpisodes
+from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import PLACEHOLDER, ModelFault
 from cosimgym_env.runners.vectorised import VectorisedRunner
 
@@ -26,16 +28,16 @@ class Block:
     length 1. With an `index`, copies share rows, and it gives the row of each.
     """
 
-    parts: list[NDArray[np.float64]]
+    parts: list[FloatArray]
     index: NDArray[np.intp] | None = None
 
 
 class _Times(NamedTuple):
     """What the clocks of a block are made of. The last two axes of each are copies and instances."""
 
-    starts: NDArray[np.float64]
-    elapsed: NDArray[np.float64]
-    seeds: NDArray[np.uint64]
+    starts: FloatArray
+    elapsed: FloatArray
+    seeds: Seeds
 
 
 class _SourceEpisode(Episode):
@@ -56,24 +58,26 @@ class _SourceEpisode(Episode):
 class SourceRunner(VectorisedRunner):
     """A source has no state, so any of its steps can be computed at any time, for any of the copies."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, factory: ModelFactory, episodes: RunningEpisodes, warn: Warn) -> None:
+        super().__init__(factory, episodes, warn)
         #: The outputs and forecasts that depend on a copy's seed.
         self._seeded: set[str] = set()
         self._last_steps = np.zeros((self.shape[0], 1), np.int64)
-        self._asked: Any = None
+        self._asked: tuple[bytes, int, bytes, bytes] | None = None
         self._answer: _Times
 
-    def block(self, key: str, steps: NDArray[np.int64], lookahead: int, rows: Any) -> Block:
-        """An output or a forecast in those steps, for the copies in `rows`.
+    def block(self, key: str, steps: NDArray[np.int64], lookahead: int, mask: Mask | None) -> Block:
+        """An output or a forecast in those steps, for the masked copies.
 
         Steps before an episode, or more than `lookahead` after it, get the nearest step's value.
         """
         all_rows = np.arange(self.shape[0])
+        rows = all_rows if mask is None else all_rows[mask]
         if self.redraws:  # drawn parameters have a row for every copy
             parts = self._parts(key, steps, lookahead, all_rows)
-            return Block([part[..., rows, :] if part.shape[-2] > 1 else part for part in parts])
-        rows = all_rows[rows]
+            if mask is not None:
+                parts = [part[..., rows, :] if part.shape[-2] > 1 else part for part in parts]
+            return Block(parts)
         if len(rows) > 1 and key not in self._seeded:  # copies whose episodes start together can share values
             episodes = self.episodes.starts["start"][rows] + 1j * self.episodes.origins[rows, 0]
             distinct, index = _distinct(episodes.tobytes())
@@ -117,7 +121,9 @@ class SourceRunner(VectorisedRunner):
             )
         return self._answer
 
-    def _parts(self, key: str, steps: NDArray[np.int64], lookahead: int, rows: NDArray[np.intp]) -> list[Any]:
+    def _parts(
+        self, key: str, steps: NDArray[np.int64], lookahead: int, rows: NDArray[np.intp]
+    ) -> list[FloatArray]:
         starts, elapsed, seeds = self._times(steps, lookahead, rows)
         episode = _SourceEpisode(**{each.name: getattr(self._episode, each.name) for each in fields(Episode)})
         numbers_in_step = len(self._leads.get(key, [0])) * max(len(starts), seeds.shape[-2]) * self.shape[1]
@@ -138,7 +144,7 @@ class SourceRunner(VectorisedRunner):
         ticks = np.minimum(starts["ticks"], room) + self.factory.wiring.steps_at_end
         return np.maximum((ticks[:, None] - 1 - federate.first_tick) // federate.period, 0)
 
-    def _values(self, key: str, clock: Clock) -> NDArray[np.float64]:
+    def _values(self, key: str, clock: Clock) -> FloatArray:
         source = cast(Source, self._objects[0].model)
         steps: tuple[int, ...]
         if forecast := self.factory.wiring.forecasts.get(key):
@@ -162,7 +168,7 @@ class SourceRunner(VectorisedRunner):
             self._check_finite(key, values, clock)
         return values.swapaxes(0, 1) if forecast else values
 
-    def _check_finite(self, key: str, values: NDArray[np.float64], clock: Clock) -> None:
+    def _check_finite(self, key: str, values: FloatArray, clock: Clock) -> None:
         values, times = np.broadcast_arrays(values, clock.timestamp)
         is_bad = ~np.isfinite(values) | (values == PLACEHOLDER)
         if is_bad.any():

@@ -13,6 +13,11 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Port
 
+#: What a link carries in one step. An array holds floats, or objects if its port takes no number.
+LinkValue = float | NDArray[Any]
+#: What a model gets for one input: a link's value in the type of the port.
+InputValue = LinkValue | bool | complex | str
+
 #: What HELICS gives for a value that nobody has published.
 PLACEHOLDER = -1e49
 #: Marks an output that has no initial value, so that it cannot show the last episode's.
@@ -32,7 +37,7 @@ def missing_output(key: str, who: str = "it") -> ModelFault:
     return ModelFault(f"{who} gave no '{key}'; step must return every output")
 
 
-def not_a_dict(outputs: Any) -> ModelFault:
+def not_a_dict(outputs: object) -> ModelFault:
     return ModelFault(f"step must return a dict of outputs, not {type(outputs).__name__}")
 
 

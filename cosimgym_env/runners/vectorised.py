@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Model, Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import CannotSave, SavedState, save, save_state
 from cosimgym_env.plan.federates.parameters import is_number
 from cosimgym_env.runners import copies
-from cosimgym_env.runners.base import Runner, SavedObject, ServingObject
+from cosimgym_env.runners.base import Runner, SavedObject, ServingObject, Warn
+from cosimgym_env.runners.episodes import RunningEpisodes
+from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import not_a_dict
 
 
@@ -30,13 +33,13 @@ class VectorisedRunner(Runner):
     If the state cannot be divided by copy, the copies that reset get an object of their own instead.
     """
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, factory: ModelFactory, episodes: RunningEpisodes, warn: Warn) -> None:
+        super().__init__(factory, episodes, warn)
         self._objects: list[_ModelObject] = []
         self._everyone = np.ones(self.shape[0], bool)
         self._leads = {key: lead.reshape(-1, 1, 1) for key, lead in self.factory.leads.items()}
         #: The tick at which each copy's episode began, or one tick for all.
-        self._origins: Any = 0
+        self._origins: int | NDArray[np.int64] = 0
         self._episode = Episode(0.0)
         self._can_divide_state = True
 

@@ -1,5 +1,5 @@
 """From the agent's inputs to observations."""
 
-from cosimgym_env.env.observations.rows import Observations
+from cosimgym_env.env.observations.rows import Observations, ObsType
 
-__all__ = ["Observations"]
+__all__ = ["ObsType", "Observations"]

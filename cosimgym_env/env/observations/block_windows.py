@@ -1,14 +1,14 @@
 """The observations of sources that publish blocks, which are read for many steps at once."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.env.observations.windows import store
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.federation.interfaces.links import Block, LinkReader
+from cosimgym_env.federation.interfaces.links import BlockValues, LinkReader
 from cosimgym_env.plan.data import Observation
 
 _NUMBERS_AT_ONCE = 2**18
@@ -17,7 +17,7 @@ _NUMBERS_AT_ONCE = 2**18
 def comes_in_blocks(observation: Observation, io: FederateIO) -> bool:
     """Whether `BlockWindows` can take it."""
     (reader,) = io.inputs.by_key[observation.link].readers
-    is_in_step = not io.wiring.plan.period % reader.subscription.layout.source.period
+    is_in_step = not io.wiring.plan.period % reader.subscription.layout.publisher.period
     return reader.can_read_block and is_in_step and len(observation.names) == 1 and not observation.history
 
 
@@ -29,6 +29,14 @@ class _Part:
     reader: LinkReader
     first: int
     width: int
+
+
+class _Table(NamedTuple):
+    """Some of the columns, their values by step, and the row of each copy in those, if copies share rows."""
+
+    columns: NDArray[np.float32]
+    values: NDArray[np.float32]
+    row_of_copy: NDArray[np.intp] | None
 
 
 class BlockWindows:
@@ -46,8 +54,7 @@ class BlockWindows:
                 self._parts.append(
                     _Part(each.link, io.inputs.auxiliary[each.link, 0], first + 1, len(each.leads))
                 )
-        #: Some of the columns, their values by step, and the row of each copy in those, if copies share rows.
-        self._tables: list[tuple[NDArray[np.float32], NDArray[np.float32], Any]] = []
+        self._tables: list[_Table] = []
         #: The tables hold the ticks from the first up to the second.
         self._start = self._end = 0
 
@@ -70,7 +77,7 @@ class BlockWindows:
         steps = min(part.reader.steps_in_block(tick, period) for part in self._parts)
         numbers = sum(part.width * part.reader.subscription.ring.shape[-2] for part in self._parts)
         steps = max(1, min(steps, _NUMBERS_AT_ONCE // numbers))
-        runs: list[list[tuple[_Part, Block]]] = []
+        runs: list[list[tuple[_Part, BlockValues]]] = []
         for part in self._parts:
             block = part.reader.read_block(tick, period, steps)
             if not (runs and _can_join(*runs[-1][-1], part, block)):
@@ -79,17 +86,17 @@ class BlockWindows:
         self._tables = [self._table(run) for run in runs]
         self._start, self._end = tick, tick + steps * period
 
-    def _table(self, run: list[tuple[_Part, Block]]) -> tuple[NDArray[np.float32], NDArray[np.float32], Any]:
+    def _table(self, run: list[tuple[_Part, BlockValues]]) -> _Table:
         leftmost, (values, index) = run[0]
         steps, width = len(values), sum(part.width for part, _ in run)
         table = np.empty((steps, width, values.shape[-2]), np.float32)
         for part, (values, _) in run:
             first = part.first - leftmost.first
             store(part.name, table[:, first : first + part.width], values.reshape(steps, part.width, -1))
-        return self._columns[leftmost.first : leftmost.first + width], table, index
+        return _Table(self._columns[leftmost.first : leftmost.first + width], table, index)
 
 
-def _can_join(left: _Part, left_block: Block, right: _Part, right_block: Block) -> bool:
+def _can_join(left: _Part, left_block: BlockValues, right: _Part, right_block: BlockValues) -> bool:
     """Whether they stand side by side, and their copies share rows in the same way."""
     (values, index), (other_values, other_index) = left_block, right_block
     if left.first + left.width != right.first or values.shape[-2] != other_values.shape[-2]:

@@ -1,6 +1,5 @@
 """The observation space, and from the agent's inputs to observations with their history and forecasts."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,9 @@ from cosimgym_env.env.observations.windows import Window, make_window
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import Plan
+
+#: An element of the observation space, in the `flat` format or in the `dict` format.
+ObsType = NDArray[np.float32] | dict[str, NDArray[np.float32]]
 
 
 class Observations:
@@ -29,7 +31,8 @@ class Observations:
         self._columns = np.zeros((len(self.names), copies), np.float32)  # each is then written in one piece
         self.rows = self._columns.T
         self._first_row = self.rows[0]
-        self._updates: list[Callable[[int], None]] = []
+        #: Together they fill all columns in a step.
+        self._updated: list[Window | BlockWindows] = []
         self._windows: list[Window] = []
         self._blocks: BlockWindows | None = None
 
@@ -49,16 +52,16 @@ class Observations:
             )
 
     def connect(self, io: FederateIO) -> None:
-        self._windows, self._updates, in_blocks = [], [], []
+        self._windows, self._updated, in_blocks = [], [], []
         for each, columns in zip(self._listed, self._slices, strict=True):
             self._windows.append(make_window(self._plan, each, io, self._columns[columns]))
             if comes_in_blocks(each, io):
                 in_blocks.append((each, columns.start))
             else:
-                self._updates.append(self._windows[-1].update)
+                self._updated.append(self._windows[-1])
         if in_blocks:
             self._blocks = BlockWindows(in_blocks, io, self._columns)
-            self._updates.append(self._blocks.update)
+            self._updated.append(self._blocks)
 
     def begin(self, tick: int, mask: Mask) -> None:
         if self._blocks:
@@ -68,18 +71,18 @@ class Observations:
             window.begin(tick, some)
 
     def update(self, tick: int) -> None:
-        for update in self._updates:
-            update(tick)
+        for each in self._updated:
+            each.update(tick)
 
     def set_state(self, rows: NDArray[np.float32]) -> None:
         self.rows[...] = rows
         if self._blocks:
             self._blocks.forget()
 
-    def of_only_copy(self) -> Any:
+    def of_only_copy(self) -> ObsType:
         return self.shaped(self._first_row)
 
-    def shaped(self, rows: NDArray[np.float32]) -> Any:
+    def shaped(self, rows: NDArray[np.float32]) -> ObsType:
         """A copy of one row or of all, in the form of the space."""
         return (
             rows.copy()

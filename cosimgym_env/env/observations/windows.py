@@ -1,8 +1,5 @@
 """One observation's window in time: its history, its present value and its forecast."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +7,7 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, Observation, Plan
+from cosimgym_env.runners.values import LinkValue
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -34,10 +32,8 @@ class Window:
         self._name, self._now, self._leads = observation.link, observation.history, observation.leads
         self._reader, self._forecast = input_.readers[0], io.inputs.auxiliary.get((observation.link, 0))
         self._period = plan.federates[AGENT].period
-        self._source_period = self._reader.subscription.layout.source.period
-        self._read: Callable[[int], Any] = input_.read
-        if not input_.port.is_number:
-            self._read = lambda tick: np.array(input_.read(tick).tolist()).reshape(copies, -1)
+        self._publisher_period = self._reader.subscription.layout.publisher.period
+        self._is_number = input_.port.is_number
 
     def begin(self, tick: int, mask: Mask | None) -> None:
         cells = self._cells if mask is None else np.empty_like(self._cells)
@@ -53,14 +49,17 @@ class Window:
         self._fill(self._cells, tick)
 
     def _fill(self, cells: NDArray[np.float32], tick: int) -> None:
-        store(self._name, cells[self._now], self._read(tick))
+        present = self._reader.read(tick)
+        if not self._is_number:  # an array of vectors
+            present = np.array(np.asarray(present).tolist()).reshape(cells.shape[1], -1)
+        store(self._name, cells[self._now], present)
         if self._forecast is None:
             return
         forecast = self._forecast.read(tick)
-        if self._period % self._source_period:
-            # The forecast holds the source's next steps. Pick the one that each later observation will show.
+        if self._period % self._publisher_period:
+            # The forecast holds the publisher's next steps. Pick the one that each later observation shows.
             ticks = tick - self._forecast.link.lag + np.array([0, *self._leads]) * self._period
-            steps = ticks // self._source_period
+            steps = ticks // self._publisher_period
             forecast = np.concatenate([cells[self._now, None], forecast])[steps[1:] - steps[0]]
         store(self._name, cells[self._now + 1 :], forecast)
 
@@ -68,20 +67,23 @@ class Window:
 class ScalarWindow(Window):
     """For one number without a forecast, which a memoryview stores without NumPy's overhead."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._numbers: Any = self._cells[:, 0, 0].data
+    def __init__(
+        self, plan: Plan, observation: Observation, io: FederateIO, columns: NDArray[np.float32]
+    ) -> None:
+        super().__init__(plan, observation, io, columns)
+        self._numbers = columns.data.cast("B").cast("f")
 
     def update(self, tick: int) -> None:
-        numbers, now = self._numbers, self._now
+        numbers, now, value = self._numbers, self._now, self._reader.read(tick)
+        assert isinstance(value, float)
         if now:
             numbers[:now] = numbers[1:]
-        numbers[now] = value = self._read(tick)
+        numbers[now] = value
         if not -_LARGEST < value < _LARGEST:
             raise _too_large(self._name)
 
 
-def store(name: str, cells: NDArray[np.float32], values: Any) -> None:
+def store(name: str, cells: NDArray[np.float32], values: LinkValue) -> None:
     """Write values of the observation with that name."""
     try:
         with np.errstate(over="raise"):

@@ -1,109 +1,155 @@
-"""The reward and the `terminate` conditions, from the interval that the last action governed."""
+"""The reward, constraints and `terminate` conditions of the interval that the last action governed."""
 
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from math import gcd
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.env.columns import action_columns
-from cosimgym_env.env.rewards.terms import BUILT_IN, Context, Custom, Peak, Rows, in_any_instance
+from cosimgym_env.env.rewards.terms import BUILT_IN, BuiltIn, Context, Custom, Peak, Rows, in_any_instance
+from cosimgym_env.env.simulated_time import SimulatedTime
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.model_api.arrays import Mask
-from cosimgym_env.plan.agent.terms import PENALTY, full_name
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
+from cosimgym_env.model_api.saved_state import SavedState
+from cosimgym_env.plan.agent.terms import CONSTRAINT, PENALTY, full_name
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Group, Link
+from cosimgym_env.runners.values import LinkValue
 
-Outcome = tuple[Any, dict[str, Any], Any]
+#: Weighted terms by name. They are floats, or arrays by copy. In a plan `per_agent`, a group's terms are
+#: copies by agents.
+Terms = dict[str, FloatOrArray]
+#: The reward, its terms, and whether the episode terminates.
+Outcome = tuple[FloatOrArray, Terms, bool | Mask]
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class RewardsState:
+    """By a term's name: the highest value of each `peak`, and the `step.state` of each custom term."""
+
+    peaks: Terms
+    custom: dict[str, SavedState]
 
 
 class Rewards:
-    """`evaluate` gives the reward, its weighted terms and whether the episode terminates.
+    """All terms and conditions of the agent. Constraints are computed like terms, but are only reported."""
 
-    They are numbers, or arrays by copy. In a plan `per_agent`, a group's terms are copies by agents.
-    """
-
-    def __init__(self, compiled: CompiledScenario, copies: int, now: Callable[[int], datetime]) -> None:
-        agent = compiled.plan.agent
+    def __init__(self, compiled: CompiledScenario, copies: int, time: SimulatedTime) -> None:
+        plan, agent = compiled.plan, compiled.plan.agent
         assert agent
         self._per_agent, self._copies = agent.per_agent, copies
-        self._common = _RewardEvaluator(compiled, None, copies, now)
-        self._groups = [_GroupEvaluator(compiled, group, copies, now) for group in agent.groups]
-        self.evaluate = self._evaluate_all if self._groups else self._common.evaluate
+        self._common = _RewardEvaluator(compiled, None, copies, time)
+        self._groups = [_GroupEvaluator(compiled, group, copies, time) for group in agent.groups]
+        self._evaluators: list[_RewardEvaluator] = [self._common, *self._groups]
+        self._constraints: Rewards | None = None
+        if agent.constraints:
+            as_reward = replace(agent, terms=agent.constraints, constraints=[], conditions=[])
+            self._constraints = Rewards(replace(compiled, plan=replace(plan, agent=as_reward)), copies, time)
+            self._evaluators += self._constraints._evaluators
+        terms = {name: term for each in self._evaluators for name, _, term in each.terms}
+        self._peaks = {name: term for name, term in terms.items() if isinstance(term, Peak)}
+        self._custom = {name: term for name, term in terms.items() if isinstance(term, Custom)}
 
     def connect(self, io: FederateIO) -> None:
-        for each in (self._common, *self._groups):
+        for each in self._evaluators:
             each.connect(io)
 
     def begin(self, mask: Mask) -> None:
-        for each in (self._common, *self._groups):
+        for each in self._evaluators:
             each.begin(mask)
 
-    def get_state(self) -> list[list[Any]]:
-        return [each.get_state() for each in (self._common, *self._groups)]
+    def evaluate(self, tick: int, action: FloatArray, ignored: Mask | None) -> Outcome:
+        """For the interval before that tick. The constraints follow the reward's terms."""
+        reward, terms, terminated = self._common.evaluate(tick, action, ignored)
+        if self._groups:
+            of_groups: Terms = {}
+            for group in self._groups:
+                own, own_terms, is_met = group.evaluate_by_agent(tick, action, ignored)
+                reward, terminated = reward + own.sum(axis=1), terminated | np.any(is_met, axis=1)
+                for name, value in own_terms.items():
+                    of_groups[name] = value if self._per_agent else value.sum(axis=1)
+            terms = of_groups | terms
+            if self._per_agent and self._copies == 1:
+                # Given plain numbers, the single env hands the terms on as they are.
+                reward, terminated = np.asarray(reward).item(), np.asarray(terminated).item()
+        if self._constraints:
+            _, constraints, _ = self._constraints.evaluate(tick, action, ignored)
+            terms |= as_floats(constraints) if self._copies == 1 and not self._per_agent else constraints
+        return reward, terms, terminated
 
-    def set_state(self, state: list[list[Any]]) -> None:
-        for each, saved in zip((self._common, *self._groups), state, strict=True):
-            each.set_state(saved)
-
-    def peaks(self) -> dict[str, Any]:
+    def peaks(self) -> Terms:
         """The highest value so far of each `peak` term."""
-        return {name: peak for each in (self._common, *self._groups) for name, peak in each.peaks().items()}
+        return {name: term.highest for name, term in self._peaks.items()}
 
-    def _evaluate_all(self, tick: int, action: Any, ignored: Mask | None) -> Outcome:
-        reward, shared, terminated = self._common.evaluate(tick, action, ignored)
-        terms: dict[str, Any] = {}
-        for group in self._groups:
-            own, own_terms, is_met = group.evaluate(tick, action, ignored)
-            reward, terminated = reward + own.sum(axis=1), terminated | is_met.any(axis=1)
-            terms |= {
-                name: value if self._per_agent else value.sum(axis=1) for name, value in own_terms.items()
-            }
-        if self._per_agent and self._copies == 1:
-            # Given plain numbers, the single env hands the terms on as they are.
-            return reward.item(), terms | shared, terminated.item()
-        return reward, terms | shared, terminated
+    def get_state(self) -> RewardsState:
+        return RewardsState(self.peaks(), {name: term.get_state() for name, term in self._custom.items()})
+
+    def set_state(self, state: RewardsState) -> None:
+        """The state of one copy goes to all."""
+        for name, peak in self._peaks.items():
+            peak.set_state(state.peaks[name])
+        for name, term in self._custom.items():
+            term.set_state(state.custom[name])
+
+
+def as_floats(terms: Terms) -> dict[str, float]:
+    """The terms of the only copy."""
+    return {name: value if isinstance(value, float) else value.item() for name, value in terms.items()}
+
+
+def split_terms(terms: Mapping[str, _Value]) -> tuple[dict[str, _Value], dict[str, _Value]]:
+    """The reward's terms, and the constraints under the names that the scenario gives them."""
+    rewarded, constraints = {}, {}
+    for name, value in terms.items():
+        if name.startswith(CONSTRAINT):
+            constraints[name.removeprefix(CONSTRAINT)] = value
+        else:
+            rewarded[name] = value
+    return rewarded, constraints
 
 
 class _RewardEvaluator:
     """The terms and conditions of one group, or those that belong to none."""
 
     def __init__(
-        self, compiled: CompiledScenario, group: str | None, copies: int, now: Callable[[int], datetime]
+        self, compiled: CompiledScenario, group: Group | None, copies: int, time: SimulatedTime
     ) -> None:
         plan = compiled.plan
         assert plan.agent
         agent = plan.federates[AGENT]
-        self._period, self._penalty = agent.period, full_name(group, PENALTY)
-        terms = [term for term in plan.agent.terms if term.group == group]
-        conditions = [condition for condition in plan.agent.conditions if condition.group == group]
+        name, agents = (group.name, group.count) if group else (None, 1)
+        self._period, self._penalty = agent.period, full_name(name, PENALTY)
+        terms = [term for term in plan.agent.terms if term.group == name]
+        conditions = [condition for condition in plan.agent.conditions if condition.group == name]
         is_own = {key: key in term.own for term in terms for key in term.topics.values()}
         is_own |= {condition.link: condition.is_own for condition in conditions}
         reads = {key: (agent.links[key][0], own) for key, own in is_own.items()}
         #: One key for each way in which a link is read, since terms often read the same.
         self._keys: dict[tuple[Link, bool], str] = {read: key for key, read in reads.items()}
         column = {key: list(self._keys).index(read) for key, read in reads.items()}
-        sources = [plan.federates[link.source] for link, _ in self._keys]
-        self._resolution = gcd(agent.period, *(gcd(each.period, each.first_tick) for each in sources))
-        self._context = Context(
-            copies, plan.seconds(agent.period), plan.seconds(self._resolution) / 3600, now
-        )
+        publishers = [plan.federates[link.source] for link, _ in self._keys]
+        self._resolution = gcd(agent.period, *(gcd(each.period, each.first_tick) for each in publishers))
+        hours_a_row = plan.seconds(self._resolution) / 3600
+        self._context = Context(copies * agents, agents, plan.seconds(agent.period), time)
 
-        self._constants: list[float] = []
-        self._terms: list[tuple[str, float, Any]] = []
+        self._constants: list[LinkValue] = []
+        #: Each with its name and its weight.
+        self.terms: list[tuple[str, float, BuiltIn | Custom]] = []
         for term in terms:
             columns = {role: column[key] for role, key in term.topics.items()}
-            evaluate: Any
+            made: BuiltIn | Custom
             if term.name in compiled.functions:
-                evaluate = Custom(term, compiled.functions[term.name], columns, self._context)
+                made = Custom(term, compiled.functions[term.name], columns, self._context)
             else:
                 for role, constant in term.parameters.items():
                     columns[role] = len(self._keys) + len(self._constants)
                     self._constants.append(float(constant))
-                evaluate = BUILT_IN[term.term](columns, self._context)
-            self._terms.append((term.name, term.weight, evaluate))
+                made = BUILT_IN[term.term](columns, hours_a_row, copies * agents)
+            self.terms.append((term.name, term.weight, made))
         self._conditions = [
             (
                 column[each.link],
@@ -115,36 +161,27 @@ class _RewardEvaluator:
         ]
 
     def connect(self, io: FederateIO) -> None:
-        self._link_readers = [io.inputs.by_key[key].readers[0] for key in self._keys.values()]
-        self._readers = [reader.sampler(self._period) for reader in self._link_readers]
+        self._readers = [io.inputs.by_key[key].readers[0] for key in self._keys.values()]
 
     def begin(self, mask: Mask) -> None:
-        for _, _, term in self._terms:
+        for _, _, term in self.terms:
             term.reset(mask)
 
-    def get_state(self) -> list[Any]:
-        return [term.get_state() for _, _, term in self._terms]
-
-    def set_state(self, state: list[Any]) -> None:
-        for (_, _, term), saved in zip(self._terms, state, strict=True):
-            term.set_state(saved)
-
-    def peaks(self) -> dict[str, Any]:
-        return {name: term.get_state() for name, _, term in self._terms if isinstance(term, Peak)}
-
-    def evaluate(self, tick: int, action: Any, ignored: Mask | None) -> Outcome:
+    def evaluate(self, tick: int, action: FloatArray, ignored: Mask | None) -> Outcome:
         rows = self._rows(tick)
         self._context.action, self._context.ignored = action, ignored
-        reward, terms, terminated = 0.0, {}, False
-        for name, weight, term in self._terms:
-            terms[name] = value = weight * term(rows)
+        reward: FloatOrArray = 0.0
+        terms: Terms = {}
+        terminated: bool | Mask = False
+        for name, weight, term in self.terms:
+            terms[name] = value = weight * term.evaluate(rows)
             reward = reward + value
         if self._conditions:
-            lost = 0.0
+            lost: FloatOrArray = 0.0
             for column, below, above, penalty in self._conditions:
                 value = rows[-1][column]
                 is_met = (value < below) | (value > above)
-                is_met = is_met if type(value) is float else in_any_instance(is_met)
+                is_met = is_met if isinstance(is_met, bool) else in_any_instance(is_met)
                 terminated, lost = terminated | is_met, lost - penalty * is_met
             terms[self._penalty] = lost
             reward = reward + lost
@@ -152,21 +189,19 @@ class _RewardEvaluator:
 
     def _rows(self, tick: int) -> Rows:
         if self._resolution == self._period:
-            row = []
-            for read in self._readers:
-                row.append(read(tick))
+            row, start = [], tick - self._period
+            for reader in self._readers:
+                row.append(reader.sample(start))
             return [row + self._constants]
-        series = [reader.series(tick, self._resolution) for reader in self._link_readers]
+        series = [reader.series(tick, self._resolution) for reader in self._readers]
         return [[*row, *self._constants] for row in zip(*series, strict=True)]
 
 
 class _GroupEvaluator(_RewardEvaluator):
     """Shows the terms each agent of each copy as a copy of its own, so that they need not know of agents."""
 
-    def __init__(
-        self, compiled: CompiledScenario, group: Group, copies: int, now: Callable[[int], datetime]
-    ) -> None:
-        super().__init__(compiled, group.name, copies * group.count, lambda row: now(row // group.count))
+    def __init__(self, compiled: CompiledScenario, group: Group, copies: int, time: SimulatedTime) -> None:
+        super().__init__(compiled, group, copies, time)
         self._shape, self._row_count = (copies, group.count), copies * group.count
         self._actions = action_columns(compiled.plan, group)
         self._is_own = [own for _, own in self._keys] + [False] * len(self._constants)
@@ -174,22 +209,24 @@ class _GroupEvaluator(_RewardEvaluator):
     def begin(self, mask: Mask) -> None:
         super().begin(mask.repeat(self._shape[1]))
 
-    def evaluate(self, tick: int, action: Any, ignored: Mask | None) -> Outcome:
-        """All of it as copies by agents."""
+    def evaluate_by_agent(
+        self, tick: int, action: FloatArray, ignored: Mask | None
+    ) -> tuple[FloatArray, dict[str, FloatArray], NDArray[np.bool_]]:
+        """The outcome, with all of it as copies by agents."""
         action = action[..., self._actions].reshape(self._row_count, -1)
         ignored = None if ignored is None else ignored.repeat(self._shape[1])
-        reward, terms, terminated = super().evaluate(tick, action, ignored)
-        terms = {name: self._by_agent(value) for name, value in terms.items()}
-        return self._by_agent(reward), terms, self._by_agent(terminated)
+        reward, terms, terminated = self.evaluate(tick, action, ignored)
+        by_agent = {name: self._by_agent(value) for name, value in terms.items()}
+        return self._by_agent(reward), by_agent, self._by_agent(terminated)
 
-    def _by_agent(self, value: Any) -> NDArray[Any]:
+    def _by_agent(self, value: FloatOrArray | Mask) -> NDArray[Any]:
         return np.full(self._row_count, value).reshape(self._shape)
 
     def _rows(self, tick: int) -> Rows:
         return [[*map(self._by_row, row, self._is_own)] for row in super()._rows(tick)]
 
-    def _by_row(self, value: Any, is_own: bool) -> Any:
-        if type(value) is float:
+    def _by_row(self, value: LinkValue, is_own: bool) -> LinkValue:
+        if isinstance(value, float):
             return value
         if not is_own:
             value = np.broadcast_to(value[:, None], (*self._shape, value.shape[1]))

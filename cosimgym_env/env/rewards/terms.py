@@ -6,7 +6,7 @@ A value is a float where one copy reads one number, else an array of copies by i
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from math import isfinite
 from numbers import Real
@@ -15,12 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.env.simulated_time import SimulatedTime
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
 from cosimgym_env.model_api.saved_state import CannotSave, SavedState, save
 from cosimgym_env.plan.data import Term
+from cosimgym_env.runners.values import LinkValue
 
-Rows = list[list[Any]]
+Rows = list[list[LinkValue]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Step:
 
     values: dict[str, Any]
     means: dict[str, Any]
-    action: NDArray[np.float64]
+    action: FloatArray
     now: datetime
     dt: float
     state: dict[Any, Any]
@@ -41,66 +43,57 @@ class Step:
 
 @dataclass
 class Context:
-    """What terms need beside the rows. `now` gives the interval's start in one copy."""
+    """What custom terms need beside the rows. In a group, each of a copy's `agents` counts as a copy."""
 
     copies: int
+    agents: int
     dt: float
-    hours_a_row: float
-    now: Callable[[int], datetime]
-    action: Any = None
+    time: SimulatedTime
+    action: FloatArray = field(default_factory=lambda: np.empty(0))
     #: The copies whose reward nobody will see.
     ignored: Mask | None = None
 
 
-def total(value: Any) -> Any:
+def total(value: LinkValue) -> FloatOrArray:
     """The sum over instances."""
-    return value if type(value) is float else value[:, 0] if value.shape[1] == 1 else value.sum(axis=1)
+    return value if isinstance(value, float) else value[:, 0] if value.shape[1] == 1 else value.sum(axis=1)
 
 
-def in_any_instance(is_met: NDArray[np.bool_]) -> Any:
-    return is_met[:, 0] if is_met.shape[1] == 1 else is_met.any(axis=1)
+def in_any_instance(is_met: NDArray[np.bool_]) -> Mask:
+    return is_met[:, 0] if is_met.shape[1] == 1 else np.any(is_met, axis=1)
 
 
-def positive(value: Any) -> Any:
-    return (value if value > 0 else 0.0) if type(value) is float else np.maximum(value, 0.0)
+def positive(value: FloatOrArray) -> FloatOrArray:
+    return (value if value > 0 else 0.0) if isinstance(value, float) else np.maximum(value, 0.0)
 
 
 class BuiltIn(ABC):
     """`columns` says where in a row each argument is, whether it is a topic or a constant."""
 
-    def __init__(self, columns: dict[str, int], context: Context) -> None:
-        self._columns, self._hours, self._copies = columns, context.hours_a_row, context.copies
+    def __init__(self, columns: dict[str, int], hours_a_row: float, copies: int) -> None:
+        self._columns, self._hours, self._copies = columns, hours_a_row, copies
 
     def reset(self, mask: Mask) -> None:  # noqa: B027
         """Forget the last episode of those copies."""
 
-    def get_state(self) -> Any:
-        return None
-
-    def set_state(self, state: Any) -> None:  # noqa: B027
-        """The state of one env goes to all its copies."""
-
     @abstractmethod
-    def __call__(self, rows: Rows) -> Any:
+    def evaluate(self, rows: Rows) -> FloatOrArray:
         """The reward for the interval, before its weight."""
 
 
 class Cost(BuiltIn):
-    def __call__(self, rows: Rows) -> Any:
-        power, price, cost = self._columns["power"], self._columns["price"], 0.0
+    def evaluate(self, rows: Rows) -> FloatOrArray:
+        power, price = self._columns["power"], self._columns["price"]
+        cost: FloatOrArray = 0.0
         for row in rows:
             cost = cost - total(row[power] * row[price])
         return cost * self._hours
 
 
 class Band(BuiltIn):
-    def __call__(self, rows: Rows) -> Any:
-        value, low, high, outside = (
-            self._columns["value"],
-            self._columns.get("low"),
-            self._columns.get("high"),
-            0.0,
-        )
+    def evaluate(self, rows: Rows) -> FloatOrArray:
+        value, low, high = self._columns["value"], self._columns.get("low"), self._columns.get("high")
+        outside: FloatOrArray = 0.0
         for row in rows:
             if low is not None:
                 outside = outside - total(positive(row[low] - row[value]))
@@ -110,22 +103,20 @@ class Band(BuiltIn):
 
 
 class Peak(BuiltIn):
-    _highest: Any = 0.0
+    #: The highest power of the episode so far. It is replaced, never changed.
+    highest: FloatOrArray = 0.0
 
     def reset(self, mask: Mask) -> None:
-        self._highest = 0.0 if mask.all() else np.where(mask, 0.0, self._highest)
+        self.highest = 0.0 if mask.all() else np.where(mask, 0.0, self.highest)
 
-    def get_state(self) -> Any:
-        return self._highest  # it is replaced, never changed
+    def set_state(self, highest: FloatOrArray) -> None:
+        self.highest = np.resize(highest, self._copies) if np.ndim(highest) else highest
 
-    def set_state(self, state: Any) -> None:
-        self._highest = np.resize(state, self._copies) if np.ndim(state) else state
-
-    def __call__(self, rows: Rows) -> Any:
-        before = self._highest
+    def evaluate(self, rows: Rows) -> FloatOrArray:
+        before = self.highest
         for row in rows:
-            self._highest = self._highest + positive(total(row[self._columns["power"]]) - self._highest)
-        return before - self._highest
+            self.highest = self.highest + positive(total(row[self._columns["power"]]) - self.highest)
+        return before - self.highest
 
 
 class Custom:
@@ -158,9 +149,9 @@ class Custom:
         while len(self._states) < self._context.copies:
             self._states += state.load()
 
-    def __call__(self, rows: Rows) -> Any:
+    def evaluate(self, rows: Rows) -> FloatOrArray:
         context, last = self._context, rows[-1]
-        means: Any = last
+        means: list[LinkValue] | dict[int, LinkValue] = last
         if len(rows) > 1:
             means = {column: _mean([row[column] for row in rows]) for _, column, _ in self._topics}
         actions = np.array(context.action, ndmin=2)
@@ -169,18 +160,18 @@ class Custom:
             if context.ignored is None or not context.ignored[copy]:
                 values = self._of_copy(last, copy)
                 own = values.copy() if means is last and not self._has_arrays else self._of_copy(means, copy)
-                step = Step(values, own, actions[copy], context.now(copy), context.dt, state)
-                results[copy] = self._call(step)
+                now = context.time.interval_start(copy // context.agents)
+                results[copy] = self._call(Step(values, own, actions[copy], now, context.dt, state))
         return results[0] if context.copies == 1 else np.array(results)
 
-    def _of_copy(self, row: Any, copy: int) -> dict[str, Any]:
+    def _of_copy(self, row: list[LinkValue] | dict[int, LinkValue], copy: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         for topic, column, is_array in self._topics:
             value = row[column]
             if is_array:
-                own[topic] = np.array([value] if type(value) is float else value[copy])
+                own[topic] = np.array([value] if isinstance(value, float) else value[copy])
             else:
-                own[topic] = value if type(value) is float else value.item(copy)
+                own[topic] = value if isinstance(value, float) else value.item(copy)
         return own
 
     def _call(self, step: Step) -> float:
@@ -200,7 +191,7 @@ class Custom:
         return float(result)
 
 
-def _mean(values: list[Any]) -> Any:
+def _mean(values: list[LinkValue]) -> LinkValue:
     is_text = isinstance(values[0], np.ndarray) and isinstance(values[0].flat[0], str)
     return values[-1] if is_text else sum(values[1:], values[0]) / len(values)
 

@@ -5,15 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cosimgym_env.env.recorder import RowSink
+from cosimgym_env.env.schedule import ScheduleState
 from cosimgym_env.env.snapshot import Snapshot
 from cosimgym_env.env.vector.base import CosimVectorEnv, Frame, ResetResult, StepResult, VectorSettings
 from cosimgym_env.model_api.arrays import FloatArray
 
-#: What decides the copies' later episodes: arrays with an entry for each copy.
-ScheduleState = tuple[NDArray[Any], ...]
 #: Makes a vector env with that many copies.
 MakeEnv = Callable[[VectorSettings, int, RowSink | None], CosimVectorEnv]
 

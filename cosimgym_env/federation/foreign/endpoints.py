@@ -165,8 +165,8 @@ class _Sender:
         self.program, self.key, self.route = program, key, program.foreign.receives[key]
         self._type = program.inputs[key].type
         self._subscription = helics_federate.subscribe(program.foreign.reads[key])
-        #: For each source: the tick at which its first value arrives, and its period.
-        self._sources = [
+        #: For each publisher: the tick at which its first value arrives, and its period.
+        self._publishers = [
             (
                 plan.federates[link.source].first_tick + link.lag + bool(link.span),
                 plan.federates[link.source].period,
@@ -181,7 +181,7 @@ class _Sender:
 
     def texts(self, tick: int) -> list[str]:
         """The messages that are due at this tick."""
-        if not self._has_source_stepped(tick):
+        if not self._has_publisher_stepped(tick):
             return []
         text = message_text.write(self._subscription.receive_typed(self._type), self._type)
         if self.route.mode == "reply":
@@ -191,9 +191,9 @@ class _Sender:
         self._last_text = text
         return [text] * count if text else []
 
-    def _has_source_stepped(self, tick: int) -> bool:
-        """Whether the program's gateway has a value of a new step of a source, and not one that it holds."""
+    def _has_publisher_stepped(self, tick: int) -> bool:
+        """Whether the program's gateway has the value of a publisher's new step, not one that it holds."""
         period = self.program.period
         return tick % period == 0 and any(
-            tick >= first and (tick - first) % every < period for first, every in self._sources
+            tick >= first and (tick - first) % every < period for first, every in self._publishers
         )

@@ -1,7 +1,5 @@
 """The runner of a foreign program, which exchanges values with it in HELICS's own types."""
 
-from typing import Any
-
 import numpy as np
 
 from cosimgym_env.errors import StartupSyncError
@@ -10,15 +8,19 @@ from cosimgym_env.federation.helics_api import HelicsFederate
 from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import STEPS
-from cosimgym_env.runners.base import Runner
+from cosimgym_env.runners.base import Runner, Warn
+from cosimgym_env.runners.episodes import RunningEpisodes
+from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import as_object_array
 
 
 class Gateway(Runner):
     """Takes a foreign program's outputs, or hands it its inputs. The wiring has a gateway for each."""
 
-    def __init__(self, helics_federate: HelicsFederate, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self, helics_federate: HelicsFederate, factory: ModelFactory, episodes: RunningEpisodes, warn: Warn
+    ) -> None:
+        super().__init__(factory, episodes, warn)
         federate, foreign = self.federate, self.federate.foreign
         assert foreign
         self._helics_federate, self._name = helics_federate, federate.name.partition("#")[0]

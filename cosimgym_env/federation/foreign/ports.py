@@ -11,10 +11,11 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError, ScenarioError, StartupSyncError
 from cosimgym_env.federation.helics_api import Declaration, HelicsFederate
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.model_api.helics_types import NO_UNITS, NUMBERS, TYPES
 from cosimgym_env.plan import units
 from cosimgym_env.plan.data import Plan
-from cosimgym_env.runners.values import PLACEHOLDER
+from cosimgym_env.runners.values import PLACEHOLDER, InputValue
 
 _UNCONVERTED = 1.0, 0.0
 
@@ -33,7 +34,6 @@ class ForeignOutput:
             if any((link.source, link.port) == (name, key) for link in links)
         ]
         self._subscription = helics_federate.subscribe(topic)
-        self.is_updated = self._subscription.is_updated
         self._declared_type: str | None = None
         self._scale, self._offset = _UNCONVERTED
 
@@ -45,7 +45,7 @@ class ForeignOutput:
                 f"Under `publishes`, give '{self._key}' the `topic` that the program registers "
                 "before it starts."
             )
-        declared = self._subscription.source()
+        declared = self._subscription.declaration()
         self._declared_type = TYPES.get(declared.type.lower())
         if self._declared_type == "complex" and self._port.is_number:
             raise ScenarioError(f"{self._where} as a complex number. Set `type: complex`.")
@@ -54,7 +54,10 @@ class ForeignOutput:
                 self._where, declared, self._port.units, self._linked_units
             )
 
-    def receive(self) -> Any:
+    def is_updated(self) -> bool:
+        return self._subscription.is_updated()
+
+    def receive(self) -> InputValue:
         kind = self._port.type
         if kind == "string" or (kind == "boolean" and self._declared_type in (*NUMBERS, "string")):
             return self._subscription.receive_typed(kind)
@@ -73,7 +76,7 @@ class ForeignOutput:
             raise ScenarioError(f"{self._where} as {value}, where `type` is integer. Set `type: double`.")
         return _cast(kind, value)
 
-    def _receive_numbers(self) -> Any:
+    def _receive_numbers(self) -> FloatArray:
         if self._declared_type == "string" and self._port.is_number:  # helics_player's default type
             try:
                 return np.array([float(self._subscription.receive_typed("string"))])

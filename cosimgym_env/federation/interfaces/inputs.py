@@ -1,7 +1,6 @@
 """A federate's inputs: the links of each are combined into the value that its model gets."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.federation.helics_api import HelicsFederate
-from cosimgym_env.federation.interfaces.imperfect_links import ImperfectLinkReader
+from cosimgym_env.federation.interfaces.imperfect_links import ImperfectLinkReader, LinkState
 from cosimgym_env.federation.interfaces.links import LinkReader, SliceReader
 from cosimgym_env.federation.interfaces.subscriptions import Subscription, make_subscription
 from cosimgym_env.model_api import Port
@@ -17,8 +16,9 @@ from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, Link
 from cosimgym_env.plan.wiring import Wiring
 from cosimgym_env.runners.episodes import RunningEpisodes
+from cosimgym_env.runners.values import InputValue, LinkValue
 
-_PAIRWISE: dict[str | None, Any] = {
+_PAIRWISE: dict[str | None, np.ufunc] = {
     None: np.add,
     "sum": np.add,
     "average": np.add,
@@ -38,7 +38,7 @@ class Inputs:
         self._federate = federate = own.plan
         self._subscriptions: dict[tuple[str, str], Subscription] = {}
         self._imperfect: list[ImperfectLinkReader] = []
-        # The agent takes values in their source's shape, and as floats.
+        # The agent takes values in their publisher's shape, and as floats.
         shape = None if name == AGENT else (len(episodes.starts), federate.n_instances)
         self.by_key: dict[str, Input] = {}
         for key, port in federate.inputs.items():
@@ -47,32 +47,31 @@ class Inputs:
         self.auxiliary = {place: self._reader(*place, link) for place, link in own.auxiliary.items()}
         for key, steps in own.slices.items():
             (link,) = federate.links[key]
-            self.auxiliary[key, 0] = SliceReader(steps, self._subscription(link), link, episodes, True)
+            self.auxiliary[key, 0] = SliceReader(self._subscription(link), link, episodes, steps)
 
     def begin(self, mask: Mask | None) -> None:
-        """Take what the sources have sent for new episodes. The start-up check comes next."""
+        """Take what the publishers have sent for new episodes. The start-up check comes next."""
         for subscription in self._subscriptions.values():
             subscription.begin(mask)
 
-    def get_state(self) -> list[Any]:
+    def get_state(self) -> list[LinkState]:
         return [reader.get_state() for reader in self._imperfect]
 
-    def set_state(self, state: list[Any]) -> None:
+    def set_state(self, state: list[LinkState]) -> None:
         for reader, saved in zip(self._imperfect, state, strict=True):
             reader.set_state(saved)
 
     def _reader(self, key: str, index: int, link: Link) -> LinkReader:
         federate = self._federate
         waits = not (federate.flags.source_only or federate.flags.realtime)
-        arguments = self._subscription(link), link, self._episodes, waits
+        subscription = self._subscription(link)
         if not link.is_random:
-            return LinkReader(*arguments)
+            return LinkReader(subscription, link, self._episodes, waits)
         instances = federate.n_instances if link.reader_instance is None and link.instance != "all" else 1
-        source_offset = self._wiring.federates[link.source].sub_tick_offset
-        self._imperfect.append(
-            ImperfectLinkReader(f"{federate.name}/{key} {index}", instances, source_offset, *arguments)
-        )
-        return self._imperfect[-1]
+        stream, offset = f"{federate.name}/{key} {index}", self._wiring.federates[link.source].sub_tick_offset
+        reader = ImperfectLinkReader(subscription, link, self._episodes, waits, stream, instances, offset)
+        self._imperfect.append(reader)
+        return reader
 
     def _subscription(self, link: Link) -> Subscription:
         if (link.source, link.port) not in self._subscriptions:
@@ -87,22 +86,21 @@ class Inputs:
 
 
 class Input:
-    """One input. `read(tick)` gives its value."""
+    """One input of a model or of the agent, with all links into it."""
 
     def __init__(
         self, port: Port, readers: list[LinkReader], combine: str | None, shape: tuple[int, int] | None
     ) -> None:
         self.port, self.readers, self._combine, self._shape = port, readers, combine, shape
-        self._fallback: Any = None
+        self._fallback: LinkValue = 0.0
         self._has_gaps = False
         self.groups: dict[int | None, list[LinkReader]] = defaultdict(list)
         for each in readers:
             self.groups[each.link.reader_instance].append(each)
         is_direct = len(readers) == 1 and None in self.groups and combine is None
-        is_as_it_comes = is_direct and (shape is None or port.type == "double")
-        self.read: Callable[[int], Any] = readers[0].read if is_as_it_comes else self._read
+        self._is_as_it_comes = is_direct and (shape is None or port.type == "double")
 
-    def begin(self, initials: list[NDArray[Any]], fallback: Any, mask: Mask | None) -> None:
+    def begin(self, initials: list[NDArray[Any]], fallback: LinkValue, mask: Mask | None) -> None:
         """Take each link's initial value, with NaN where it is unusable and `fallback` is to stand in."""
         if mask is not None and self._fallback is not fallback:
             fallback = np.where(mask[:, None], fallback, self._fallback)
@@ -117,7 +115,9 @@ class Input:
                     self._has_gaps = True
             reader.begin(initial, mask)
 
-    def _read(self, tick: int) -> Any:
+    def read(self, tick: int) -> InputValue:
+        if self._is_as_it_comes:
+            return self.readers[0].read(tick)
         if not self.readers:
             value = self._fallback
         elif None in self.groups:
@@ -128,7 +128,7 @@ class Input:
             value = self._fill(value)
         return self._cast(value)
 
-    def _merge(self, readers: list[LinkReader], tick: int) -> Any:
+    def _merge(self, readers: list[LinkReader], tick: int) -> LinkValue:
         values = [reader.read(tick) for reader in readers]
         if self._combine == "vectorize":
             assert self._shape
@@ -154,11 +154,11 @@ class Input:
         for instance, readers in self.groups.items():
             merged = self._merge(readers, tick)
             if self._combine == "vectorize":  # instances may have vectors of different lengths
-                merged = np.fromiter(merged[:, 0], object, len(merged))[:, None]
+                merged = np.fromiter(np.asarray(merged)[:, 0], object)[:, None]
             values[:, instance : instance + 1] = merged  # type: ignore[operator]
         return values
 
-    def _fill(self, value: Any) -> Any:
+    def _fill(self, value: LinkValue) -> NDArray[Any]:
         value = np.asarray(value)
         if self._combine != "vectorize":
             return np.where(_gaps(value), self._fallback, value)
@@ -167,15 +167,14 @@ class Input:
             return np.where(np.isnan(value), np.asarray(fallback)[..., None], value)
         return np.frompyfunc(lambda each, spare: np.where(np.isnan(each), spare, each), 2, 1)(value, fallback)
 
-    def _cast(self, value: Any) -> Any:
+    def _cast(self, value: LinkValue) -> InputValue:
         kind = "double" if self._combine == "vectorize" else self.port.type
         if isinstance(value, np.ndarray) and self._shape == (1, 1):
             value = value[0, 0] if value.ndim == 3 else value.item()
-        is_array = isinstance(value, np.ndarray)
         if kind == "integer":
-            return np.rint(value).astype(int) if is_array else round(value)
+            return np.rint(value).astype(int) if isinstance(value, np.ndarray) else round(value)
         if kind == "boolean":
-            return value != 0 if is_array else bool(value)
+            return value != 0 if isinstance(value, np.ndarray) else bool(value)
         return value
 
 

@@ -6,13 +6,14 @@ Strings, complex numbers and vectors travel as JSON.
 """
 
 import json
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.federation.helics_api import HelicsFederate
+from cosimgym_env.federation.helics_api import Buffer, HelicsFederate
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import PublicationPlan
 from cosimgym_env.runners.output_checks import initial_numbers, plain_objects, store_numbers
@@ -25,20 +26,27 @@ INITIAL, RESET_ROWS = "#initial", "#reset rows"
 _SCALARS = (float, int)
 
 
-def address(source: str, key: str) -> str:
-    return f"{source}#{key}"
+def address(publisher: str, key: str) -> str:
+    return f"{publisher}#{key}"
 
 
 def make_publication(
     helics_federate: HelicsFederate | None, key: str, layout: PublicationPlan, copies: int
 ) -> "Publication":
     """Without a `helics_federate`, the output is only checked: nobody reads it."""
-    kind: Any = Publication
     if not layout.port.is_number:
-        kind = ObjectPublication
-    elif layout.shape(copies) == (1, 1):
-        kind = ScalarPublication
-    return kind(helics_federate, key, layout, copies)
+        return ObjectPublication(helics_federate, key, layout, copies)
+    if layout.shape(copies) == (1, 1):
+        return ScalarPublication(helics_federate, key, layout, copies)
+    return Publication(helics_federate, key, layout, copies)
+
+
+@dataclass(frozen=True)
+class PublicationState:
+    """The latest step that was sent, and the ring buffer."""
+
+    step: float
+    ring: NDArray[Any]
 
 
 class Publication:
@@ -50,49 +58,52 @@ class Publication:
         self._key, self._layout, self._shape = key, layout, layout.shape(copies)
         self._depth, self._is_read = layout.depth, helics_federate is not None
         self._message = np.zeros(1 + layout.depth * prod(self._shape))
-        self._cells: Any = self._message.data
-        self._ring: NDArray[Any] = self._message[1:].reshape(layout.depth, *self._shape)
+        self._buffer, self._cells = Buffer(self._message), self._message.data.cast("B").cast("d")
+        ring = self._message[1:].reshape(layout.depth, *self._shape)
+        self._ring: NDArray[Any] = ring if layout.port.is_number else np.full(ring.shape, None)
         self._last_sent: bytes | None = None
         if helics_federate:
-            self._values = helics_federate.publish(address(layout.source.name, key))
-            self._initial = helics_federate.publish(address(layout.source.name, key + INITIAL))
-            self._transmit = self._values.sender(self._message)
-        source = layout.source
+            self._values = helics_federate.publish(address(layout.publisher.name, key))
+            self._initial = helics_federate.publish(address(layout.publisher.name, key + INITIAL))
+        publisher = layout.publisher
         self._sends_every_step = (
-            layout.readers_period <= source.period and not source.flags.only_transmit_on_change
+            layout.readers_period <= publisher.period and not publisher.flags.only_transmit_on_change
         )
 
-    def begin(self, value: Any) -> None:
+    def begin(self, value: object) -> None:
         """Publish the initial value."""
         self._last_sent = None
         if self._is_read:
             self._initial.send(self._encode_initial(value))
 
-    def write(self, step: int, value: Any, mask: Mask | None = None) -> None:
+    def write(self, step: int, value: object, mask: Mask | None = None) -> None:
         """Publish the value of a step; with a mask, replace it for those copies only."""
         store_numbers(self._key, value, self._ring[step % self._depth], mask)
         self._publish(step)
 
-    def get_state(self) -> tuple[float, NDArray[Any]]:
-        return self._message.item(0), self._ring.copy()
+    def get_state(self) -> PublicationState:
+        return PublicationState(self._message.item(0), self._ring.copy())
 
-    def set_state(self, state: tuple[float, NDArray[Any]]) -> None:
-        self._message[0], self._ring[...] = state
+    def set_state(self, state: PublicationState) -> None:
+        self._message[0], self._ring[...] = state.step, state.ring
 
     def publish_again(self) -> None:
         self._last_sent = None
-        self._transmit()
+        self._send()
 
     def _publish(self, step: int) -> None:
         if self._is_read and (self._sends_every_step or self._is_due(step)):
             self._cells[0] = step
-            self._transmit()
+            self._send()
+
+    def _send(self) -> None:
+        self._values.send_buffer(self._buffer)
 
     def _is_due(self, step: int) -> bool:
-        source = self._layout.source
-        if -(source.first_tick + step * source.period) % self._layout.readers_period > source.period:
+        publisher = self._layout.publisher
+        if -(publisher.first_tick + step * publisher.period) % self._layout.readers_period > publisher.period:
             return False  # this federate steps again before any reader does
-        if not source.flags.only_transmit_on_change:
+        if not publisher.flags.only_transmit_on_change:
             return True
         last, self._last_sent = self._last_sent, self._content()
         return last != self._last_sent
@@ -100,14 +111,14 @@ class Publication:
     def _content(self) -> bytes:
         return self._ring.tobytes()
 
-    def _encode_initial(self, value: Any) -> bytes:
+    def _encode_initial(self, value: object) -> bytes:
         return initial_numbers(self._key, value, self._shape).tobytes()
 
 
 class ScalarPublication(Publication):
     """One number, which a memoryview stores in a third of NumPy's time."""
 
-    def write(self, step: int, value: Any, mask: Mask | None = None) -> None:
+    def write(self, step: int, value: object, mask: Mask | None = None) -> None:
         if not (isinstance(value, _SCALARS) and -LARGEST_USABLE < value < LARGEST_USABLE):
             super().write(step, value)
         elif self._is_read:
@@ -115,29 +126,24 @@ class ScalarPublication(Publication):
             cells[1 + step % self._depth] = value
             if self._sends_every_step or self._is_due(step):
                 cells[0] = step
-                self._transmit()
+                self._values.send_buffer(self._buffer)
 
 
 class ObjectPublication(Publication):
     """Strings, complex numbers or vectors."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._ring = np.full(self._ring.shape, None)
-        self._transmit = self._send_json
-
-    def write(self, step: int, value: Any, mask: Mask | None = None) -> None:
+    def write(self, step: int, value: object, mask: Mask | None = None) -> None:
         plain = plain_objects(self._key, self._layout.port, value, self._shape, is_initial=False)
         np.copyto(self._ring[step % self._depth], plain, where=True if mask is None else mask[:, None])
         self._publish(step)
 
-    def _send_json(self) -> None:
+    def _send(self) -> None:
         self._values.send(json.dumps([self._message[0], self._ring.ravel().tolist()]).encode())
 
     def _content(self) -> bytes:
         return json.dumps(self._ring.ravel().tolist()).encode()
 
-    def _encode_initial(self, value: Any) -> bytes:
+    def _encode_initial(self, value: object) -> bytes:
         plain = plain_objects(self._key, self._layout.port, value, self._shape, is_initial=True)
         return json.dumps(plain.ravel().tolist()).encode()
 
@@ -153,13 +159,13 @@ class BlockPublication:
         self, helics_federate: HelicsFederate, key: str, layout: PublicationPlan, copies: int
     ) -> None:
         self.layout, self._key, self._shape = layout, key, layout.shape(copies)
-        self._buffer = np.empty(1 + layout.size * copies)
+        self._message = np.empty(1 + layout.size * copies)
         self._values, self._initial, self._reset_rows = (
-            helics_federate.publish(address(layout.source.name, key + suffix))
+            helics_federate.publish(address(layout.publisher.name, key + suffix))
             for suffix in ("", INITIAL, RESET_ROWS)
         )
 
-    def begin(self, value: Any) -> None:
+    def begin(self, value: object) -> None:
         self._initial.send(initial_numbers(self._key, value, self._shape).tobytes())
 
     def steps(self, first: int) -> NDArray[np.int64]:
@@ -173,9 +179,9 @@ class BlockPublication:
         shape = (self.layout.depth, *leads, rows, width)
         index = block.index if block.index is not None and rows > 1 else ()
         end = 1 + prod(shape)
-        message = self._buffer[: end + len(index)]
+        message = self._message[: end + len(index)]
         message[0], message[end:], ring, position = rows, index, message[1:end].reshape(shape), 0
         for part in block.parts:
             ring[position : position + len(part)] = part
             position += len(part)
-        (self._reset_rows if only_reset_rows else self._values).sender(message)()
+        (self._reset_rows if only_reset_rows else self._values).send_buffer(Buffer(message))

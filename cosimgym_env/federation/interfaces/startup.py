@@ -13,12 +13,12 @@ from cosimgym_env.model_api import Port
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, FederatePlan
 from cosimgym_env.plan.wiring import REPEAT
-from cosimgym_env.runners.values import ABSENT, LARGEST_USABLE, PLACEHOLDER, as_object_array
+from cosimgym_env.runners.values import ABSENT, LARGEST_USABLE, PLACEHOLDER, LinkValue, as_object_array
 from cosimgym_env.scenario.schema import StartupSync
 
 
 def start_inputs(
-    federate: FederatePlan, inputs: Inputs, init_state: Mapping[str, Any], mask: Mask | None
+    federate: FederatePlan, inputs: Inputs, init_state: Mapping[str, LinkValue], mask: Mask | None
 ) -> list[tuple[str, str]]:
     """Give each input its initial value. Returns what is to be logged, each with its policy."""
     config = federate.startup_sync
@@ -56,8 +56,8 @@ def _unfed(federate: FederatePlan, key: str, input_: Input) -> str | None:
 
 def _is_checked(federate: FederatePlan, key: str, reader: LinkReader) -> bool:
     """Actions, guesses and a foreign program's first values come after the start. Rewards need none."""
-    source = reader.subscription.layout.source
-    if source.name == AGENT or REPEAT in source.outputs or (source.foreign and reader.link.lag <= 0):
+    publisher = reader.subscription.layout.publisher
+    if publisher.name == AGENT or REPEAT in publisher.outputs or (publisher.foreign and reader.link.lag <= 0):
         return False
     return federate.name != AGENT or key in (federate.startup_sync.required_inputs or ())
 
@@ -96,7 +96,7 @@ def _as_number(item: Any) -> float:
     )
 
 
-def _default(port: Port) -> Any:
+def _default(port: Port) -> LinkValue:
     if port.is_number:
         return 0.0 if port.default is None else float(port.default)
     return as_object_array(port, port.default)

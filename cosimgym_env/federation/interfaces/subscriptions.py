@@ -1,31 +1,35 @@
 """An output on its way out of HELICS. publications.py describes the messages."""
 
 import json
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.federation.helics_api import HelicsFederate
+from cosimgym_env.federation.helics_api import Buffer, HelicsFederate
 from cosimgym_env.federation.interfaces.publications import INITIAL, RESET_ROWS, address
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import PublicationPlan
-from cosimgym_env.runners.values import ABSENT
+from cosimgym_env.runners.values import ABSENT, InputValue
 
-_FROM_JSON: dict[str, Any] = {"string": str, "complex": lambda pair: complex(*pair), "vector": np.array}
+_FROM_JSON: dict[str, Callable[[Any], InputValue]] = {
+    "string": str,
+    "complex": lambda pair: complex(*pair),
+    "vector": np.array,
+}
 
 
 def make_subscription(
     helics_federate: HelicsFederate, key: str, layout: PublicationPlan, copies: int
 ) -> "Subscription":
-    kind: Any = Subscription
     if not layout.port.is_number:
-        kind = ObjectSubscription
-    elif layout.block_length:
-        kind = BlockSubscription
-    return kind(helics_federate, key, layout, copies)
+        return ObjectSubscription(helics_federate, key, layout, copies)
+    if layout.block_length:
+        return BlockSubscription(helics_federate, key, layout, copies)
+    return Subscription(helics_federate, key, layout, copies)
 
 
 class Subscription:
@@ -35,26 +39,28 @@ class Subscription:
         self, helics_federate: HelicsFederate, key: str, layout: PublicationPlan, copies: int
     ) -> None:
         self.layout, self.shape = layout, layout.shape(copies)
-        self._values = helics_federate.subscribe(address(layout.source.name, key))
-        self._initial = helics_federate.subscribe(address(layout.source.name, key + INITIAL))
+        self._values = helics_federate.subscribe(address(layout.publisher.name, key))
+        self._initial = helics_federate.subscribe(address(layout.publisher.name, key + INITIAL))
         #: The number of the latest step that has arrived, and then the ring buffer.
         self.message = np.zeros(1 + layout.depth * prod(self.shape))
         self.message[0] = -1
         self.ring: NDArray[Any] = self.message[1:].reshape(layout.depth, *self.shape)
         #: The row of each copy in `ring`, while copies share rows.
         self.index: NDArray[np.intp] | None = None
-        self.is_updated = self._values.is_updated
-        #: Takes the latest message. Before the first, that is junk.
-        self.receive = self._values.receiver(self.message)
-        self._initial_values = np.full(self.shape, ABSENT)
-        self._receive_initial = self._initial.receiver(self._initial_values)
+        self._buffer, self._cells = Buffer(self.message), self.message.data.cast("B").cast("d")
+        self._depth, self._width = layout.depth, layout.width
 
     def fetch(self) -> None:
         """Take the latest message, if there is a new one."""
-        if self.is_updated():
-            self.receive()
+        if self._values.is_updated():
+            self._receive()
 
-    def values(self, steps: Any, columns: slice) -> NDArray[Any]:
+    def fetch_number(self, step: int, instance: int) -> float:
+        """Fetch, and give one value of the only copy. The publisher must have taken that step."""
+        self._values.receive_into(self._buffer)  # most messages are new, so asking first does not pay
+        return self._cells[1 + step % self._depth * self._width + instance]
+
+    def values(self, steps: int | NDArray[np.int64], columns: slice) -> NDArray[Any]:
         """A new array with those instances' values in a step, or in each of an array of steps."""
         rows = self.ring[steps % len(self.ring), ..., columns]
         return rows.copy() if self.index is None else rows.take(self.index, -2, mode="clip")
@@ -64,25 +70,25 @@ class Subscription:
         return self.ring.take(steps % len(self.ring), 0)[..., columns]
 
     def begin(self, mask: Mask | None) -> None:
-        """Take what the source has sent for the episodes that those copies begin."""
+        """Take what the publisher has sent for the episodes that those copies begin."""
 
     def initial(self) -> NDArray[Any]:
-        if self.layout.source.name != AGENT:  # there is no action before the first
-            self._receive_initial()
-        return self._initial_values.copy()
+        values = np.full(self.shape, ABSENT)
+        if self.layout.publisher.name != AGENT:  # there is no action before the first
+            self._initial.receive_into(Buffer(values))
+        return values
+
+    def _receive(self) -> None:
+        self._values.receive_into(self._buffer)
 
 
 class ObjectSubscription(Subscription):
     """To strings, complex numbers or vectors. One that is missing is NaN."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.receive = self._receive_json
-
     def initial(self) -> NDArray[Any]:
         return self._objects(json.loads(self._initial.receive())).reshape(self.shape)
 
-    def _receive_json(self) -> None:
+    def _receive(self) -> None:
         self.message[0], items = json.loads(self._values.receive())
         self.ring = self._objects(items).reshape(self.ring.shape)
 
@@ -98,10 +104,13 @@ class BlockSubscription(Subscription):
         self, helics_federate: HelicsFederate, key: str, layout: PublicationPlan, copies: int
     ) -> None:
         super().__init__(helics_federate, key, layout, copies)
-        self._reset_rows = helics_federate.subscribe(address(layout.source.name, key + RESET_ROWS))
-        self._full_ring, self._receive_message = self.ring, self.receive
-        if copies > 1:
-            self.receive = self._receive_block
+        self._reset_rows = helics_federate.subscribe(address(layout.publisher.name, key + RESET_ROWS))
+        self._full_ring = self.ring
+
+    def fetch_number(self, step: int, instance: int) -> float:
+        if self._values.is_updated():
+            self._receive()
+        return self._cells[1 + step % self._depth * self._width + instance]
 
     def begin(self, mask: Mask | None) -> None:
         if mask is None:
@@ -110,16 +119,14 @@ class BlockSubscription(Subscription):
         if self.index is not None:
             self._full_ring[...] = self.ring.take(self.index, -2)
             self.ring, self.index = self._full_ring, None
-        ring, index = self._unpack(np.frombuffer(self._reset_rows.receive()), np.count_nonzero(mask))
+        ring, index = self._unpack(np.frombuffer(self._reset_rows.receive()), int(mask.sum()))
         self.ring[..., mask, :] = ring if index is None else ring.take(index, -2)
 
-    def _receive_block(self) -> None:
-        self._receive_message()
+    def _receive(self) -> None:
+        super()._receive()
         self.ring, self.index = self._unpack(self.message, self.shape[-2])
 
-    def _unpack(
-        self, message: NDArray[np.float64], copies: Any
-    ) -> tuple[NDArray[Any], NDArray[np.intp] | None]:
+    def _unpack(self, message: FloatArray, copies: int) -> tuple[FloatArray, NDArray[np.intp] | None]:
         *outer, _, width = self._full_ring.shape
         rows = int(message[0])
         end = 1 + prod(outer) * rows * width

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from cosimgym_env.errors import FederateError
 from cosimgym_env.federation import helics_api, interrupts
-from cosimgym_env.federation.federate import Federate
+from cosimgym_env.federation.federate import Federate, SavedFederate
 from cosimgym_env.federation.foreign.endpoints import EndpointFederate, has_endpoints
 from cosimgym_env.federation.helics_api import BrokerConnection, HelicsBroker, HelicsCore
 from cosimgym_env.federation.launch.commands import command_for
@@ -109,10 +109,10 @@ class Deployment:
             found |= launcher.activities()
         return found
 
-    def get_states(self) -> dict[str, Any]:
+    def get_states(self) -> dict[str, SavedFederate]:
         return {name: self._call(name, "get_state") for name in self._wiring.federates if name != AGENT}
 
-    def set_states(self, states: Mapping[str, Any]) -> CannotSave | None:
+    def set_states(self, states: Mapping[str, SavedFederate]) -> CannotSave | None:
         """Gives the reason, if a federate refuses its state. The federation can then still be reset."""
         try:
             for name in self._wiring.federates.keys() - {AGENT}:

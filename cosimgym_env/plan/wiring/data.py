@@ -16,7 +16,7 @@ REPEAT = "#repeat"
 class PublicationPlan:
     """One output in HELICS, as a ring buffer of steps. A step has `width` values for each copy."""
 
-    source: FederatePlan
+    publisher: FederatePlan
     port: Port
     width: int
     #: For a forecast, the number of leads. Each has `width` values.
@@ -66,7 +66,7 @@ class FederateWiring:
     #: For an input whose forecast is a slice of the source's own values: how many steps ahead each is.
     slices: Mapping[str, Sequence[int]] = field(default_factory=dict)
     #: The federate from which it gets reset commands, and whether it passes them on.
-    reset_source: str | None = None
+    reset_sender: str | None = None
     relays_resets: bool = False
     #: The agent's last observation needs its step at the episode's end.
     steps_at_end: bool = False

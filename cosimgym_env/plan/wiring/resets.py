@@ -45,7 +45,7 @@ def route_resets(
     }
     relays = set(sources.values())
     routed = {
-        name: replace(each, reset_source=sources.get(name), relays_resets=name in relays)
+        name: replace(each, reset_sender=sources.get(name), relays_resets=name in relays)
         for name, each in federates.items()
     }
     return routed, [
