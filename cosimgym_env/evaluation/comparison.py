@@ -22,7 +22,8 @@ from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.draft import unused
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.progress import Progress
-from cosimgym_env.rollout.episodes import ResetArguments, most_copies
+from cosimgym_env.rollout.batches import most_copies
+from cosimgym_env.rollout.episodes import ResetArguments
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.rollout.policies import predicted
 from cosimgym_env.rollout.traces import Trace

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from cosimgym_env.env.controllers import DeclaredObservations
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.progress import Progress
+from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.declared import Replan, declared_by, with_observations
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 from cosimgym_env.rollout.in_workers import WorkerRollouts
-from cosimgym_env.rollout.policies import Act, controlled, scripted
-from cosimgym_env.rollout.traces import Array, Trace
+from cosimgym_env.rollout.policies import controlled, scripted
+from cosimgym_env.rollout.traces import Trace
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Controller:
     declared: DeclaredObservations | None = None
 
     def policy(
-        self, parameters: Mapping[str, Any], varying: Mapping[str, Array] | None = None
+        self, parameters: Mapping[str, Any], varying: Mapping[str, FloatArray] | None = None
     ) -> BatchPolicy:
         return controlled(self.code, parameters, varying, self.declared)
 
@@ -97,10 +98,10 @@ class Evaluator:
         if isinstance(rollouts, WorkerRollouts):  # the steps are taken in other processes
             return rollouts.traces(episodes, policy)
 
-        def begin(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+        def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
             act = policy(engine, numbers)
 
-            def act_and_count(live: Mask) -> Any:
+            def act_and_count(live: Mask) -> ArrayLike:
                 actions = act(live)
                 advance(int(live.sum()))
                 return actions

@@ -7,14 +7,15 @@ import numpy as np
 
 from cosimgym_env.env.rewards.terms import BUILT_IN
 from cosimgym_env.errors import CosimError
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan import units
 from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.data import AGENT, Term
-from cosimgym_env.rollout.traces import Array, Trace
+from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import Kpi
 
 RETURN = "return"
-_OF_VALUES: dict[str, Callable[[Array], float]] = {"mean": np.mean, "min": np.min, "max": np.max}
+_OF_VALUES: dict[str, Callable[[FloatArray], float]] = {"mean": np.mean, "min": np.min, "max": np.max}
 
 
 class Figure(NamedTuple):

@@ -9,13 +9,14 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.evaluation.evaluator import Evaluator
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.rollout.episodes import ResetArguments, Rollouts
 from cosimgym_env.rollout.optimal_control import optimal_actions
 from cosimgym_env.rollout.policies import scripted
-from cosimgym_env.rollout.traces import Array, Trace
+from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.user_code import users_code
 
 
@@ -53,7 +54,7 @@ class PerfectForesight:
                 arguments[role] = TermArgument(link.topic, link.scale, link.offset)
             self.terms.append(RewardTerm(term.term, term.weight, arguments))
 
-    def simulate(self, actions: Array) -> dict[str, Array]:
+    def simulate(self, actions: FloatArray) -> dict[str, FloatArray]:
         """Run the episode with physical actions, as trials by steps by columns, and without `terminate`.
 
         Gives every topic that the agent reads, in its own units, as trials by intervals by instances.
@@ -74,7 +75,7 @@ class PerfectForesight:
             raise CosimError(f"the parameter {varying[0]} of {federate} varies, but it needs one value")
         return models[federate](**{name: value.given for name, value in parameters.items()})
 
-    def solve(self) -> tuple[Array, float]:
+    def solve(self) -> tuple[FloatArray, float]:
         """The actions that `optimum: auto` finds if no episode terminates, and their return."""
         (planned,) = optimal_actions(self._rollouts, [self._episode])
         return planned.actions, planned.gain

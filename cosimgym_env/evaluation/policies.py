@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
 from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.episodes import BatchPolicy, Rollouts
-from cosimgym_env.rollout.policies import Act, predicted
+from cosimgym_env.rollout.policies import predicted
 from cosimgym_env.training.policy import NORMALIZED, Policy
 from cosimgym_env.user_code import users_code
 
@@ -47,7 +48,7 @@ def _act_of_new_object(policy: type) -> Callable[[Any], Any]:
 
 
 def _for_each_episode(start: Callable[[], Callable[[Any], Any]]) -> BatchPolicy:
-    def begin(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+    def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         policies, observations, names = [start() for _ in numbers], engine.observations, engine.actions.names
 
         def act(live: Mask) -> NDArray[np.float64]:
@@ -88,10 +89,10 @@ def _with_state(model: Any, rollouts: Rollouts) -> BatchPolicy:
         # The algorithm holds its env, which cannot be sent to a worker.
         model, normalization = model.policy, model.get_vec_normalize_env()
 
-    def begin(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+    def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         state, starts = None, np.ones(len(numbers), bool)
 
-        def act(live: Mask) -> Any:
+        def act(live: Mask) -> ArrayLike:
             nonlocal state, starts
             seen = engine.observations.shaped(engine.observations.rows)
             with users_code("The policy's predict"):

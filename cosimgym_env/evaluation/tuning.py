@@ -10,8 +10,8 @@ import numpy as np
 from cosimgym_env.evaluation.cache import Cache, code_hashes
 from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.model_api import require
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.rollout.episodes import ResetArguments, Rollouts
-from cosimgym_env.rollout.traces import Array
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,9 @@ class Tuning:
         (earned,) = self._returns(rollouts, episodes, np.array(best["values"])[:, None])
         return isclose(earned, best["return"], rel_tol=1e-9, abs_tol=1e-12)
 
-    def _returns(self, rollouts: Rollouts, episodes: Sequence[ResetArguments], candidates: Array) -> Array:
+    def _returns(
+        self, rollouts: Rollouts, episodes: Sequence[ResetArguments], candidates: FloatArray
+    ) -> FloatArray:
         """A whole generation runs as one batch: each candidate, which is a column, in every episode."""
         varying = dict(zip(self.ranges, candidates.repeat(len(episodes), axis=1), strict=True))
         count = candidates.shape[1]
@@ -60,7 +62,7 @@ class Tuning:
     def _search(
         self, rollouts: Rollouts, episodes: Sequence[ResetArguments], advance: Callable[[int], None]
     ) -> dict[str, Any]:
-        def losses(candidates: Array) -> Array:
+        def losses(candidates: FloatArray) -> FloatArray:
             returns = self._returns(rollouts, episodes, candidates)
             advance(1)
             return -returns

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.report.panels import Panel, panels
-from cosimgym_env.rollout.traces import Array, Trace
+from cosimgym_env.rollout.traces import Trace
 
 #: What a browser still opens and draws at once. Half of the values may go to single instances.
 _MOST_PANELS, _MOST_VALUES, _MOST_INSTANCES = 24, 2_000_000, 200
@@ -133,11 +134,11 @@ def _episode(
     }
 
 
-def _lines(values: Array, trace: Trace, instances: Sequence[int], merged: int) -> dict[str, Any]:
+def _lines(values: FloatArray, trace: Trace, instances: Sequence[int], merged: int) -> dict[str, Any]:
     """The mean of the columns and, if there are several, their range and those of `instances`."""
     starts = np.arange(0, len(values), merged * len(values) // len(trace.rewards))
 
-    def means(column: Array) -> list[float | None]:
+    def means(column: FloatArray) -> list[float | None]:
         return plain(np.add.reduceat(column, starts) / np.diff(starts, append=len(column)))
 
     if values.shape[1] == 1:

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.data import AGENT, Link, Term
 from cosimgym_env.results.picture import with_units
-from cosimgym_env.rollout.traces import Array, Trace, TraceLayout
+from cosimgym_env.rollout.traces import Trace, TraceLayout
 
 #: The optimum holds values on a limit. They are not outside if they pass it by this share of the largest.
 _ROUNDING = 1e-6
@@ -21,13 +22,13 @@ class Band:
     term: Term
     link: Link
 
-    def limits(self, trace: Trace) -> dict[str, Array]:
+    def limits(self, trace: Trace) -> dict[str, FloatArray]:
         """`low`, `high` or both, in the units of the topic."""
         arguments = trace.arguments(self.term)
         ends = [end for end in ("low", "high") if end in arguments]
         return {end: (arguments[end] - self.link.offset) / self.link.scale for end in ends}
 
-    def outside(self, trace: Trace) -> Array:
+    def outside(self, trace: Trace) -> FloatArray:
         """The distance from the band in the units of the topic, as intervals by instances."""
         arguments = trace.arguments(self.term)
         value = arguments["value"]
@@ -42,7 +43,7 @@ class Panel:
 
     title: str
     names: Sequence[str]
-    values: Callable[[Trace], Array]
+    values: Callable[[Trace], FloatArray]
     bands: Sequence[Band] = ()
 
 
@@ -73,9 +74,9 @@ def panels(layout: TraceLayout) -> Iterator[Panel]:
     yield Panel("return so far", ["return"], lambda trace: trace.rewards.cumsum()[:, None])
 
 
-def _action(columns: slice, trace: Trace) -> Array:
+def _action(columns: slice, trace: Trace) -> FloatArray:
     return trace.actions[:, columns]
 
 
-def _topic(topic: str, trace: Trace) -> Array:
+def _topic(topic: str, trace: Trace) -> FloatArray:
     return trace.topics[topic]

@@ -1,28 +1,34 @@
 """Runs listed episodes with a given policy, as many at once as the scenario allows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from math import ceil, gcd
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from math import gcd
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.rewards import split_terms
-from cosimgym_env.env.vector import why_not_batched
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.env.vector.base import BatchObservation, CosimVectorEnv
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.plan.data import Plan
-from cosimgym_env.rollout.traces import Array, Trace, TraceLayout
+from cosimgym_env.rollout.batches import (
+    ChooseActions,
+    EpisodeNumbers,
+    StepOutcome,
+    batch_size,
+    batches,
+    returns_in_batches,
+    run_batch,
+)
+from cosimgym_env.rollout.traces import Trace, TraceLayout
 
-#: The arguments of `reset`.
+#: The arguments of a single env's `reset`, with a seed and a `start_time`.
 ResetArguments = dict[str, Any]
-#: Given the engine and the number of the episode in each copy, a function from the live copies to actions.
-BatchPolicy = Callable[[Engine, NDArray[np.intp]], Callable[[Mask], Any]]
-
-_INSTANCES_AT_ONCE = 4096
-_OBJECTS_AT_ONCE = 16
+#: It is called when the engine's copies have begun those episodes, and gives what acts in them.
+BatchPolicy = Callable[[Engine, EpisodeNumbers], ChooseActions]
 
 
 class Rollouts:
@@ -44,60 +50,42 @@ class Rollouts:
             engine.period // gcd(engine.period, *(each.resolution for each in topics)),
         )
 
-    def returns(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> Array:
-        found = np.zeros(len(episodes))
-        for numbers, live in self._batches(episodes):
-            totals = np.zeros(len(live))
-            for _, reward, _, _ in self._steps(episodes, numbers, live, policy):
-                totals += np.where(live, reward, 0.0)
-            found[numbers[0] : numbers[-1] + 1] = totals[: numbers[-1] + 1 - numbers[0]]
-        return found
+    def returns(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> FloatArray:
+        copies = self._resize_engine(len(episodes))
+        return returns_in_batches(len(episodes), copies, partial(self._begin, episodes, policy))
 
     def traces(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> list[Trace]:
-        return [trace for batch in self._batches(episodes) for trace in self._trace(episodes, *batch, policy)]
+        traces: list[Trace] = []
+        for numbers, live in batches(len(episodes), self._resize_engine(len(episodes))):
+            traces += self._trace(self._begin(episodes, policy, numbers, live), live)
+        return traces
 
     def close(self) -> None:
         self._engine.close()
 
-    def _batches(self, episodes: Sequence[ResetArguments]) -> Iterator[tuple[NDArray[np.intp], Mask]]:
-        """Begin each batch. The last is filled up with copies that are not live."""
-        copies = batch_size(self._compiled, len(episodes)) if self.batched else 1
-        if copies != len(self._engine.ends):
+    def _resize_engine(self, episodes: int) -> int:
+        """Give the engine as many copies as suit that many episodes, and tell how many."""
+        copies = batch_size(self._compiled, episodes) if self.batched else 1
+        if copies != self._engine.copies:
             self.close()
             self._engine = Engine(self._compiled, copies)
-        for first in range(0, len(episodes), copies):
-            wanted = np.arange(first, first + copies)
-            numbers = np.minimum(wanted, len(episodes) - 1)
-            self._reset(episodes, numbers, np.ones(copies, bool))
-            yield numbers, wanted == numbers
+        return copies
 
-    def _reset(self, episodes: Sequence[ResetArguments], numbers: NDArray[np.intp], mask: Mask) -> None:
-        self._engine.seed(mask, [episodes[number]["seed"] for number in numbers[mask]])
-        self._engine.reset(mask, {"start_time": [episodes[n]["options"]["start_time"] for n in numbers]})
+    def _begin(
+        self, episodes: Sequence[ResetArguments], policy: BatchPolicy, numbers: EpisodeNumbers, live: Mask
+    ) -> Iterator[StepOutcome]:
+        """Reset at once. The steps are taken as they are asked for."""
+        engine, everyone = self._engine, np.ones_like(live)
+        seeds, starts = _seeds_and_starts(episodes, numbers)
+        engine.seed(everyone, seeds)
+        engine.reset(everyone, {"start_time": starts})
+        return run_batch(engine, policy(engine, numbers), live, engine.length, starts)
 
-    def _steps(
-        self, episodes: Sequence[ResetArguments], numbers: NDArray[np.intp], live: Mask, policy: BatchPolicy
-    ) -> Iterator[tuple[Any, Any, dict[str, Any], Any]]:
-        """Each step's outcome. After it, the copies that terminated are taken out of `live`."""
-        engine = self._engine
-        act = policy(engine, numbers)
-        for _ in range(engine.length):
-            outcome = engine.step(act(live))
-            yield outcome
-            terminated = np.full(len(live), outcome[-1])
-            live &= ~terminated
-            if not live.any():
-                return
-            if terminated.any():  # all copies step on, and a model may be unable to from where it failed
-                self._reset(episodes, numbers, terminated)
-
-    def _trace(
-        self, episodes: Sequence[ResetArguments], numbers: NDArray[np.intp], live: Mask, policy: BatchPolicy
-    ) -> Iterator[Trace]:
+    def _trace(self, outcomes: Iterator[StepOutcome], live: Mask) -> Iterator[Trace]:
         engine, copies, wanted = self._engine, len(live), np.flatnonzero(live)
         starts, initial, lengths = engine.time.timestamps(), self._topics(), np.zeros(copies, int)
         seen, applied, earned, of_terms, of_topics = [engine.observations.rows.copy()], [], [], [], []
-        for action, reward, parts, _ in self._steps(episodes, numbers, live, policy):
+        for action, reward, parts, _ in outcomes:
             lengths += live
             seen.append(engine.observations.rows.copy())
             applied.append(action.reshape(copies, -1))
@@ -121,41 +109,58 @@ class Rollouts:
                 constraints={name: values[own] for name, values in constraints.items()},
             )
 
-    def _topics(self) -> dict[str, Array]:
+    def _topics(self) -> dict[str, FloatArray]:
         """Over the last step, as copies by intervals by instances."""
         engine, found = self._engine, {}
         for recorded, series in zip(
             engine.recorded.topics, engine.recorded.series(engine.time.tick), strict=True
         ):
-            shape = (len(engine.ends), len(recorded.names))
+            shape = (engine.copies, len(recorded.names))
             values = np.stack([np.broadcast_to(value, shape) for value in series], axis=1, dtype=float)
             found[recorded.topic] = values.repeat(self.layout.intervals_a_step // len(series), axis=1)
         return found
 
 
-def _stacked(steps: list[dict[str, Array]]) -> dict[str, Array]:
+def _stacked(steps: list[dict[str, FloatArray]]) -> dict[str, FloatArray]:
     """From a dict for each step to one dict of arrays, which go by copy and then by step."""
     return {name: np.stack([step[name] for step in steps], axis=1) for name in steps[0]}
 
 
-def needs_single_federation(plan: Plan) -> bool:
-    """A port serves one broker, and remote workers may have room for no more than one federation."""
-    return bool(plan.broker.port) or any(each.placement == "remote" for each in plan.federates.values())
+def returns_in_vector_env(
+    envs: CosimVectorEnv,
+    episodes: Sequence[ResetArguments],
+    predict: Callable[[BatchObservation], ArrayLike],
+) -> FloatArray:
+    """The policy stays in this process, wherever the copies run. The env's autoreset must be disabled."""
+    assert envs.plan.agent
+    copies, length = _VectorCopies(envs), envs.plan.agent.length
+
+    def run(numbers: EpisodeNumbers, live: Mask) -> Iterator[StepOutcome]:
+        seeds, starts = _seeds_and_starts(episodes, numbers)
+        copies.observations, _ = envs.reset(seed=seeds, options={"start_time": starts})
+        return run_batch(copies, lambda _: predict(copies.observations), live, length, starts)
+
+    return returns_in_batches(len(episodes), envs.num_envs, run)
 
 
-def batch_size(compiled: CompiledScenario, episodes: int) -> int:
-    """The copies with which that many episodes make the fewest batches, of nearly equal size."""
-    batches = ceil(episodes / most_copies(compiled))
-    return ceil(episodes / batches)
+class _VectorCopies:
+    """A vector env as the `Copies` of `run_batch`. It leaves out the terms of the reward."""
+
+    observations: BatchObservation
+
+    def __init__(self, envs: CosimVectorEnv) -> None:
+        self._envs = envs
+
+    def step(self, action: ArrayLike) -> StepOutcome:
+        self.observations, rewards, terminated, _, info = self._envs.step(action)
+        return info["action"], rewards, {}, terminated
+
+    def reset(self, mask: Mask, options: Mapping[str, Any]) -> None:
+        self.observations, _ = self._envs.reset(options={"reset_mask": mask, **options})
 
 
-def most_copies(compiled: CompiledScenario) -> int:
-    federates = compiled.plan.federates.values()
-    # Another number of copies needs a new federation, and a remote worker may have room for only one.
-    if why_not_batched(compiled.plan, AutoresetMode.DISABLED) or any(
-        each.placement == "remote" for each in federates
-    ):
-        return 1
-    is_cheap = all(model.vectorised for model in compiled.models.values())
-    most = _INSTANCES_AT_ONCE * 8 // max(8, *(each.n_instances for each in federates))
-    return max(1, most if is_cheap else min(most, _OBJECTS_AT_ONCE))
+def _seeds_and_starts(
+    episodes: Sequence[ResetArguments], numbers: EpisodeNumbers
+) -> tuple[list[int], list[datetime]]:
+    chosen = [episodes[number] for number in numbers]
+    return [each["seed"] for each in chosen], [each["options"]["start_time"] for each in chosen]

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from cosimgym_env.env.workers.group import WorkerGroup, check_workers, shares
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
-from cosimgym_env.rollout.traces import Array, Trace
+from cosimgym_env.rollout.traces import Trace
 
 
 class WorkerRollouts(Rollouts):
@@ -22,7 +23,7 @@ class WorkerRollouts(Rollouts):
         self._workers = workers
         self._group = WorkerGroup(partial(_EpisodeShare, compiled), [()] * workers, cluster, compiled.plan)
 
-    def returns(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> Array:
+    def returns(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> FloatArray:
         return np.concatenate(self._run("returns", episodes, policy))
 
     def traces(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> list[Trace]:

@@ -18,8 +18,9 @@ from cosimgym_env.optimisation.forecasts import Horizon
 from cosimgym_env.optimisation.planner import PlannedActions, Planner
 from cosimgym_env.optimisation.predictor import CurrentState, FederateState
 from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
-from cosimgym_env.rollout.policies import Act, scripted
+from cosimgym_env.rollout.policies import scripted
 
 _MOST_STEPS_A_DAY = 288  # with shorter steps, a day is too long to plan for by default
 
@@ -33,7 +34,7 @@ def optimal_actions(
     """
     found: dict[int, PlannedActions] = {}
 
-    def solve_batch(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+    def solve_batch(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         is_first = np.diff(numbers, prepend=-1) > 0
         with closing(Planner(engine.compiled, engine.copies)) as planner:
             for copy, planned in planner.plan(_current_state(engine), is_first):

@@ -15,29 +15,27 @@ from cosimgym_env.env.controllers import (
     start_controller,
 )
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray
+from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
-from cosimgym_env.rollout.traces import Array
-
-Act = Callable[[Mask], Any]
 
 
 def controlled(
     controller: Any,
     parameters: Mapping[str, Any],
-    varying: Mapping[str, Array] | None = None,
+    varying: Mapping[str, FloatArray] | None = None,
     declared: DeclaredObservations | None = None,
 ) -> BatchPolicy:
     """A controller in named physical values. The `varying` parameters have a value for each episode."""
     per_episode = (varying or {}).items()
 
-    def one_for_each_copy(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+    def one_for_each_copy(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         own = [{name: values.item(number) for name, values in per_episode} for number in numbers]
         acts = [start_controller(controller, {**deepcopy(parameters), **values}) for values in own]
         policy = ControllerPolicy(acts, engine.observations.names, engine.actions, declared)
         return lambda live: policy.act(engine.observations.rows, engine.time.times(), live)
 
-    def one_for_all(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+    def one_for_all(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         columns = {name: values[numbers, None] for name, values in per_episode}
         act = start_controller(controller, {**deepcopy(parameters), **columns})
         policy = VectorisedControllerPolicy([act], engine.observations.names, engine.actions, declared)
@@ -67,7 +65,7 @@ def predicted(predict: Callable[[Any], Any]) -> BatchPolicy:
 def scripted(actions: NDArray[Any]) -> BatchPolicy:
     """The env's actions, as episodes by steps by columns."""
 
-    def begin(engine: Engine, numbers: NDArray[np.intp]) -> Act:
+    def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         steps = count()
         return lambda live: actions[numbers, next(steps)]
 

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.data import AGENT, Plan, Term
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -44,16 +43,16 @@ class Trace:
     layout: TraceLayout
     start: float
     observations: NDArray[np.float32]
-    actions: Array
-    rewards: Array
-    terms: dict[str, Array]
-    topics: dict[str, Array]
+    actions: FloatArray
+    rewards: FloatArray
+    terms: dict[str, FloatArray]
+    topics: dict[str, FloatArray]
     #: Each topic as the episode began.
-    initial: dict[str, Array]
+    initial: dict[str, FloatArray]
     terminated: bool
-    constraints: dict[str, Array] = field(default_factory=dict)
+    constraints: dict[str, FloatArray] = field(default_factory=dict)
 
-    def arguments(self, term: Term) -> dict[str, Array]:
+    def arguments(self, term: Term) -> dict[str, FloatArray]:
         """Those of a built-in reward term, in the term's units, as intervals by instances."""
         links = self.layout.plan.federates[AGENT].links
         shape = (len(self.rewards) * self.layout.intervals_a_step, 1)

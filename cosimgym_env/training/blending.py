@@ -6,7 +6,7 @@ from cosimgym_env.datafiles.file_model import FileModel
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Blend
 from cosimgym_env.plan.episodes import windows
-from cosimgym_env.rollout.episodes import needs_single_federation
+from cosimgym_env.rollout.batches import needs_single_federation
 
 SCORED_TOO = "the copies that learn are also those that are scored"
 

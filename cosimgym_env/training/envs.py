@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
 
-import numpy as np
 from gymnasium.vector import AutoresetMode
+from numpy.typing import ArrayLike
 
 from cosimgym_env.adapters.sb3 import CosimVecEnv
-from cosimgym_env.env.vector import CosimVectorEnv, make_vector_env, why_not_batched
+from cosimgym_env.env.vector import make_vector_env, why_not_batched
+from cosimgym_env.env.vector.base import BatchObservation
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.rollout.episodes import batch_size, needs_single_federation
+from cosimgym_env.rollout.batches import batch_size, needs_single_federation
+from cosimgym_env.rollout.episodes import ResetArguments, returns_in_vector_env
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.training.blending import SCORED_TOO, blended, why_no_blend
 
@@ -24,7 +25,7 @@ logger = logging.getLogger("cosimgym_env")
 _LEAST_EPISODES, _MOST_EPISODES = 8, 128
 
 
-def scoring_episodes(plan: Plan, n_envs: int) -> list[dict[str, Any]]:
+def scoring_episodes(plan: Plan, n_envs: int) -> list[ResetArguments]:
     """The arguments of `reset` for the training episodes that give the learning curve."""
     return listed(plan, "train", min(_MOST_EPISODES, _LEAST_EPISODES + n_envs))
 
@@ -53,9 +54,13 @@ class TrainingEnvs:
         if config.blend and (reason := why_no_blend(compiled)):
             raise self._refusal(f"days cannot be blended, since {reason}. Remove it", "blend")
         learning = blended(compiled, config.blend) if config.blend else compiled
-        self._spread: dict[str, Any] = {"workers": config.workers, "cluster": config.cluster}
         self.learning = CosimVecEnv(
-            learning, config.n_envs, bootstrap=config.bootstrap, group_size=config.group_size, **self._spread
+            learning,
+            config.n_envs,
+            bootstrap=config.bootstrap,
+            group_size=config.group_size,
+            workers=config.workers,
+            cluster=config.cluster,
         )
         self._stack.callback(self.learning.close)
         self._scoring = self.learning.vector_env
@@ -64,6 +69,7 @@ class TrainingEnvs:
     def prepare_scoring(self) -> None:
         """Call this once, before the first reset, since it runs federations to check the user's models."""
         compiled, several = self._compiled, self.learning.num_envs > 1
+        config = compiled.loaded.scenario.training
         if self.scoring_interrupts and not several:
             return
         check = IndependenceCheck(compiled, self.episodes)
@@ -72,19 +78,18 @@ class TrainingEnvs:
         if check.problem:
             logger.warning(check.problem)
             self.scoring_interrupts |= not several
-        if self.scoring_interrupts and compiled.loaded.scenario.training.blend:
+        if self.scoring_interrupts and config.blend:
             raise self._refusal(f"days cannot be blended, since {SCORED_TOO}. Remove it", "blend")
         if not self.scoring_interrupts:
             copies = batch_size(compiled, len(self.episodes))
-            self._scoring = make_vector_env(copies, compiled, None, AutoresetMode.DISABLED, **self._spread)
+            self._scoring = make_vector_env(
+                copies, compiled, None, AutoresetMode.DISABLED, workers=config.workers, cluster=config.cluster
+            )
             self._stack.callback(self._scoring.close)
 
-    def score(self, predict: Callable[[Any], Any]) -> float:
+    def score(self, predict: Callable[[BatchObservation], ArrayLike]) -> float:
         """The mean return. Test days are never used to select a checkpoint."""
-        copies, count = self._scoring.num_envs, len(self.episodes)
-        batches = np.arange(-(-count // copies) * copies).reshape(-1, copies) % count
-        returns = [_returns(self._scoring, [self.episodes[n] for n in batch], predict) for batch in batches]
-        return float(np.concatenate(returns)[:count].mean())
+        return float(returns_in_vector_env(self._scoring, self.episodes, predict).mean())
 
     def close(self) -> None:
         self._stack.close()
@@ -93,20 +98,3 @@ class TrainingEnvs:
         problems = self._compiled.loaded.problems
         problems.add(("training", key), message)
         return problems.error()
-
-
-def _returns(envs: CosimVectorEnv, episodes: list[dict[str, Any]], predict: Callable[[Any], Any]) -> Any:
-    """The return of one episode in each copy. A copy that ends early runs on, but is no longer counted."""
-    seeds = [each["seed"] for each in episodes]
-    starts = [each["options"]["start_time"] for each in episodes]
-    observations, _ = envs.reset(seed=seeds, options={"start_time": starts})
-    totals, live = np.zeros(len(episodes)), np.ones(len(episodes), bool)
-    while True:
-        observations, rewards, terminated, truncated, _ = envs.step(predict(observations))
-        totals += np.where(live, rewards, 0.0)
-        ended = terminated | truncated
-        live &= ~ended
-        if not live.any():
-            return totals
-        if ended.any():
-            observations, _ = envs.reset(options={"reset_mask": ended})

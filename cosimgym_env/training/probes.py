@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from cosimgym_env.env.vector import make_vector_env, why_not_batched
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.rollout.episodes import most_copies, needs_single_federation
+from cosimgym_env.rollout.batches import most_copies, needs_single_federation
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.training.teachers import demonstrate, training_episodes
 

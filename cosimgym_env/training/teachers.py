@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.observations import Observations
@@ -18,6 +18,7 @@ from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.rollout import optimal_control, policies
+from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.declared import declared_by, with_observations
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 
@@ -69,10 +70,10 @@ def _watch(
     space.seed(episodes[0]["seed"])
     others = np.array([np.ravel(space.sample()) for _ in range(_RANDOM_ACTIONS)])
 
-    def begin(engine: Engine, numbers: NDArray[np.intp]) -> policies.Act:
+    def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         act = policy(engine, numbers)
 
-        def watched(live: Mask) -> Any:
+        def watched(live: Mask) -> ArrayLike:
             actions = np.reshape(act(live), (len(live), -1))
             seen.append(engine.observations.rows[live])
             chosen.append(actions[live])

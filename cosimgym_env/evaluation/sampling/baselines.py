@@ -11,10 +11,12 @@ from cosimgym_env.evaluation.evaluator import Evaluator
 from cosimgym_env.evaluation.sampling.forecast_models import known_exactly
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
 from cosimgym_env.evaluation.sampling.mpc import FIRST_PLAN, SamplingMPC
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.rollout.episodes import ResetArguments, Rollouts, needs_single_federation
+from cosimgym_env.rollout.batches import needs_single_federation
+from cosimgym_env.rollout.episodes import ResetArguments, Rollouts
 from cosimgym_env.rollout.policies import scripted
-from cosimgym_env.rollout.traces import Array, Trace
+from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import Budget
 
 _SAMPLES_OF_ARRAYS, _SAMPLES_OF_OBJECTS = 128, 32
@@ -94,7 +96,7 @@ def _tried(rounds: int, samples: int) -> str:
     return f"{rounds} round{'s' * (rounds > 1)} of {samples} action sequences"
 
 
-def _best_actions(rollouts: Rollouts, traces: list[Trace]) -> Array:
+def _best_actions(rollouts: Rollouts, traces: list[Trace]) -> FloatArray:
     """For all steps, also where the episode terminated before its end."""
     if not traces:
         return np.zeros((rollouts.agent.length, len(rollouts.actions.names)))
@@ -103,8 +105,8 @@ def _best_actions(rollouts: Rollouts, traces: list[Trace]) -> Array:
 
 
 def _returns(
-    rollouts: Rollouts, episode: ResetArguments, advance: Callable[[int], None], sequences: Array
-) -> Array:
+    rollouts: Rollouts, episode: ResetArguments, advance: Callable[[int], None], sequences: FloatArray
+) -> FloatArray:
     returns = rollouts.returns(
         [episode] * len(sequences), scripted(rollouts.actions.from_physical(sequences))
     )

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.data import Action
-from cosimgym_env.rollout.traces import Array
 
 _SMALLEST_CHANGE = 0.01  # as a share of an action's range
 _SHARE_COMBINED = 0.25
@@ -30,7 +30,9 @@ class LocalSearch:
         self._range = self._high - self._low
         self._bin_width = self._range / np.maximum(self._bins - 1, 1)
 
-    def improve(self, start: Array, returns_of: Callable[[Array], Array], rounds: int) -> Array:
+    def improve(
+        self, start: FloatArray, returns_of: Callable[[FloatArray], FloatArray], rounds: int
+    ) -> FloatArray:
         """The best sequence found. `start` is among those tried."""
         best = self._allowed(start)
         gainful = np.empty((0, *best.shape))
@@ -44,7 +46,7 @@ class LocalSearch:
             best, gainful = trials[order[0]], trials[others] - best
         return best
 
-    def _with_ties_broken(self, returns: Array, trials: Array) -> Array:
+    def _with_ties_broken(self, returns: FloatArray, trials: FloatArray) -> FloatArray:
         """Of equal returns, the smaller actions win, where 0 is allowed.
 
         A command beyond what a store can follow hides the effect of every small change to it.
@@ -53,11 +55,11 @@ class LocalSearch:
         size = (np.abs(trials) / self._range * allows_zero).mean(axis=(1, 2))
         return returns - _TIE * abs(returns[0]) * size
 
-    def _allowed(self, sequences: Array) -> Array:
+    def _allowed(self, sequences: FloatArray) -> FloatArray:
         nearest_bin = np.rint((sequences - self._low) / self._bin_width) * self._bin_width + self._low
         return np.clip(np.where(self._bins > 0, nearest_bin, sequences), self._low, self._high)
 
-    def _combined(self, best: Array, gainful: Array) -> Array:
+    def _combined(self, best: FloatArray, gainful: FloatArray) -> FloatArray:
         """Random subsets of the changes, which come in the order of their gain. Early ones are likelier."""
         count = min(int(self._samples * _SHARE_COMBINED), 2 * len(gainful))
         if not count:
@@ -67,7 +69,7 @@ class LocalSearch:
         weights = is_taken * self._rng.choice([0.5, 1.0, 1.0], (count, 1))
         return best + np.tensordot(weights, gainful, axes=1)
 
-    def _changed(self, best: Array, count: int) -> Array:
+    def _changed(self, best: FloatArray, count: int) -> FloatArray:
         rng, shape = self._rng, (count, 1, 1)
         columns = self._columns(count)
         window, other = self._windows(count, len(best)), self._windows(count, len(best))
@@ -91,7 +93,7 @@ class LocalSearch:
         chosen = rng.choice(len(kinds), shape, p=[0.3, 0.25, 0.15, 0.15, 0.1, 0.05])
         return best + np.choose(chosen, kinds) * columns
 
-    def _least_step(self) -> Array:
+    def _least_step(self) -> FloatArray:
         return np.where(self._bins > 0, self._bin_width, 0.0)
 
     def _columns(self, count: int) -> NDArray[np.bool_]:
@@ -109,5 +111,5 @@ class LocalSearch:
         numbers = np.arange(steps)[:, None]
         return (first <= numbers) & (numbers < first + length)
 
-    def _log_uniform(self, low: float, high: float, shape: tuple[int, ...]) -> Array:
+    def _log_uniform(self, low: float, high: float, shape: tuple[int, ...]) -> FloatArray:
         return np.exp(self._rng.uniform(np.log(low), np.log(high), shape))

@@ -1,19 +1,25 @@
 """An MPC that tries actions in copies of the env, each restored from a snapshot of the present."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
 from cosimgym_env.evaluation.sampling.forecast_models import Present, with_forecasts
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.rollout.episodes import batch_size
-from cosimgym_env.rollout.policies import Act
-from cosimgym_env.rollout.traces import Array
+from cosimgym_env.rollout.batches import (
+    ChooseActions,
+    EpisodeNumbers,
+    StepOutcome,
+    batch_size,
+    returns_in_batches,
+    run_batch,
+)
+from cosimgym_env.rollout.policies import scripted
 
 #: The first plan of an episode has no earlier one to start from, so it gets this many times the rounds.
 FIRST_PLAN = 8
@@ -29,17 +35,17 @@ class SamplingMPC:
     horizon: int
     samples: int
     rounds: int
-    start: Array
+    start: FloatArray
     _trials: "_Trials | None" = None
 
-    def __call__(self, engine: Engine, numbers: NDArray[np.intp]) -> Act:
+    def __call__(self, engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         assert engine.plan.agent and engine.federation
         trials = self._trials = self._trials or _Trials(engine.compiled, self.samples)
         seed = engine.federation.io.episodes.starts["seed"].item()
         search = LocalSearch(engine.plan.agent.actions, self.samples, seed)
         plan, rounds = self.start[None], self.rounds * FIRST_PLAN
 
-        def act(_: Any) -> Array:
+        def act(live: Mask) -> FloatArray:
             nonlocal plan, rounds
             steps = min(self.horizon, (engine.ends.item() - engine.time.tick) // engine.period)
             trials.start_from(take_snapshot(engine, np.zeros(1, bool)), steps, seed)
@@ -68,23 +74,13 @@ class _Trials:
         self._snapshot, self._seeds = snapshot, [seed] * self._engine.copies
         self._present.move_to(snapshot.tick, steps * self._engine.period)
 
-    def returns(self, sequences: Array) -> Array:
-        copies, count = self._engine.copies, len(sequences)
-        batches = np.arange(-(-count // copies) * copies).reshape(-1, copies) % count
-        return np.concatenate([self._batch_returns(sequences[batch]) for batch in batches])[:count]
-
-    def _batch_returns(self, sequences: Array) -> Array:
+    def returns(self, sequences: FloatArray) -> FloatArray:
         engine, snapshot = self._engine, self._snapshot
-        restore_snapshot(engine, snapshot, self._seeds)
-        totals, live = np.zeros(engine.copies), np.ones(engine.copies, bool)
-        start = engine.plan.time(snapshot.episodes["start"].item())
-        for actions in engine.actions.from_physical(sequences).swapaxes(0, 1):
-            _, rewards, _, terminates = engine.step(actions)
-            totals += np.where(live, rewards, 0.0)
-            terminated = np.full(engine.copies, terminates)
-            live &= ~terminated
-            if not live.any():
-                break
-            if terminated.any():  # all copies step on, and a model may be unable to from where it failed
-                engine.reset(terminated, {"start_time": start})
-        return totals
+        starts = [engine.plan.time(snapshot.episodes["start"].item())] * engine.copies
+        policy = scripted(engine.actions.from_physical(sequences))
+
+        def run(numbers: EpisodeNumbers, live: Mask) -> Iterator[StepOutcome]:
+            restore_snapshot(engine, snapshot, self._seeds)
+            return run_batch(engine, policy(engine, numbers), live, sequences.shape[1], starts)
+
+        return returns_in_batches(len(sequences), engine.copies, run)
