@@ -26,6 +26,9 @@ class ScheduleState(NamedTuple):
     counts: NDArray[np.uint64]
     next_start: FloatArray
 
+    def of(self, copies: slice) -> "ScheduleState":
+        return ScheduleState(self.seeds[copies], self.counts[copies], self.next_start[copies])
+
 
 class Schedule:
     """A copy's episodes depend only on its last seed and on their number, so a batch equals single envs."""

@@ -65,7 +65,7 @@ class SplitVectorEnv(CosimVectorEnv):
 
     def _send_schedule(self) -> None:
         state = self._engine.schedule.get_state()
-        parts = {n: (state._make(each[copies] for each in state),) for n, copies in enumerate(self._slices)}
+        parts = {n: (state.of(copies),) for n, copies in enumerate(self._slices)}
         self._call("set_schedule", parts)
 
     def _reset(self, mask: Mask, seeds: list[int | None] | None, options: dict[str, Any]) -> ResetResult:
