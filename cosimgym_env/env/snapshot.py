@@ -189,6 +189,7 @@ def _rebuild(
     engine = Engine(compiled, copies, length)
     engine.schedule.set_state(schedule)
     if snapshot:
+        engine.fingerprint = snapshot.fingerprint  # an object among the parameters may have changed since
         restore_snapshot(engine, snapshot)
     return engine
 

@@ -1,9 +1,7 @@
 """Keeps results on disk, under a hash of everything that they depend on."""
 
-import hashlib
 import json
 import logging
-import pickle
 import sys
 from functools import cache
 from importlib.metadata import version
@@ -11,18 +9,14 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import cloudpickle
-
 from cosimgym_env.importers.cosimgym import reward
 from cosimgym_env.model_api import require
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.training.fingerprints import file_hash, fingerprints
+from cosimgym_env.plan.fingerprint import NOT_THE_TASK, fingerprints
 from cosimgym_env.user_code import absolute, source_files
+from cosimgym_env.user_code.hashing import UNREADABLE, content_hash, file_hash
 
 logger = logging.getLogger("cosimgym_env")
-
-#: The keys of a scenario that do not change what happens in an episode.
-NOT_THE_TASK = {"name", "folder", "redis_url", "training", "evaluation"}
 
 
 class Cache:
@@ -31,21 +25,21 @@ class Cache:
     def __init__(self, is_used: bool) -> None:
         self._folder = require("platformdirs", "train").user_cache_path("cosimgym") if is_used else None
 
-    def key(self, compiled: CompiledScenario, *more: Any) -> str | None:
+    def key(self, compiled: CompiledScenario, *more: object) -> str | None:
         """Of the scenario's task, its code and data files, this package, and `more`."""
         if self._folder is None:
             return None
         task = compiled.loaded.scenario.model_dump(exclude=NOT_THE_TASK)
         code = [*compiled.models.values(), *compiled.functions.values(), *(compiled.warmup or ())[:1]]
         without_file = [each for each in code if getattr(each, "__module__", None) == "__main__"]
+        parts = [task, fingerprints(compiled), without_file, _package_hashes(), *more]
         try:
-            text = repr(_described([task, fingerprints(compiled), without_file, _package_hash(), *more]))
-        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
+            return content_hash(parts, compiled.loaded.folder, with_state=True)
+        except UNREADABLE as error:
             logger.info(
                 "This result is not cached, since it depends on an object that cannot be pickled: %s", error
             )
             return None
-        return hashlib.sha256(text.encode()).hexdigest()
 
     def read(self, key: str | None) -> Any:
         """None if nothing is kept, or if what is kept has been damaged."""
@@ -56,7 +50,7 @@ class Cache:
         except (OSError, ValueError):
             return None
 
-    def write(self, key: str | None, value: Any) -> None:
+    def write(self, key: str | None, value: object) -> None:
         if key is None:
             return
         path = self._path(key)
@@ -79,30 +73,16 @@ class Cache:
         return self._folder / f"{key}.json"
 
 
-def code_hashes(reference: Any, folder: Path) -> Any:
-    """What stands in a key for a `file.py:name` or `module:name`. An object stands for itself."""
+def code_hashes(reference: object, folder: Path) -> list[object]:
+    """What stands in a key for a `file.py:name` or `module:name`. An object counts with its module."""
     if not isinstance(reference, str):
-        return reference
+        file = getattr(sys.modules.get(getattr(reference, "__module__", "")), "__file__", None)
+        return [reference, file_hash(Path(file)) if file and Path(file).is_file() else None]
     files = source_files(absolute(reference.removeprefix(reward.PREFIX), folder))
     return [reference, *map(file_hash, files)]
 
 
-def _described(value: Any) -> Any:
-    """Plain data whose `repr` differs wherever the value does."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, dict):
-        return {key: _described(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_described(item) for item in value]
-    # A pickle has only the name of what can be imported, so the module's file counts too.
-    file = getattr(sys.modules.get(getattr(value, "__module__", "")), "__file__", None)
-    code = file_hash(Path(file)) if file and Path(file).is_file() else None
-    return [hashlib.sha256(cloudpickle.dumps(value)).hexdigest(), code]
-
-
 @cache
-def _package_hash() -> str:
+def _package_hashes() -> list[str]:
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    parts = [*map(file_hash, files), version("numpy"), version("scipy"), version("highspy")]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    return [*map(file_hash, files), version("numpy"), version("scipy"), version("highspy")]

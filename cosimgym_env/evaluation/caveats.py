@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.evaluation.cache import NOT_THE_TASK
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
+from cosimgym_env.plan.fingerprint import changed_files, task_differences
 from cosimgym_env.rollout.declared import declared_by
 from cosimgym_env.rollout.traces import Trace
-from cosimgym_env.scenario.schema import Scenario
 from cosimgym_env.scenario.training import Training
-from cosimgym_env.training.fingerprints import changed_files, differences
 from cosimgym_env.training.runs import Run
 
 
@@ -86,11 +84,6 @@ def of_runs(
             remarks["training has not reached its steps or its time limit"].append(name)
     for remark, names in remarks.items():
         yield f"{', '.join(names)}: {remark}."
-
-
-def task_differences(own: Scenario, other: Scenario) -> list[str]:
-    """The dotted keys in which two scenarios differ, apart from how they are trained and evaluated."""
-    return list(differences(own.model_dump(exclude=NOT_THE_TASK), other.model_dump(exclude=NOT_THE_TASK)))
 
 
 def _is_unfinished(run: Run, config: Training) -> bool:

@@ -29,10 +29,10 @@ from cosimgym_env.rollout.policies import predicted
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Kpi
 from cosimgym_env.scenario.load import ScenarioLike, load
-from cosimgym_env.training.fingerprints import file_hash
 from cosimgym_env.training.policy import load_policy
 from cosimgym_env.user_code import absolute, users_code
 from cosimgym_env.user_code import load as load_code
+from cosimgym_env.user_code.hashing import file_hash
 
 logger = logging.getLogger("cosimgym_env")
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from cosimgym_env.evaluation.cache import Cache
-from cosimgym_env.evaluation.caveats import task_differences
 from cosimgym_env.evaluation.comparison import PlannedEvaluation
 from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.plan.build import build
+from cosimgym_env.plan.fingerprint import task_differences
 from cosimgym_env.progress import Progress
 from cosimgym_env.report.episodes import plain
 from cosimgym_env.scenario.load import ScenarioLike, load

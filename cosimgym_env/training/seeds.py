@@ -11,10 +11,10 @@ from typing import Any
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
 from cosimgym_env.plan.build import CompiledScenario, build
+from cosimgym_env.plan.fingerprint import differences, fingerprints
 from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.scenario.reader import parse_yaml
 from cosimgym_env.training.derivation import completed, derive
-from cosimgym_env.training.fingerprints import differences, fingerprints
 from cosimgym_env.training.runs import Run, RunFinished, RunLocked, is_run, new_run, resolved, runs_in
 from cosimgym_env.training.train import RESUMABLE, check_resumable, continue_run, for_algorithm
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario, build
+from cosimgym_env.plan.fingerprint import changed_files, fingerprints
 from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.derivation import completed, derive
-from cosimgym_env.training.fingerprints import changed_files, fingerprints
 from cosimgym_env.training.runs import Run, is_run, locked, new_run, update_scenario
 
 if TYPE_CHECKING:

@@ -8,12 +8,14 @@ imports. Other processes work out the same name, so its objects can be pickled.
 import ast
 import builtins
 import importlib
+import site
 import sys
+import sysconfig
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import blake2b
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -128,6 +130,29 @@ def location(module: ModuleType | None) -> Path | None:
     """The folder of a package, or the file of any other module."""
     found = next(iter(getattr(module, "__path__", ())), None) or getattr(module, "__file__", None)
     return Path(found).resolve() if found else None
+
+
+def is_installed(module: str) -> bool:
+    """Whether it comes with Python or a library, as opposed to being the user's own code."""
+    name = module.partition(".")[0]
+    if name == "cosimgym_env" or name in sys.stdlib_module_names:
+        return True
+    found = None if name in ("__main__", "__mp_main__") else location(sys.modules.get(name))
+    return found is not None and any(map(found.is_relative_to, _library_folders()))
+
+
+def location_on_path(module: str) -> Path | None:
+    """The file or the package of a user's module that Python found on its path, as beside a script."""
+    name = module.partition(".")[0]
+    if name == "__main__" or name in _finder.loaders or is_installed(name):
+        return None
+    return location(sys.modules.get(name))
+
+
+@cache
+def _library_folders() -> list[Path]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return [Path(each).resolve() for each in folders]
 
 
 @dataclass(frozen=True)

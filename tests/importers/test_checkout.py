@@ -20,9 +20,9 @@ from cosimgym_env.importers.cosimgym.nested import checkout_models
 from cosimgym_env.model_api import Clock, Episode, Setting
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
+from cosimgym_env.plan.fingerprint import changed_files, fingerprints
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.scenario.load import load
-from cosimgym_env.training.fingerprints import changed_files, fingerprints
 
 CATALOG = "../models/model_catalog/catalog.yaml"
 SHARED_MASS = """

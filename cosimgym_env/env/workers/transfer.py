@@ -1,34 +1,33 @@
 """Takes objects to a worker together with the user's code and data that they refer to.
 
-Pickling finds these: each path among the objects, and the module of each class and function. A worker that
-does not see those same files gets copies under a folder of its own, and the paths are changed to match.
+The files are those that a scenario names (`plan/files.py`). Pickling finds the rest, such as a controller's:
+each file whose path is among the objects, and the module of each class and function. A worker that does not
+see those same files gets copies under a folder of its own, and the paths are changed to match.
 """
 
 import io
 import logging
 import os
 import pickle
-import site
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from cosimgym_env.env.workers.includes import INCLUDING, included_by
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.files import code_files, data_paths, is_readable, with_included
 from cosimgym_env.user_code import modules as user_modules
 
 logger = logging.getLogger("cosimgym_env")
 
-#: Limits for the files that are sent only because they are in a folder that is used.
+#: Limits for the files that are sent only because they are in a folder that a scenario names.
 _MOST_FILES, _MOST_BYTES = 2000, 100_000_000
 
 #: What tells a file from a copy of it, and from an earlier version.
@@ -68,16 +67,19 @@ class Packer:
     """Pickles objects once, and makes the package for each worker."""
 
     def __init__(self, objects: tuple[Any, ...]) -> None:
-        self._paths: set[Path] = set()
-        modules: set[str] = set()
-        pickled = _Pickler(self._paths, modules).dumps(objects)
-        loaders = _Pickler(self._paths, set()).dumps(user_modules.loaders_of(modules))
-        self._imported = {found for name in modules if (found := location_if_not_installed(name))}
-        import_folders = sorted({each.parent for each in self._imported})
-        self._package = Package(pickled, loaders, import_folders, Path.cwd())
+        pickler, of_loaders = _Pickler(), _Pickler()
+        pickled = pickler.dumps(objects)
+        loaders = of_loaders.dumps(user_modules.loaders_of(pickler.modules))
+        imported = {found for name in pickler.modules if (found := user_modules.location_on_path(name))}
+        self._package = Package(pickled, loaders, sorted({each.parent for each in imported}), Path.cwd())
+        self._met = pickler.paths | of_loaders.paths
+        # A folder that is merely met is not sent: the scenario's own may be the user's home.
+        self._named = {Path(os.path.normpath(path)) for path in self._met if is_readable(path)}
+        self._named |= {file for each in imported for file in user_modules.files(each)}
+        self._named |= {path for each in pickler.scenarios for path in _named_by(each)}
 
     def stamps(self) -> Stamps:
-        return {path: _stamp(path) for path in [*self._needed, self._package.working_folder]}
+        return {path: _stamp(path) for path in [*self._met, *self._named, self._package.working_folder]}
 
     def in_place(self) -> Package:
         return self._package
@@ -90,17 +92,10 @@ class Packer:
         return replace(self._package, files=files)
 
     @cached_property
-    def _needed(self) -> set[Path]:
-        return self._paths | {file for each in self._imported for file in user_modules.files(each)}
-
-    @cached_property
     def _files(self) -> list[Path]:
-        named = {path for path in self._needed if path.is_file()}
-        folders = self._needed - named
-        folders |= {path.parent for path in named if path.suffix.lower() in {".py", *INCLUDING}}
-        named |= included_by(named)
+        named = with_included(filter(is_readable, self._named))
         found, room, too_large = dict.fromkeys(named), _MOST_BYTES, []
-        for path in _walk(sorted(folders)):
+        for path in _walk(sorted(filter(Path.is_dir, self._named))):
             if path in found:
                 continue
             if len(found) - len(named) == _MOST_FILES:
@@ -112,8 +107,8 @@ class Packer:
                 found[path], room = None, room - size
         if too_large:
             logger.warning(
-                "The scenario's folders hold more than %d files or %d MB, so some are not sent to the "
-                "workers, such as %s. Files that the scenario names are always sent.",
+                "The folders that the scenario names hold more than %d files or %d MB, so some are not sent "
+                "to the workers, such as %s. Files that the scenario names are always sent.",
                 *(_MOST_FILES, _MOST_BYTES // 10**6, too_large[0]),
             )
         return list(found)
@@ -122,6 +117,13 @@ class Packer:
 def has_same_files(stamps: Stamps) -> bool:
     """Whether this process sees the very files that were stamped, as it does on a shared file system."""
     return all(os.path.exists(path) and _stamp(path) == stamp for path, stamp in stamps.items())
+
+
+def _named_by(compiled: CompiledScenario) -> Iterator[Path]:
+    yield from filter(_is_data, code_files(compiled) | data_paths(compiled, compiled.models))
+    for name, federate in compiled.plan.federates.items():
+        if federate.foreign and compiled.loaded.scenario.federate_configs[name].directory:
+            yield Path(os.path.normpath(federate.foreign.folder))
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -150,21 +152,6 @@ def _under(root: Path | None, path: Path) -> Path:
     return root / os.path.normpath(path).lstrip("/") if root else path
 
 
-def location_if_not_installed(module: str) -> Path | None:
-    """The file or the package of a module that Python found on its path, as it does beside a script."""
-    name = module.partition(".")[0]
-    if name in ("__main__", "cosimgym_env") or user_modules.loaders_of({name}):
-        return None
-    found = user_modules.location(sys.modules.get(name))
-    return found if found and not any(map(found.is_relative_to, _library_folders())) else None
-
-
-@cache
-def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return [Path(each).resolve() for each in folders]
-
-
 def _is_data(path: Path) -> bool:
     """Whether it is a file or a folder, and not an installed program that a command names."""
     programs = [*os.get_exec_path(), os.path.dirname(sys.executable)]
@@ -174,14 +161,16 @@ def _is_data(path: Path) -> bool:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the paths and the modules that it meets. A path is stored so that `_Unpickler` can change it."""
+    """Notes the paths, modules and scenarios that it meets. `_Unpickler` can change the paths."""
 
-    def __init__(self, paths: set[Path], modules: set[str]) -> None:
+    def __init__(self) -> None:
         self._buffer = io.BytesIO()
         super().__init__(self._buffer)
-        self._paths, self._modules = paths, modules
+        self.paths: set[Path] = set()
+        self.modules: set[str] = set()
+        self.scenarios: list[CompiledScenario] = []
 
-    def dumps(self, value: Any) -> bytes:
+    def dumps(self, value: object) -> bytes:
         try:
             self.dump(value)
         except (pickle.PicklingError, TypeError) as error:
@@ -191,28 +180,29 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             ) from error
         return self._buffer.getvalue()
 
-    def persistent_id(self, value: Any) -> tuple[bytes, bytes, bool] | None:
+    def persistent_id(self, value: object) -> tuple[bytes, bytes, bool] | None:
         """For a path, which may end in ':Name', those two parts and whether it was text."""
         if isinstance(value, type | FunctionType):
-            self._modules.add(value.__module__ or "")
+            self.modules.add(value.__module__ or "")
         elif isinstance(value, ModuleType):
-            self._modules.add(value.__name__)
+            self.modules.add(value.__name__)
         elif type(value) is str or isinstance(value, Path):
             text, ending = str(value), ""
-            source, colon, name = text.rpartition(":")
-            if source.endswith(".py"):
-                text, ending = source, colon + name
-            elif source in sys.modules:
-                self._modules.add(source)
+            module, colon, name = text.rpartition(":")
+            if module.endswith(".py"):
+                text, ending = module, colon + name
+            elif module in sys.modules:
+                self.modules.add(module)
             if os.path.isabs(text) and _is_data(Path(text)):
-                self._paths.add(Path(text))
+                self.paths.add(Path(text))
                 return os.fsencode(text), ending.encode(), type(value) is str
             if not os.path.isabs(text) and "." in text and os.path.isfile(text):
-                self._paths.add(Path(os.path.abspath(text)))  # it stays valid from the working folder's copy
+                self.paths.add(Path(os.path.abspath(text)))  # it stays valid from the working folder's copy
         return None
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CompiledScenario):  # field by field, so that its paths and its code are seen
+            self.scenarios.append(value)
             return CompiledScenario, tuple(getattr(value, field.name) for field in fields(value))
         return super().reducer_override(value)
 

@@ -15,6 +15,7 @@ federate_configs:
   rain: {model: timeseries, parameters: {path: ../data/rain.csv}}
   tank:
     model: tank.py:Tank
+    parameters: {sizes: sizes}
     subscribes: [{key: rain, targets: [rain.0/mm]}]
 agent:
   observations: [tank.0/level, rain.0/mm]
@@ -31,8 +32,10 @@ class Tank(Model):
     inputs = {"rain": Port(), "drain": Port(low=0, high=1)}
     outputs = {"level": Port()}
 
+    def __init__(self, sizes: Path):
+        self.area = float((sizes / "area.txt").read_text())
+
     def reset(self, episode):
-        self.area = float((Path(__file__).parent / "sizes/area.txt").read_text())
         self.level = episode.rng.uniform(0, 5)
         return {"level": self.level}
 
