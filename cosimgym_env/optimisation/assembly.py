@@ -11,13 +11,14 @@ from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.model_api.expressions import COPIES, INSTANCES, Array, Linear, as_array, bounds, take, total
 from cosimgym_env.model_api.programme import Statements
-from cosimgym_env.optimisation.forecasts import Horizon, forecast, observed_leads, source_values
+from cosimgym_env.optimisation.forecasts import Horizon, forecast, source_values
 from cosimgym_env.optimisation.identification import identify
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.optimisation.rewards import RewardStatements
 from cosimgym_env.optimisation.scope import Scope
 from cosimgym_env.optimisation.signals import Signals, Ticks
 from cosimgym_env.plan.data import AGENT, Action, Plan
+from cosimgym_env.plan.forecasts import Forecaster
 
 
 class Assembly:
@@ -92,9 +93,9 @@ class Assembly:
         first = earliest - (earliest - federate.first_tick) % federate.period
         ticks = np.arange(first, max(self._end, first + 1), federate.period)
         for key in self._scope.outputs[federate.name]:
-            self._signals.put(
-                federate, key, first, source_values(predictor, key, ticks, self._current, self._horizon)
-            )
+            forecaster = self._scope.forecasters[federate.name, key]
+            values = source_values(predictor, key, ticks, self._current, self._horizon, forecaster)
+            self._signals.put(federate, key, first, values)
 
     def _simulate(self, group: list[str]) -> None:
         """Step federates that no action affects. The members of a cycle take turns."""
@@ -122,17 +123,18 @@ class Assembly:
                 outputs = predictor.step({key: each[step % len(each)] for key, each in inputs.items()}, tick)
                 for key, series in values[group[member]].items():
                     series[step] = outputs[key]
-        if self._horizon and not is_cycle:
-            with _blaming(group[0]):
-                self._hide_future(first, values[group[0]], self._horizon)
+        if self._horizon:
+            for name in group:
+                with _blaming(name):
+                    self._hide_future(self._predictors[name], values[name], self._horizon)
 
     def _hide_future(self, predictor: Predictor, values: Values, horizon: Horizon) -> None:
-        """A model without inputs may replay data. One whose forecast the agent observes is known by that."""
+        """A model without inputs may replay data, so not even its simulation counts beyond the horizon."""
         federate, ticks = predictor.federate, self._ticks(predictor)
-        known = horizon.stand_ins(ticks, self._current.tick, federate.period, predictor.next_tick)
+        known = horizon.repeated_ticks(ticks, self._current.tick, federate.period, predictor.next_tick)
         for key, series in values.items():
-            if (federate.name, key) in observed_leads(self._plan):
-                predictor.restart(with_real_draws=True)
+            if self._scope.forecasters[federate.name, key] is Forecaster.OWN:
+                predictor.restart()
                 series[...] = forecast(predictor, key, predictor.next_tick - federate.period, known)
             elif not federate.links:
                 series[...] = series[(known.ravel() - predictor.next_tick) // federate.period]

@@ -78,7 +78,7 @@ class Predictor:
             self.initial = deepcopy(self.runner.reset())
         self.restart()
 
-    def restart(self, with_real_draws: bool = False) -> None:
+    def restart(self) -> None:
         """Go back to the present."""
         assert self._real
         self._episodes.set_state(self._real.get_state())
@@ -88,7 +88,7 @@ class Predictor:
             self.runner.set_state(self._state.objects)
         else:
             self.runner.reset()
-        if self._hides_draws and not with_real_draws:
+        if self._hides_draws:
             self._episodes.reseed(self.next_tick, OTHER_SEED.repeat(self.shape[0]))
             self.runner.reseed()
             for each in self.runner.objects() if implements(self.model, "redraw") else ():

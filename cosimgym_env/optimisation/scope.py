@@ -7,6 +7,7 @@ from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api import Model
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
+from cosimgym_env.plan.forecasts import Forecaster, forecaster
 from cosimgym_env.plan.links import graph
 
 _LINEAR_TERMS = ("cost", "band", "peak")
@@ -25,6 +26,8 @@ class Scope:
     driven: set[str]
     #: The most ticks by which a link reads back.
     reach: int
+    #: For each federate and output of `outputs`, where an MPC gets its coming values.
+    forecasters: dict[tuple[str, str], Forecaster]
 
 
 def find_scope(compiled: CompiledScenario) -> Scope:
@@ -56,7 +59,9 @@ def find_scope(compiled: CompiledScenario) -> Scope:
             driven.update(group)
         elif any(link.causality == "iterate" for link in own_links):
             raise NoProgramme(f"the loop of {', '.join(group)} iterates")
-    return Scope(groups, outputs, driven - {AGENT}, max((each.lag + each.span for each in links), default=0))
+    reach = max((each.lag + each.span for each in links), default=0)
+    forecasters = {(name, key): forecaster(compiled, name, key) for name in outputs for key in outputs[name]}
+    return Scope(groups, outputs, driven - {AGENT}, reach, forecasters)
 
 
 def _in_order(plan: Plan, names: list[str]) -> list[list[str]]:

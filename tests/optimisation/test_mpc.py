@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from cosimgym_env import Port, Source
+from cosimgym_env import Model, Port, Source
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.plan.build import build
 from cosimgym_env.rollout.optimal_control import MPC
@@ -115,14 +115,50 @@ class Lottery(Source):
         return np.where(clock.elapsed > 0, clock.episode.uniform("price", clock.elapsed), 0.5)
 
 
-def test_it_does_not_know_a_sources_draws_unless_the_agent_observes_their_forecast():
-    def first(seed, **agent):
-        federates = {"prices": {"model": Lottery}, "battery": battery()}
-        return actions(hourly(federates, *ARBITRAGE, [], steps=2, **agent), seed=seed)[0]
+@pytest.mark.parametrize("observed", ["prices.0/price", {"topic": "prices.0/price", "forecast": 1}], ids=str)
+def test_it_does_not_know_a_sources_draws(observed):
+    federates = {"prices": {"model": Lottery}, "battery": battery()}
+    written = hourly(federates, *ARBITRAGE, [], steps=2, observations=[observed])
+    assert len({actions(written, seed=seed)[0] for seed in range(4)}) == 1
 
-    assert len({first(seed) for seed in range(4)}) == 1
-    seen = [{"topic": "prices.0/price", "forecast": 1}]
-    assert {first(seed, observations=seen) for seed in range(4)} == {0, 1000}
+
+class Surprise(Model):
+    """Its price rises from 0.1 to 0.9 after an hour, though it forecasts a fall."""
+
+    outputs = {"price": Port("EUR/kWh")}
+
+    def reset(self, episode):
+        return {"price": 0.1}
+
+    def step(self, inputs, clock):
+        return {"price": 0.9 if clock.elapsed else 0.1}
+
+    def forecast(self, output, clock, lead):
+        return np.where(clock.elapsed + lead > 0, 0.05, 0.1)
+
+
+class SurpriseWithInput(Surprise):
+    inputs = {"hour": Port()}
+
+
+@pytest.mark.parametrize("budget", [{}, {"samples": 32}], ids=["programme", "sampling"])
+@pytest.mark.parametrize(
+    ("has_input", "is_observed", "buys"),
+    [(False, False, False), (True, True, False), (True, False, True)],
+    ids=["no input", "its forecast is observed", "simulated from its input"],
+)
+def test_both_mpcs_take_a_models_own_forecast_in_the_same_cases(budget, has_input, is_observed, buys):
+    prices = {"model": SurpriseWithInput, "subscribes": [reads("calendar.0/hour", key="hour")]}
+    federates = {
+        "calendar": {"model": "calendar"},
+        "prices": prices if has_input else {"model": Surprise},
+        "battery": battery(),
+    }
+    observed = {"topic": "prices.0/price", "forecast": 1} if is_observed else "battery.0/soc"
+    written = hourly(federates, *ARBITRAGE, [], steps=2, observations=[observed])
+    comparison = compare(written, "mpc", **{"evaluation.mpc": budget})
+    assert returns(comparison, "mpc") == pytest.approx([0.8 if buys else 0.0], abs=0.01)
+    assert any("The mpc samples" in note for note in comparison.notes) == bool(budget)
 
 
 def test_it_does_not_know_a_models_draws():

@@ -1,52 +1,59 @@
-"""A scenario whose models give their forecasts, and new draws, in place of their true future."""
+"""A scenario whose models give what an MPC may know, in place of their true future.
 
+`plan/forecasts.py` says what that is. The steps that the env has already taken stay true, since a snapshot
+may be restored by replaying them.
+"""
+
+from collections.abc import Collection
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Clock, Model, Setting, Source, Values
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.model_api.base import implements
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, FederatePlan, Plan
+from cosimgym_env.plan.forecasts import Forecaster, forecaster, issue_tick, step_at
 
 
 @dataclass
-class Present:
-    """The tick at which forecasts are issued, and how many ticks they must reach."""
+class ForecastWindow:
+    """The tick at which the MPC plans, and how many ticks its forecasts must reach."""
 
     tick: int = 0
-    reach: int = 0
+    length: int = 0
     #: The forecasts of models that have a state. They can be made only before those step on.
     forecasts: dict[tuple[str, int | None], tuple[float, Values]] = field(default_factory=dict)
 
-    def move_to(self, tick: int, reach: int) -> None:
-        self.tick, self.reach, self.forecasts = tick, reach, {}
+    def move_to(self, tick: int, length: int) -> None:
+        self.tick, self.length, self.forecasts = tick, length, {}
 
 
-def with_forecasts(compiled: CompiledScenario, present: Present) -> CompiledScenario:
-    """Up to the `present` it runs as the scenario does, so it takes that one's snapshots."""
+def with_forecasts(compiled: CompiledScenario, window: ForecastWindow) -> CompiledScenario:
+    """Up to the `window` it runs as the scenario does, so it takes that one's snapshots."""
     plan, models = compiled.plan, dict(compiled.models)
-    federates, seen_ahead = dict(plan.federates), _seen_ahead(plan)
+    federates, before_action = dict(plan.federates), _read_before_action(plan)
+    read = {(link.source, link.port) for each in federates.values() for link in each.all_links}
     for name, model in compiled.models.items():
         federate = federates[name]
-        is_forecast, redraws = _is_forecast(federate, model), implements(model, "redraw")
-        if not (is_forecast or redraws):
+        outputs = [key for key in _with_own_forecast(compiled, name) if (name, key) in read]
+        redraws = implements(model, "redraw") and not federate.is_source
+        if not (outputs or redraws):
             continue
         if federate.one_per_process:
             raise CosimError(f"{name} has a process of its own, where its future cannot be hidden")
-        known = {
-            key for key, port in federate.outputs.items() if port.known_ahead or (name, key) in seen_ahead
-        }
-        if federate.is_source:
-            models[name] = _source_class(model, plan, federate, present, known)
-        elif is_forecast:
-            models[name] = _model_class(model, plan, federate, present, bool(known))
-        if redraws and not federate.is_source:
-            models[name] = _redrawing_class(models[name], plan, federate, present, bool(known))
-        federates[name] = replace(federate, placement="inprocess")  # so that it sees the present move
+        past = _Past(
+            plan, federate, window, {key for key in federate.outputs if (name, key) in before_action}
+        )
+        if outputs:
+            models[name] = (_source_class if federate.is_source else _model_class)(model, past, outputs)
+        if redraws:
+            models[name] = _redrawing_class(models[name], past)
+        federates[name] = replace(federate, placement="inprocess")  # so that it sees the window move
     return replace(compiled, plan=replace(plan, federates=federates), models=models)
 
 
@@ -55,18 +62,19 @@ def known_exactly(compiled: CompiledScenario) -> list[str]:
     found = []
     for name, federate in compiled.plan.federates.items():
         model = compiled.models.get(name)
-        if federate.foreign or (model and not _is_forecast(federate, model)):
+        if federate.foreign or (model and not federate.is_source and not _with_own_forecast(compiled, name)):
             is_simulator = model is None or model.__module__.startswith("cosimgym_env.models.simulators")
             if federate.model != "pandapower" and (is_simulator or not federate.links):
                 found.append(name)
     return found
 
 
-def _is_forecast(federate: FederatePlan, model: type[Model]) -> bool:
-    return not federate.all_links and implements(model, "forecast")
+def _with_own_forecast(compiled: CompiledScenario, name: str) -> list[str]:
+    numbers = [key for key, port in compiled.plan.federates[name].outputs.items() if port.is_number]
+    return [key for key in numbers if forecaster(compiled, name, key) is Forecaster.OWN]
 
 
-def _seen_ahead(plan: Plan) -> set[tuple[str, str]]:
+def _read_before_action(plan: Plan) -> set[tuple[str, str]]:
     """The outputs whose coming step reaches the agent's observation before it acts."""
     assert plan.agent
     links = [link for each in plan.agent.observations for link in plan.federates[AGENT].links[each.link]]
@@ -78,28 +86,41 @@ def _seen_ahead(plan: Plan) -> set[tuple[str, str]]:
     return found
 
 
-def _issued(plan: Plan, federate: FederatePlan, present: Present, is_known_ahead: bool) -> float:
-    """The `clock.elapsed` of the federate's latest step that a controller can have seen."""
-    latest = present.tick if is_known_ahead else present.tick - 1
-    return plan.seconds(latest - (latest - federate.first_tick) % federate.period)
+@dataclass(frozen=True)
+class _Past:
+    """How far one federate has come in the env when the MPC plans."""
+
+    plan: Plan
+    federate: FederatePlan
+    window: ForecastWindow
+    read_before_action: Collection[str]
+
+    def latest_step(self, output: str | None = None) -> float:
+        """The `clock.elapsed` of the latest step that the env has used: of that output, or of any."""
+        is_early = output in self.read_before_action if output else bool(self.read_before_action)
+        return self.plan.seconds(step_at(self.federate, self.window.tick - (0 if is_early else 1)))
 
 
-def _source_class(model: Any, plan: Plan, federate: FederatePlan, present: Present, known: set[str]) -> Any:
-    class Forecast(model):  # type: ignore[misc]
+def _source_class(model: type[Model], past: _Past, outputs: list[str]) -> type[Model]:
+    plan, federate = past.plan, past.federate
+    inexact = set(outputs) - set(federate.exact_forecasts)
+
+    class Forecast(model):  # type: ignore[misc, valid-type]
         def prepare(self, setting: Setting) -> None:
             super().prepare(setting)
             # A model's `forecast` may call its `value`, and must then get the true one.
             self._true = copy(self)
-            self._true.__class__ = model
+            self._true.__class__ = model  # type: ignore[assignment]
 
-        def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+        def forecast(self, output: str, clock: Clock, lead: FloatArray) -> ArrayLike:
             return self._true.forecast(output, clock, lead)
 
-        def value(self, output: str, clock: Clock) -> Any:
+        def value(self, output: str, clock: Clock) -> ArrayLike:
             true: Source = self._true
-            values, issued = true.value(output, clock), _issued(plan, federate, present, output in known)
-            is_ahead = clock.elapsed > issued
-            if output in federate.exact_forecasts or not np.any(is_ahead):
+            values = true.value(output, clock)
+            issued = plan.seconds(issue_tick(federate, output, past.window.tick))
+            is_ahead = clock.elapsed > max(issued, past.latest_step(output))
+            if output not in inexact or not np.any(is_ahead):
                 return values
             lead, then = np.maximum(clock.elapsed - issued, clock.dt), Clock(clock.episode, issued, clock.dt)
             if np.ndim(lead) == 3:  # a block of steps
@@ -109,30 +130,24 @@ def _source_class(model: Any, plan: Plan, federate: FederatePlan, present: Prese
     return _named_like(Forecast, model)
 
 
-def _model_class(model: Any, plan: Plan, federate: FederatePlan, present: Present, is_known: bool) -> Any:
-    read = {
-        link.port
-        for each in plan.federates.values()
-        for link in each.all_links
-        if link.source == federate.name
-    }
-    numbers = [key for key in read if federate.outputs[key].is_number]
+def _model_class(model: type[Model], past: _Past, outputs: list[str]) -> type[Model]:
+    plan, federate, window = past.plan, past.federate, past.window
 
-    class Forecast(model):  # type: ignore[misc]
+    class Forecast(model):  # type: ignore[misc, valid-type]
         def step(self, inputs: Values, clock: Clock) -> Values:
             elapsed = np.max(clock.elapsed).item()  # copies that terminated have begun again
-            if elapsed <= _issued(plan, federate, present, is_known):
+            if elapsed <= past.latest_step():
                 return super().step(inputs, clock)
             instance = clock.episode.instance
             key = federate.name, None if np.ndim(instance) else instance
-            if key not in present.forecasts:
-                leads = plan.seconds(np.arange(1, present.reach // federate.period + 3) * federate.period)
+            if key not in window.forecasts:
+                leads = plan.seconds(np.arange(1, window.length // federate.period + 3) * federate.period)
                 then = clock.after(-clock.dt)
-                present.forecasts[key] = (
+                window.forecasts[key] = (
                     elapsed,
-                    {each: _at_leads(self, each, then, leads) for each in numbers},
+                    {each: _at_leads(self, each, then, leads) for each in outputs},
                 )
-            first, forecasts = present.forecasts[key]
+            first, forecasts = window.forecasts[key]
             index = max(0, round((elapsed - first) / clock.dt))
             return {
                 **super().step(inputs, clock),
@@ -142,10 +157,10 @@ def _model_class(model: Any, plan: Plan, federate: FederatePlan, present: Presen
     return _named_like(Forecast, model)
 
 
-def _redrawing_class(model: Any, plan: Plan, federate: FederatePlan, present: Present, is_known: bool) -> Any:
-    class Redrawing(model):  # type: ignore[misc]
+def _redrawing_class(model: type[Model], past: _Past) -> type[Model]:
+    class Redrawing(model):  # type: ignore[misc, valid-type]
         def step(self, inputs: Values, clock: Clock) -> Values:
-            ahead = np.max(clock.elapsed).item() - _issued(plan, federate, present, is_known)
+            ahead = np.max(clock.elapsed).item() - past.latest_step()
             if round(ahead / clock.dt) == 1:
                 self.redraw(clock)
             return super().step(inputs, clock)
@@ -153,13 +168,13 @@ def _redrawing_class(model: Any, plan: Plan, federate: FederatePlan, present: Pr
     return _named_like(Redrawing, model)
 
 
-def _at_leads(model: Model, output: str, clock: Clock, leads: Any) -> Any:
+def _at_leads(model: Model, output: str, clock: Clock, leads: FloatArray) -> FloatArray:
     """A vectorised object takes its leads with axes for copies and instances."""
     leads = np.reshape(leads, (-1, 1, 1) if np.ndim(clock.episode.instance) else -1)
     return model.forecast(output, clock, leads) + 0.0 * leads
 
 
-def _named_like(subclass: Any, model: type[Model]) -> Any:
+def _named_like(subclass: type[Model], model: type[Model]) -> type[Model]:
     """Messages then name the user's class."""
     subclass.__name__, subclass.__qualname__ = model.__name__, model.__qualname__
     return subclass

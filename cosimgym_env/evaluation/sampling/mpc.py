@@ -7,7 +7,7 @@ import numpy as np
 
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
-from cosimgym_env.evaluation.sampling.forecast_models import Present, with_forecasts
+from cosimgym_env.evaluation.sampling.forecast_models import ForecastWindow, with_forecasts
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.build import CompiledScenario
@@ -65,14 +65,14 @@ class _Trials:
     """Runs sequences of actions from a snapshot, in the scenario as its forecasts show it."""
 
     def __init__(self, compiled: CompiledScenario, samples: int) -> None:
-        self._present = Present()
-        self._engine = Engine(with_forecasts(compiled, self._present), batch_size(compiled, samples))
+        self._window = ForecastWindow()
+        self._engine = Engine(with_forecasts(compiled, self._window), batch_size(compiled, samples))
         self.close = self._engine.close
 
     def start_from(self, snapshot: Snapshot, steps: int, seed: int) -> None:
         """All sequences meet the same draws, so that chance favours none. They are not the episode's own."""
         self._snapshot, self._seeds = snapshot, [seed] * self._engine.copies
-        self._present.move_to(snapshot.tick, steps * self._engine.period)
+        self._window.move_to(snapshot.tick, steps * self._engine.period)
 
     def returns(self, sequences: FloatArray) -> FloatArray:
         engine, snapshot = self._engine, self._snapshot
