@@ -2,18 +2,21 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cosimgym_env.datafiles.reading.sheet import SAMPLE_ROWS, Batch, Sheet, find_table
+from cosimgym_env.datafiles.reading.sheet import SAMPLE_ROWS, Batch, Sheet, chunks_below, find_table, tidy
 from cosimgym_env.datafiles.reading.stamps import DATE, is_stamp
 from cosimgym_env.datafiles.table import Array, ReadOptions
-from cosimgym_env.errors import ParameterError
+from cosimgym_env.errors import ParameterError, suggest
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 # The comma comes last, because it may be a decimal mark.
 _SEPARATORS = "\t;|,"
@@ -24,23 +27,46 @@ _ONE_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"[\t;,]*\s*')
 def read_csv(path: Path, options: ReadOptions, errors: str = "strict") -> Sheet:
     """`errors` says what to do with bytes that are not of the encoding, as for `open`."""
     options.refuse(["sheet"], path.name)
+    return split_lines(_text_lines(path, options.encoding, errors), path.name, options)
 
+
+def read_csv_by_names(path: Path, encoding: str, names: Collection[str], header_within: int) -> Sheet:
+    """For a file that need not have times. The header is the first row that has all of those names."""
+    lines, wanted = _text_lines(path, encoding, "strict"), set(map(tidy, names))
+    seen: list[list[str]] = []
+    for separator in _SEPARATORS:
+        batches = partial(_batches, lines, separator, path.name)
+        rows = (each for numbers, batch in batches(()) for each in zip(numbers.tolist(), batch, strict=True))
+        for line, row in islice(rows, header_within):
+            seen.append(header := [tidy(cell) for cell in row])
+            if wanted <= set(header):
+                return Sheet(
+                    path.name, header, partial(chunks_below, batches, line, len(header)), (), line, separator
+                )
+    nearest = max(
+        seen, key=lambda row: (len(wanted & set(row)), sum(c[:1].isalpha() for c in row)), default=[]
+    )
+    absent = next(name for name in names if tidy(name) not in nearest)
+    raise ParameterError("path", f"{path.name} has no column '{absent}'. {suggest(absent, nearest)}")
+
+
+def _text_lines(path: Path, encoding: str, errors: str) -> Callable[[], Iterator[str]]:
     def lines() -> Iterator[str]:
         try:
-            with path.open(encoding=options.encoding, errors=errors) as file:
+            with path.open(encoding=encoding, errors=errors) as file:
                 yield file.readline().removeprefix("\ufeff")
                 yield from file
         except (UnicodeError, LookupError) as error:
             raise ParameterError(
                 "encoding",
-                f"cannot read {path.name} as {options.encoding} text ({error}). Save it as UTF-8 CSV, "
+                f"cannot read {path.name} as {encoding} text ({error}). Save it as UTF-8 CSV, "
                 "or give its encoding, such as cp1252 or utf-16",
             ) from error
 
     # A spreadsheet that expects another separator keeps each line in one cell, and saves that in quotes.
     sample = [line for line in islice(lines(), SAMPLE_ROWS) if line.strip()]
     is_quoted = sum(bool(_ONE_QUOTED_CELL.fullmatch(line)) for line in sample) > len(sample) / 2
-    return split_lines((lambda: map(_unquote, lines())) if is_quoted else lines, path.name, options)
+    return (lambda: map(_unquote, lines())) if is_quoted else lines
 
 
 def split_lines(lines: Callable[[], Iterator[str]], name: str, options: ReadOptions) -> Sheet:
@@ -74,7 +100,7 @@ def _find_separator(sample: list[str], name: str) -> str:
     return next(fitting, common[0])
 
 
-def _reader(lines: Iterable[str], separator: str) -> Any:
+def _reader(lines: Iterable[str], separator: str) -> "Reader":
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
@@ -96,7 +122,7 @@ def _batches(
         size = min(max(_BATCH_CHARACTERS // max(*map(len, batch[-10:]), 1), SAMPLE_ROWS), _BATCH_ROWS)
 
 
-def _read_records(batch: list[str], separator: str, record: np.dtype[Any]) -> Array | None:
+def _read_records(batch: list[str], separator: str, record: np.dtype[np.void]) -> Array | None:
     """Ten times as fast as reading text, but only for full rows of plain numbers without quotes."""
     if batch[0].isspace() or any('"' in line for line in batch):
         return None
@@ -107,7 +133,7 @@ def _read_records(batch: list[str], separator: str, record: np.dtype[Any]) -> Ar
     return records if len(records) == len(batch) else None
 
 
-def _read_rows(reader: Any, count: int, first: int, name: str) -> Batch:
+def _read_rows(reader: "Reader", count: int, first: int, name: str) -> Batch:
     rows: list[list[str]] = []
     try:
         rows.extend(islice(reader, count))

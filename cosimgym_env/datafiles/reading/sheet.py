@@ -130,11 +130,11 @@ def find_table(rows: Rows, name: str, header_row: int | None, separator: str = "
                 "header_row", f"{word} {header_row} of {name} names no columns. The first {word} is number 1"
             )
         first = at + 1
-    chunks = partial(_chunks, rows, lines[first - 1], len(head[at]))
+    chunks = partial(chunks_below, rows, lines[first - 1], len(head[at]))
     return Sheet(name, head[at], chunks, head[:at], lines[at], separator)
 
 
-def _chunks(rows: Rows, after_line: int, width: int, numeric: Collection[int]) -> Iterator[Chunk]:
+def chunks_below(rows: Rows, after_line: int, width: int, numeric: Collection[int]) -> Iterator[Chunk]:
     for lines, batch in rows([float if at in numeric else object for at in range(width)]):
         first = lines.searchsorted(after_line, side="right")
         if first == len(lines):
