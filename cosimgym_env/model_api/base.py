@@ -94,11 +94,7 @@ class Model:
         raise CosimError(f"{type(self).__name__} has no step(self, inputs, clock) method")
 
     def begin_step(self, inputs: Values) -> None:
-        """Optional, for a `concurrent` model: hand the inputs to its process, without waiting.
-
-        Several objects then need no threads: all begin before the first one's `step`. A single object
-        gets only `step`.
-        """
+        """Not called any more: `concurrent` alone makes several objects wait at the same time."""
 
     def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
         """Optional: `output` in the steps that begin `lead` seconds after `clock`, as foreseen at `clock`.

@@ -39,9 +39,6 @@ class ModelInstance:
         self._outputs = factory.initial_outputs(self._model, self._episode, factory.leads) | {STEPS: 0}
         return self._outputs
 
-    def begin_step(self, inputs: Values) -> None:
-        self._model.begin_step(inputs)
-
     def step(self, inputs: Values, elapsed: float) -> Values:
         factory = self._factory
         clock = Clock(self._episode, elapsed, factory.dt)

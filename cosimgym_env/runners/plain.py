@@ -1,14 +1,14 @@
 """Runners with one model object for each instance and copy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.model_api import Model, Values
+from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import STEPS
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject, Warn
@@ -16,7 +16,7 @@ from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.instance import ModelInstance
 from cosimgym_env.runners.model_process import ModelProcess
-from cosimgym_env.runners.threads import Call, CallThreads
+from cosimgym_env.runners.threads import CallThreads, Result
 from cosimgym_env.runners.values import ABSENT, InputValue, ModelFault, missing_output
 
 #: The index of a copy, and that of an instance.
@@ -85,10 +85,9 @@ class _PlainRunner(Runner):
             self.factory.asked |= instance.asked_keys()
         return outputs
 
-    def _run(self, calls: Sequence[Call]) -> list[Any]:
-        return self._threads.run(calls, self._count_call) if self._threads else self._run_in_turn(calls)
-
-    def _run_in_turn(self, calls: Sequence[Call]) -> list[Any]:
+    def _run(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
+        if self._threads:
+            return self._threads.run(calls, self._count_call)
         results = []
         for call in calls:
             results.append(call())
@@ -132,19 +131,9 @@ class PerInstanceRunner(_PlainRunner):
         self._values |= {key: np.zeros((len(lead), *self.shape)) for key, lead in self.factory.leads.items()}
         if self.federate.sleeps:
             self._values[STEPS] = np.zeros(self.shape)
-        has_begin_step = self.factory.model.begin_step is not Model.begin_step
-        #: All objects begin their step before any is waited for, so they need no threads.
-        self._begins_steps = has_begin_step and not (self.federate.sleeps or self.federate.one_per_process)
 
     def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
-        steps = self._steps_due(inputs, tick, mask)
-        calls = [partial(self._step_one, *each) for each in steps]
-        if self._begins_steps:
-            for place, own, _ in steps:
-                cast(ModelInstance, self._instances[place]).begin_step(own)
-            self._run_in_turn(calls)
-        else:
-            self._run(calls)
+        self._run([partial(self._step_one, *each) for each in self._steps_due(inputs, tick, mask)])
         return self._values
 
     def _steps_due(self, inputs: Values, tick: int, mask: Mask | None) -> list[tuple[Place, Values, float]]:

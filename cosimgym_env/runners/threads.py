@@ -4,9 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
-Call = Callable[[], Any]
+Result = TypeVar("Result")
 
 _POLL_INTERVAL = 0.2  # seconds; a waiting thread can only be stopped between two waits
 
@@ -15,17 +15,17 @@ class CallThreads:
     """Makes calls at the same time, one for each core. Its threads never hold up Python's exit."""
 
     def __init__(self, most_calls: int) -> None:
-        self._calls: SimpleQueue[tuple[int, Call] | None] = SimpleQueue()
+        self._calls: SimpleQueue[tuple[int, Callable[[], Any]] | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
         self._count = min(most_calls, os.cpu_count() or 1)
         for _ in range(self._count):
             threading.Thread(target=self._work, name="cosimgym model", daemon=True).start()
 
-    def run(self, calls: Sequence[Call], on_return: Callable[[], None]) -> list[Any]:
+    def run(self, calls: Sequence[Callable[[], Result]], on_return: Callable[[], None]) -> list[Result]:
         """The results in the order of the calls. If some raise, the first one's error is raised."""
         for numbered in enumerate(calls):
             self._calls.put(numbered)
-        finished: list[tuple[int, Any, BaseException | None]] = []
+        finished: list[tuple[int, Result, BaseException | None]] = []
         while len(finished) < len(calls):
             try:
                 finished.append(self._results.get(True, _POLL_INTERVAL))

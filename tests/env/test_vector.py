@@ -1,5 +1,7 @@
 """Batches: ours in one federation, and those of Gymnasium and Stable-Baselines3 over single envs."""
 
+import os
+import threading
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -198,3 +200,23 @@ def test_each_copy_has_its_local_time_across_changes_of_the_clock(timezone):
             expected = [(each + timedelta(hours=5 * step)).astimezone(zone(timezone)) for each in starts]
             times = envs.step(np.zeros((3, 1)))[4]["time"]
             assert times.tolist() == [each.replace(tzinfo=None) for each in expected]
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="there is one thread for each core")
+def test_the_objects_of_a_concurrent_model_wait_at_the_same_time(make):
+    both = threading.Barrier(2, timeout=30)
+
+    class Waiting(Echo):
+        concurrent = True
+
+        def reset(self, episode):
+            both.wait()
+            return super().reset(episode)
+
+        def step(self, inputs, clock):
+            both.wait()
+            return super().step(inputs, clock)
+
+    envs = make(scenario({"plant": {"model": Waiting}}, driving()), num_envs=2)
+    envs.reset(seed=0)
+    assert envs.step(np.array([[0.25], [0.5]]))[0].tolist() == [[0.25], [0.5]]
