@@ -37,9 +37,24 @@ def check_model(
 ) -> None:
     """Step a model as the engine would, and raise a `CosimError` for the first rule that it breaks.
 
-    Inputs are random within their ports' bounds. `inputs` gives one a constant, or a `(low, high)` of its
-    own. `forecasts` names the outputs that can be forecast, if not all can. The rest is as in a scenario.
-    What is allowed but probably a mistake is a warning of the `cosimgym_env` logger.
+    It runs short episodes without HELICS, and checks ports, determinism, reset, bounds, forecasts, copies,
+    state and constraints. What is allowed but probably a mistake is a warning of the `cosimgym_env` logger.
+
+    Args:
+        model: The class, or its name as in a scenario.
+        parameters: The model's parameters, as in a scenario.
+        init_state: Its initial values, as in a scenario.
+        inputs: For an input, a constant or a range `(low, high)`. Other inputs are random within the bounds
+            of their ports.
+        forecasts: The outputs that can be forecast. By default all numeric ones, if the model has `forecast`.
+        n_instances: The number of instances.
+        real_period: The length of a step, in seconds or as text such as `"15min"`.
+        start_time: The start of the span in which the episodes lie.
+        end_time: The end of that span. It must leave room for at least 4 steps.
+
+    Raises:
+        ScenarioError: The model cannot be found, or refuses its parameters.
+        CosimError: The model breaks a rule. The message names the check, and says how to pass it.
     """
     if isinstance(model, Model):
         raise CosimError(f"give the class and a dict, as in check_model({type(model).__name__}, parameters)")

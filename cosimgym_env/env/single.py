@@ -37,13 +37,27 @@ def check_render_mode(render_mode: str | None) -> None:
 class CosimEnv(gym.Env[ObsType, ArrayLike]):
     """A scenario as an env, in which each `step` is one HELICS time grant of the agent federate.
 
-    `scenario` is a path, a bundled name or a dict, and `overrides` maps dotted paths in it to values.
-    Making the env validates and plans; HELICS starts at the first `reset`.
+    Making the env validates and plans the scenario. HELICS starts at the first `reset`. `copy.deepcopy` and
+    `pickle` give an env with a federation of its own, which goes on as this one would.
 
-    `record` names a folder for Parquet files with each step's action, reward and `record_topics`, which
-    are by default the topics that the agent reads. `load_recording` loads them.
+    Args:
+        scenario: A bundled name, a path or a dict. It must have an `agent`.
+        overrides: Values by dotted key, such as `{"agent.episode.length": 48}`.
+        render_mode: None, or `"rgb_array"` for `render`.
+        record: A folder for Parquet files with a row for each step. `load_recording` loads them.
+        record_topics: The topics to record beside the action and the reward. By default, those that the
+            agent reads.
 
-    `copy.deepcopy` and `pickle` give an env with a federation of its own, which goes on as this one would.
+    Attributes:
+        observation_space: A float32 `Box` in physical units. With `observation_format: dict`, a `Dict`.
+        action_space: A `Box` on [-1, 1], or in physical units with `normalize_actions: false`. If all
+            actions have `bins`, a `Discrete` or a `MultiDiscrete`.
+        observation_names: The name of each column of a flat observation.
+        action_names: The name of each column of an action.
+        plan: The federates with their stages, offsets and links. Do not change it.
+
+    Raises:
+        ScenarioError: The scenario is wrong. The message lists each problem with its place.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
@@ -104,7 +118,23 @@ class CosimEnv(gym.Env[ObsType, ArrayLike]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[ObsType, dict[str, Any]]:
-        """Begin an episode. The option `start_time` chooses its start."""
+        """Begin an episode. This may be called at any time, also after an error and after `close`.
+
+        Args:
+            seed: A whole number from 0 on. It fixes this episode and all later ones, whatever ran before.
+                With None, the episodes go on from the last seed, or from a random one if none was given.
+            options: `start_time` chooses the start, as a `datetime` or as text such as `"2024-01-31T06:00"`.
+                Without it, the scenario's `episode` decides. Other keys are ignored, with a warning.
+
+        Returns:
+            observation: The first observation, in new arrays.
+            info: `time` is the simulated time of the observation, as a `datetime`.
+
+        Raises:
+            StartupSyncError: An input is missing or invalid at the start, and its policy is `error`.
+            FederateError: A federate failed to start or to reset.
+            CosimError: The seed is invalid, or `start_time` leaves no room for an episode.
+        """
         if seed is not None:
             (seed,) = each_seed(seed, 1)
             super().reset(seed=seed)
@@ -114,14 +144,32 @@ class CosimEnv(gym.Env[ObsType, ArrayLike]):
         return self._began(self._engine.length)
 
     def snapshot(self) -> Snapshot:
-        """All state of the env between two steps. Taking it changes nothing."""
+        """Copy all state of the env between two steps, for `restore`. This changes nothing in the env.
+
+        The state of wrappers, such as the step count of `TimeLimit`, is not part of it.
+
+        Raises:
+            gymnasium.error.ResetNeeded: The env has not been reset since it was made, closed or interrupted.
+            CosimError: A custom reward term keeps something in `step.state` that cannot be pickled.
+        """
         return take_snapshot(self._engine, np.array([not self._steps_left]))
 
     def restore(self, state: Snapshot, seed: int | None = None) -> tuple[ObsType, dict[str, Any]]:
-        """Go on from a snapshot of any env of this scenario. Gives an observation and `info`, like `reset`.
+        """Go on from a snapshot. The same actions then give the same results as they did after `snapshot`.
 
-        The same actions then give the same results as after `snapshot`. With a `seed`, the present is the
-        same, and all random draws from now on are others.
+        If a federate cannot give its state, the episode is replayed with its recorded actions. That takes as
+        long as those steps did.
+
+        Args:
+            state: A snapshot of a single env with the same scenario and overrides. It is not used up.
+            seed: With a seed, the present is the same, but all random draws from now on are different.
+
+        Returns:
+            observation: The observation at the time of the snapshot.
+            info: As from `reset`.
+
+        Raises:
+            CosimError: The snapshot is of another scenario or of many copies, or a replay gave other values.
         """
         engine = self._engine
         has_ended = restore_snapshot(engine, state, None if seed is None else each_seed(seed, 1))
@@ -130,9 +178,28 @@ class CosimEnv(gym.Env[ObsType, ArrayLike]):
         )
 
     def step(self, action: ArrayLike) -> tuple[ObsType, float, bool, bool, dict[str, Any]]:
-        """Apply the action for one period of the agent.
+        """Apply the action for one period of the agent, and simulate up to the end of that period.
 
-        `info` has `time`, `reward_terms` and `action`, and `constraints` if the agent has any.
+        After `terminated` or `truncated`, call `reset` or `restore`. The same holds after Ctrl-C, and after
+        any error other than an invalid action. Later steps do not change what an earlier one returned.
+
+        Args:
+            action: An element of `action_space`, or a list of its numbers. A value out of bounds is clipped.
+
+        Returns:
+            observation: An element of `observation_space`, at the end of the period.
+            reward: The sum of the weighted reward terms over the period.
+            terminated: Whether a `terminate` condition of the scenario is met.
+            truncated: Whether the episode has reached its length.
+            info: `time` is the simulated time of the observation. `reward_terms` has each weighted term by
+                name. `action` is the action as applied, in physical units. `constraints` has each
+                constraint by name, if the agent has any.
+
+        Raises:
+            gymnasium.error.ResetNeeded: No episode is under way.
+            FederateError: A federate raised, gave an unusable output, hung or died.
+            CosimError: A custom reward term failed. Or the action is invalid, for example NaN or of the
+                wrong shape; the env has then not stepped.
         """
         engine = self._engine
         if not self._steps_left:
@@ -154,7 +221,7 @@ class CosimEnv(gym.Env[ObsType, ArrayLike]):
         return engine.observations.of_only_copy(), reward, terminated, truncated, info
 
     def render(self) -> NDArray[np.uint8] | None:
-        """The episode so far, as an array of height by width by red, green and blue."""
+        """The episode so far, as height by width by red, green and blue. None without a `render_mode`."""
         if self._picture:
             if not self._engine.federation:
                 raise ResetNeeded("There is no episode to render. Call reset().")
@@ -163,6 +230,10 @@ class CosimEnv(gym.Env[ObsType, ArrayLike]):
         return None
 
     def close(self) -> None:
+        """Stop the federation, close its models, and write the rest of a recording.
+
+        A second call does nothing. The next `reset` or `restore` starts a new federation.
+        """
         try:
             self._engine.close()
         finally:

@@ -23,7 +23,19 @@ _TOLERANCE = 1e-7  # relative and absolute; a batch rounds differently from a si
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """What `snapshot` gives and `restore` takes. It never changes, and it can be pickled."""
+    """The state of an env between two steps: what `snapshot` gives and `restore` takes.
+
+    It holds the models' states, the values on their way, the observations' histories, the reward terms, the
+    random draws and the time. It never changes, so it can be restored any number of times, in any env with
+    the same scenario and overrides. A single env's snapshot also fits a vector env, in which every copy
+    goes on from it.
+
+    It can be pickled, but only for the same installation: it is not a format for storage.
+
+    Attributes:
+        scenario: The name of the scenario.
+        copies: The number of env copies that it holds.
+    """
 
     scenario: str
     copies: int

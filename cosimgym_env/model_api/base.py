@@ -8,11 +8,13 @@ from types import ModuleType
 from typing import Any, ClassVar, Literal, get_args
 
 from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.model_api.clock import Clock, Episode, Setting
 from cosimgym_env.model_api.programme import Programme
 
 ValueType = Literal["double", "integer", "boolean", "string", "complex", "vector"]
-#: Inputs or outputs, by the names of their ports.
+#: Inputs or outputs, by the names of their ports. A value's type follows from its port, and from whether
+#: the model is vectorised.
 Values = dict[str, Any]
 
 
@@ -20,19 +22,25 @@ Values = dict[str, Any]
 class Port:
     """One input or output of a model.
 
-    `units` are converted along links; a port without them takes any. `low` and `high` bound the action
-    and observation spaces, and clip actions only. `default` is what an input reads when nothing feeds it.
-    `known_ahead` marks an output that is known when its step begins, so that the agent may see it before
-    it acts. `size` is the length of a `vector`, needed only to observe it.
+    Raises:
+        CosimError: The type is unknown, or `low` is above `high`.
     """
 
+    #: Such as `"kW"`. Values are converted to them along links. A port without units takes any.
     units: str | None = None
+    #: The lower bound in the action or observation space. An action is clipped to it, but no other value is.
     low: float | None = None
+    #: The upper bound, likewise.
     high: float | None = None
+    #: What an input reads when nothing feeds it.
     default: Any = None
+    #: The output is known when its step begins, so the agent may see it before it acts.
     known_ahead: bool = False
+    #: `double`, `integer`, `boolean`, `string`, `complex` or `vector`.
     type: ValueType = "double"
+    #: The length of a `vector`. It is needed only to observe it.
     size: int | None = None
+    #: `cosimgym models` shows it.
     description: str = ""
 
     def __post_init__(self) -> None:
@@ -43,6 +51,7 @@ class Port:
 
     @property
     def is_number(self) -> bool:
+        """Whether the type is `double`, `integer` or `boolean`."""
         return self.type in ("double", "integer", "boolean")
 
 
@@ -73,7 +82,7 @@ class Model:
     #: env copy then gets a process of its own. `prepare` may set this.
     one_per_process: bool = False
     #: The model spends its time waiting for a process of its own. Its objects are then reset and stepped
-    #: at the same time, from threads.
+    #: at the same time, from one thread for each core.
     concurrent: ClassVar[bool] = False
     #: False where the state cannot be saved, not even by `get_state`. `prepare` may set this. A snapshot
     #: is then restored by replaying its episode, and the model cannot be part of a loop that iterates.
@@ -86,17 +95,26 @@ class Model:
         """
 
     def reset(self, episode: Episode) -> Values:
-        """Return to the initial state, and give the initial outputs."""
+        """Return to the initial state, and give the initial outputs.
+
+        The object is used for many episodes, so assign every attribute that `step` changes. Other federates
+        read the initial outputs until the first step. The agent can observe an output only if it has one.
+        """
         return {}
 
     def step(self, inputs: Values, clock: Clock) -> Values:
-        """Simulate from `clock.now` for `clock.dt` seconds, and give every output."""
+        """Simulate from `clock.now` for `clock.dt` seconds, and give every output.
+
+        `inputs` has every input, in the units of its port. Do not change an array in it. Give a flow as its
+        mean over the step, and a state as it is at the end. If this raises, or if an output is missing or not
+        finite, `env.step` raises a `FederateError`.
+        """
         raise CosimError(f"{type(self).__name__} has no step(self, inputs, clock) method")
 
     def begin_step(self, inputs: Values) -> None:
         """Not called any more: `concurrent` alone makes several objects wait at the same time."""
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         """Optional: `output` in the steps that begin `lead` seconds after `clock`, as foreseen at `clock`.
 
         `lead` is an array, and the result has one value for each of its entries, along the first axis.

@@ -10,21 +10,27 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import randomness, timezones
+from cosimgym_env.model_api.arrays import FloatOrArray
 
 DAY = 86400.0
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What holds for a federate in every episode. Times have a zone only if the scenario has one."""
+    """The argument of `Model.prepare`: what holds for a federate in every episode."""
 
+    #: The scenario's `start_time`. It has a time zone only if the scenario has one.
     start_time: datetime
+    #: The scenario's `end_time`, likewise.
     end_time: datetime
+    #: The length of the federate's step in seconds.
     dt: float
+    #: The federate's `n_instances`.
     instances: int = 1
 
     @property
     def timezone(self) -> tzinfo | None:
+        """The scenario's time zone, if it has one."""
         return self.start_time.tzinfo
 
     @cached_property
@@ -35,19 +41,27 @@ class Setting:
 
 @dataclass
 class Episode:
-    """The start of an episode, for one instance, or as arrays for all that a vectorised model serves.
+    """The argument of `Model.reset`. In a step, it is `clock.episode`.
 
-    `timestamp` is the start in seconds since 1970, `mask` marks the copies that reset, and `dt` is the
-    length of a step in seconds. `next_timestamp` is always None.
+    A plain model gets single values. A vectorised model may get arrays that broadcast to (copies, instances).
+    Draw random numbers only from the episode, so that the env's seed fixes the result.
     """
 
+    #: The start in seconds since 1970 in UTC.
     timestamp: Any
+    #: The scenario's time zone, if it has one.
     timezone: tzinfo | None = None
+    #: The federate's `init_state`, with its draws made.
     init_state: Mapping[str, Any] = field(default_factory=dict)
+    #: The index of the instance, from 0.
     instance: Any = 0
+    #: The seed of the federate's draws. It follows from the env's seed.
     seed: Any = 0
+    #: True for the copies that reset. A model may ignore it, since the others get their state back.
     mask: Any = True
+    #: The length of a step in seconds.
     dt: float = 0.0
+    #: Always None.
     next_timestamp: None = None
 
     @cached_property
@@ -57,34 +71,41 @@ class Episode:
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        """This instance's own generator for the episode."""
+        """This instance's own generator for the episode. For a vectorised model, it raises `CosimError`."""
         if np.ndim(self.seed) or np.ndim(self.instance):
             raise CosimError("a vectorised model has no episode.rng: use episode.uniform or episode.normal")
         return np.random.default_rng([int(self.seed), self.instance])
 
-    def uniform(self, stream: str, index: Any = 0) -> Any:
+    def uniform(self, stream: str, index: FloatOrArray = 0) -> Any:
         """A number in (0, 1) for each instance and copy, fixed by the seed, `stream` and `index`.
 
         Asking again gives the same number; another `index` (a day, `clock.elapsed`) an independent one.
         """
         return randomness.uniform(self.seed, stream, self.instance, index)
 
-    def normal(self, stream: str, index: Any = 0) -> Any:
+    def normal(self, stream: str, index: FloatOrArray = 0) -> Any:
         """Like `uniform`, from the standard normal distribution."""
         return randomness.normal(self.seed, stream, self.instance, index)
 
 
 class Clock:
-    """One step: it begins `elapsed` seconds after the episode's start, and lasts `dt` seconds."""
+    """The time of one step, as `Model.step` gets it. All its times are those at which the step begins.
+
+    A plain model gets floats. A vectorised model may get arrays that broadcast to (copies, instances).
+    """
 
     __slots__ = ("dt", "elapsed", "episode")
 
-    def __init__(self, episode: Episode, elapsed: Any, dt: float) -> None:
+    def __init__(self, episode: Episode, elapsed: FloatOrArray, dt: float) -> None:
+        #: The episode that `reset` was given.
         self.episode = episode
-        self.elapsed = elapsed
+        #: The seconds since the model's `reset`.
+        self.elapsed: Any = elapsed
+        #: The length of the step in seconds.
         self.dt = dt
 
-    def after(self, seconds: Any) -> "Clock":
+    def after(self, seconds: FloatOrArray) -> "Clock":
+        """A new clock, for a step that begins so many seconds later."""
         return Clock(self.episode, self.elapsed + seconds, self.dt)
 
     @property
@@ -113,11 +134,11 @@ class Clock:
 
     @property
     def weekday(self) -> Any:
-        """0 on Monday, to 6."""
+        """The local day of the week, from 0 on Monday to 6 on Sunday."""
         days = _floor(self.local / DAY) + 3  # 1970 began on a Thursday
         return days - _floor(days / 7) * 7
 
 
-def _floor(value: Any) -> Any:
+def _floor(value: FloatOrArray) -> FloatOrArray:
     # NumPy's % and // on floats take ten times as long as this.
     return value // 1 if type(value) is float else np.floor(value)

@@ -66,10 +66,15 @@ class Statements:
 
 
 class Programme:
-    """The argument of `Model.constrain`. Each value has an entry for every step, copy and instance.
+    """The argument of `Model.constrain`, with which a model states its variables and constraints.
 
-    `clip`, `maximum`, `minimum` and `split` are exact. They get binary variables only where the solution
-    would be wrong without, and then need the bounds of what they are given.
+    Each value has an entry for every step, copy and instance. It is either known numbers, or a linear
+    expression of variables. An expression can be added to others, and multiplied by known numbers. What is
+    not linear, such as a product of two expressions or a comparison, raises a `CosimError`.
+
+    `clip`, `maximum`, `minimum` and `split` take both kinds of value, and are exact. They get binary
+    variables only where the solution would be wrong without them. What they are given must then have
+    finite bounds.
     """
 
     def __init__(self, statements: Statements, owner: str, ticks: NDArray[np.int64], instances: int) -> None:
@@ -78,7 +83,10 @@ class Programme:
         self._numbers = count()
 
     def variable(self, low: Any = -np.inf, high: Any = np.inf, whole: bool = False) -> Linear:
-        """An unknown number for each step, or with `whole` an integer."""
+        """A new unknown number for each step, or with `whole` an integer.
+
+        `low` and `high` are known numbers. A bound rules out solutions beyond it. It does not clip the value.
+        """
         statements, (steps, copies, instances) = self._statements, self._shape
         ends = np.empty((2, copies, steps, instances))
         ends[0], ends[1] = as_array(low).swapaxes(0, 1), as_array(high).swapaxes(0, 1)
@@ -92,7 +100,11 @@ class Programme:
         return expression
 
     def state(self, present: Any, low: Any = -np.inf, high: Any = np.inf) -> tuple[Linear, Linear]:
-        """A state before and after each step. The bounds are those that `step` keeps it within."""
+        """A new state, as two expressions: its value before each step, and its value after each step.
+
+        Before the first step it is `present`. Use `equal` to say how the second follows from the first.
+        `low` and `high` bound the second, so `step` must keep the state within them.
+        """
         after, steps = self.variable(low, high), np.arange(self._shape[0])
         is_first = (steps == 0)[:, None, None]
         return take(after, np.maximum(steps - 1, 0), STEPS) * ~is_first + present * is_first, after

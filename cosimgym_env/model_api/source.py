@@ -3,6 +3,7 @@
 from typing import Any
 
 from cosimgym_env.errors import CosimError
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.model_api.base import Model, Values
 from cosimgym_env.model_api.clock import Clock, Episode
 
@@ -12,13 +13,16 @@ class Source(Model):
 
     Its outputs depend on the clock and the episode alone. So the engine computes many steps in one call,
     computes only the outputs that are read, and takes forecasts from the same values.
+
+    `value` may be called for any time, in any order and more than once, so it must change nothing. A subclass
+    with a `step` or a `reset` of its own is run as an ordinary model.
     """
 
     vectorised = True
     states = ()
 
-    def value(self, output: str, clock: Clock) -> Any:
-        """`output` in the step that begins at `clock`.
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
+        """`output` in the step that begins at `clock`, as finite numbers that broadcast with its times.
 
         The clock's times are floats, or arrays with any number of axes whose last two are copies and
         instances. Draw with `clock.episode.uniform` or `normal`, with `clock.elapsed` as the index.
@@ -35,7 +39,8 @@ class Source(Model):
     def step(self, inputs: Values, clock: Clock) -> Values:
         return {output: self.value(output, clock) for output in self.outputs}
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
+        """The later values themselves. Override it to give forecasts an error."""
         return self.value(output, clock.after(lead)) + 0 * lead  # a constant gets a value for each lead
 
     def get_state(self) -> Any:

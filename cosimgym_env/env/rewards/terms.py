@@ -27,17 +27,24 @@ Rows = list[list[LinkValue]]
 
 @dataclass(frozen=True)
 class Step:
-    """What a custom reward term sees: the interval from `now` for `dt` seconds.
+    """The argument of a custom reward term: the interval that the last action governed, in one env copy.
 
-    `values` has each topic of `uses` in the interval's last tick, and `means` its average; a `*` topic is
-    an array. `action` is in physical units, and `state` is the term's own dict for the episode.
+    The term is a function `f(step, **parameters)`. It is called after each step, and must return one finite
+    number. If it does not, or if it raises, `env.step` raises a `CosimError`. It should change only `state`.
     """
 
+    #: The value in the interval's last tick, for each topic of `uses` as it is spelt there. A topic with `*`
+    #: is an array with a value for each instance.
     values: dict[str, Any]
+    #: The mean over the interval, for the same topics.
     means: dict[str, Any]
+    #: The action as applied, in physical units.
     action: FloatArray
+    #: The start of the interval.
     now: datetime
+    #: The length of the interval in seconds.
     dt: float
+    #: The term's own dict, which is empty when an episode begins. Snapshots pickle it.
     state: dict[Any, Any]
 
 
