@@ -9,14 +9,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError, suggest
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
 from cosimgym_env.user_code import users_code
 
-Act = Callable[[dict[str, Any], Any], Mapping[str, Any]]
+Act = Callable[[dict[str, Any], Any], Mapping[str, ArrayLike]]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class ControllerPolicy:
 
     def act(
         self, rows: NDArray[np.float32], times: Sequence[datetime], live: Mask | None = None
-    ) -> NDArray[np.float64]:
+    ) -> FloatArray:
         """The env's action for those observations, with a row for each copy. Only `live` ones are asked."""
         live = np.ones(len(rows), bool) if live is None else live
         physical = np.full((len(rows), len(self._actions.names)), np.nan)
@@ -73,16 +73,16 @@ class ControllerPolicy:
             raise CosimError(f"At {times[copy]} the controller gave no number for the action '{name}'.")
         return self._actions.from_physical(physical)
 
-    def _ask(self, rows: NDArray[Any], times: Any, live: Mask, out: NDArray[Any]) -> None:
+    def _ask(self, rows: NDArray[np.float32], times: Any, live: Mask, out: FloatArray) -> None:
         for copy in np.flatnonzero(live).tolist():
             now = times[copy]
             with users_code(f"At {now} the controller"):
                 self._fill(out[copy], self._controllers[copy](self._named(rows[copy].tolist()), now), now)
 
-    def _named(self, values: Iterable[Any]) -> dict[str, Any]:
+    def _named(self, values: Iterable[FloatOrArray]) -> dict[str, Any]:
         return _NamedObservation(zip(self._names, values, strict=True), self._instances, self._forecasts)
 
-    def _fill(self, out: NDArray[np.float64], wanted: Any, now: Any) -> None:
+    def _fill(self, out: FloatArray, wanted: Mapping[str, ArrayLike], now: datetime) -> None:
         columns = self._actions.columns
         if not hasattr(wanted, "items"):
             example = {self._actions.names[0]: 0.0}
@@ -102,7 +102,7 @@ class ControllerPolicy:
 class VectorisedControllerPolicy(ControllerPolicy):
     """All copies under one vectorised controller, whose values are arrays of copies by instances."""
 
-    def _ask(self, rows: NDArray[Any], times: Any, live: Mask, out: NDArray[Any]) -> None:
+    def _ask(self, rows: NDArray[np.float32], times: Any, live: Mask, out: FloatArray) -> None:
         observation = self._named(rows.T.astype(float, order="C")[..., None])
         with users_code(f"At {times[0]} the controller"):
             self._fill(out, self._controllers[0](observation, times[:, None]), times[0])
@@ -117,14 +117,14 @@ class _NamedObservation(dict[str, Any]):
 
     def __init__(
         self,
-        values: Iterable[tuple[str, Any]],
+        values: Iterable[tuple[str, FloatOrArray]],
         instances: dict[str, list[str]],
         forecasts: dict[str, list[int]],
     ) -> None:
         super().__init__(values)
         self._instances, self._forecasts = instances, forecasts
 
-    def forecast(self, name: str) -> NDArray[np.float64]:
+    def forecast(self, name: str) -> FloatArray:
         """A declared forecast, with its times along the last axis."""
         if name not in self._forecasts:
             raise CosimError(
@@ -133,7 +133,7 @@ class _NamedObservation(dict[str, Any]):
             )
         return np.stack([self[f"{name}[+{step}]"] for step in self._forecasts[name]], axis=-1)
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> FloatArray:
         if name in self._instances:
             return np.hstack([self[each] for each in self._instances[name]])
         raise CosimError(f"The controller read '{name}', which is not observed. {suggest(name, self)}")

@@ -165,7 +165,7 @@ def _mixed(seeds: Sequence[int]) -> Seeds:
     return randomness.derive(np.array([int(seed) % 2**64 for seed in seeds], np.uint64), 0)
 
 
-def reset_mask(given: Any, copies: int) -> Mask:
+def reset_mask(given: object, copies: int) -> Mask:
     """The option `reset_mask`. Without it, all copies reset."""
     mask = np.ones(copies, bool) if given is None else np.array(given)
     if mask.dtype != bool or mask.shape != (copies,) or not mask.any():

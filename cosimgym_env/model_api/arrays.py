@@ -10,5 +10,7 @@ FloatArray = NDArray[np.float64]
 #: A float where all instances and env copies share one value, else an array that broadcasts to
 #: (copies, instances). Arithmetic is the same for both.
 FloatOrArray = float | FloatArray
+IntOrArray = int | NDArray[np.int64]
+BoolOrArray = bool | NDArray[np.bool_]
 #: The seeds of random draws.
 Seeds = NDArray[np.uint64]

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from cosimgym_env.model_api.arrays import BoolOrArray, FloatOrArray, IntOrArray
+
 
 def maximum(a: Any, b: Any) -> Any:
     if type(a) is ndarray or type(b) is ndarray:
@@ -26,23 +28,23 @@ def clip(value: Any, low: Any, high: Any) -> Any:
     return minimum(maximum(value, low), high)
 
 
-def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+def where(condition: BoolOrArray, if_true: Any, if_false: Any) -> Any:
     if type(condition) is ndarray:
         return np.where(condition, if_true, if_false)
     return if_true if condition else if_false
 
 
-def sin(value: Any) -> Any:
+def sin(value: FloatOrArray) -> FloatOrArray:
     return np.sin(value) if type(value) is ndarray else math.sin(value)
 
 
-def cos(value: Any) -> Any:
+def cos(value: FloatOrArray) -> FloatOrArray:
     return np.cos(value) if type(value) is ndarray else math.cos(value)
 
 
-def whole(value: Any) -> Any:
+def whole(value: FloatOrArray) -> IntOrArray:
     """The integer part, on which // is ten times as quick as on an array of floats."""
-    return value.astype(np.int64) if type(value) is ndarray else int(value)
+    return value.astype(np.int64) if isinstance(value, ndarray) else int(value)
 
 
 def plain(value: Any) -> Any:
@@ -50,5 +52,5 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def anywhere(condition: Any) -> bool:
+def anywhere(condition: BoolOrArray) -> bool:
     return bool(condition.any() if type(condition) is ndarray else condition)

@@ -13,6 +13,7 @@ from cosimgym_env.datafiles.noise import Noise, forecast_error, is_exact
 from cosimgym_env.datafiles.table import Site, StampPosition, Table
 from cosimgym_env.errors import ParameterError, suggest
 from cosimgym_env.model_api import Clock, Port, Setting, require
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.model_api.quantities import ANY_POWER, Fraction, NonNegative, Positive
 
 Quantity = Literal["ghi", "dni", "dhi", "T_ext", "wind_speed"]
@@ -71,14 +72,14 @@ class PV(FileModel):
         self._lookup = _tabulate(sky, distinct.astype(float).tobytes())
         self._grid = StepGrid(setting)
 
-    def value(self, output: str, clock: Clock) -> Any:
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
         times = clock.timestamp
         return 0.0 - self.peak_power * self._lookup.at(times, self._grid.index(times), self._variant)
 
     def has_exact_forecast(self, output: str) -> bool:
         return is_exact(self.forecast_noise)
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         times = clock.timestamp
         index = self._grid.index_ahead(times, lead)
         power = 0.0 - self.peak_power * self._lookup.at(times, index, self._variant, lead)

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Port, Setting, Source
+from cosimgym_env.model_api.arrays import BoolOrArray, FloatArray, FloatOrArray
 from cosimgym_env.model_api.elementwise import anywhere, clip, maximum, where
 from cosimgym_env.model_api.quantities import ANY_POWER, Hour, NonNegative, Positive, largest
 
@@ -21,7 +22,7 @@ _LARGEST_DRAW = 1.5  # times its mean
 RoomTemperature = Annotated[float, Field(ge=-60, le=60)]
 
 
-def _deviation(clock: Clock, stream: str, day: Any) -> Any:
+def _deviation(clock: Clock, stream: str, day: FloatOrArray) -> FloatOrArray:
     """A number from -1 to 1 that is fixed for the day."""
     return 2 * clock.episode.uniform(stream, day) - 1
 
@@ -58,7 +59,7 @@ class Occupancy(Source):
                 "departure_hour and arrival_hour apart",
             )
 
-    def value(self, output: str, clock: Clock) -> Any:
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
         day, hours = self._day_and_hours(clock)
         departure = self.spread_hours * _deviation(clock, "departure", day)
         arrival = self._hours_away + self.spread_hours * _deviation(clock, "arrival", day)
@@ -67,18 +68,18 @@ class Occupancy(Source):
     def has_exact_forecast(self, output: str) -> bool:
         return not anywhere(self.spread_hours > 0)
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         day, hours = self._day_and_hours(clock.after(lead))
         usual = self._output(output, day, (hours >= 0) & (hours < self._hours_away))
         return where(lead > 0, usual, self.value(output, clock))
 
-    def _day_and_hours(self, clock: Clock) -> tuple[Any, Any]:
+    def _day_and_hours(self, clock: Clock) -> tuple[FloatOrArray, FloatOrArray]:
         """The day of the latest departure that may have taken place, and the hours since its usual time."""
         hours = clock.local / _HOUR - self.departure_hour
         day = np.floor((hours + self.spread_hours) / 24)
         return day, hours - 24 * day
 
-    def _output(self, output: str, day: Any, is_trip_time: Any) -> Any:
+    def _output(self, output: str, day: FloatOrArray, is_trip_time: BoolOrArray) -> Any:
         is_workday = (day + 3) % 7 < 5  # 1970 began on a Thursday
         is_away = is_trip_time & np.logical_or(is_workday, self.away_on_weekends)
         if output == "T_low":
@@ -108,8 +109,8 @@ class HotWaterDraws(Source):
         most = _LARGEST_DRAW * largest(self.daily_volume) * self._days_in_reach / setting.dt
         self.outputs = {"flow": Port("m^3/s", 0, most, description="hot water drawn, as the step's mean")}
 
-    def value(self, output: str, clock: Clock) -> Any:
-        share = 0.0
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
+        share: FloatOrArray = 0.0
         for hour, day, since in self._draws_in_reach(clock):
             begun = since - self.spread_hours * _deviation(clock, f"time {hour:g}", day)
             size = self._shares[hour] * (1 + (_LARGEST_DRAW - 1) * _deviation(clock, f"size {hour:g}", day))
@@ -119,15 +120,15 @@ class HotWaterDraws(Source):
     def has_exact_forecast(self, output: str) -> bool:
         return False
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         """The mean over all days."""
-        share = 0.0
+        share: FloatOrArray = 0.0
         for hour, _, since in self._draws_in_reach(clock.after(lead)):
             done = self._mean_done(since + self._dt / _HOUR) - self._mean_done(since)
             share = share + self._shares[hour] * maximum(done, 0.0)
         return share * self.daily_volume / self._dt
 
-    def _draws_in_reach(self, clock: Clock) -> list[tuple[float, Any, Any]]:
+    def _draws_in_reach(self, clock: Clock) -> list[tuple[float, FloatOrArray, FloatOrArray]]:
         """Each draw that may fall in the step: its usual hour, its day, and the hours since that time."""
         now, found = clock.local / _HOUR, []
         for hour in self.draws:
@@ -136,11 +137,11 @@ class HotWaterDraws(Source):
             found += [(hour, day, now - hour - 24 * day) for day in days]
         return found
 
-    def _done(self, hours: Any) -> Any:
+    def _done(self, hours: FloatOrArray) -> FloatOrArray:
         """The part of a draw that has run, so many hours after it began."""
         return clip(hours / self._duration, 0.0, 1.0)
 
-    def _mean_done(self, hours: Any) -> Any:
+    def _mean_done(self, hours: FloatOrArray) -> FloatOrArray:
         """The mean of `_done` over the times at which the draw may begin, from its integral."""
         spread = maximum(self.spread_hours, 1e-6)
         hours = clip(hours, -spread, spread + self._duration)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from cosimgym_env.model_api import Clock, Port, Setting, Source
+from cosimgym_env.model_api.arrays import FloatOrArray, IntOrArray
 from cosimgym_env.model_api.elementwise import cos, plain, sin, whole
 from cosimgym_env.model_api.quantities import Finite, Hour
 
@@ -22,13 +23,13 @@ _GREGORIAN_CYCLE = 146097  # days after which the calendar repeats
 DayPrices = Annotated[dict[Hour, Finite], Field(min_length=1)]
 
 
-def _wrap(number: Any, period: int) -> Any:
+def _wrap(number: IntOrArray, period: int) -> IntOrArray:
     # NumPy has a fast path for dividing many integers by a constant, and none for their remainder.
     is_many = type(number) is np.ndarray and number.size > 256
     return number - number // period * period if is_many else number % period
 
 
-def _weekday(day: Any) -> Any:
+def _weekday(day: IntOrArray) -> IntOrArray:
     return _wrap(day + _FIRST_WEEKDAY, 7)
 
 
@@ -39,7 +40,7 @@ def _days_of_year() -> NDArray[np.int64]:
 
 
 # Functions of the days since 1970 and the hour, one for each output.
-_CALENDAR: dict[str, Callable[[Any, Any], Any]] = {
+_CALENDAR: dict[str, Callable[[IntOrArray, FloatOrArray], Any]] = {
     "hour": lambda day, hour: hour,
     "hour_sin": lambda day, hour: sin(hour * (math.tau / 24)),
     "hour_cos": lambda day, hour: cos(hour * (math.tau / 24)),
@@ -49,7 +50,7 @@ _CALENDAR: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _day_and_hour(clock: Clock) -> tuple[Any, Any]:
+def _day_and_hour(clock: Clock) -> tuple[IntOrArray, FloatOrArray]:
     seconds = clock.local
     day = whole(seconds) // _DAY
     return day, (seconds - day * _DAY) / 3600
@@ -69,7 +70,7 @@ class Calendar(Source):
         "elapsed": Port("h", 0, 1e8, known_ahead=True, description="since the episode began"),
     }
 
-    def value(self, output: str, clock: Clock) -> Any:
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
         return clock.elapsed / 3600 if output == "elapsed" else _CALENDAR[output](*_day_and_hour(clock))
 
 
@@ -91,7 +92,7 @@ class Tariff(Source):
         }
         self._table = _mean_prices(_changes_in_week(self.prices, weekend), setting.dt)
 
-    def value(self, output: str, clock: Clock) -> Any:
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
         return plain(self._table[_wrap(whole(clock.local), _WEEK)])
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Programme, Setting, Values
+from cosimgym_env.model_api.arrays import BoolOrArray, FloatOrArray
 from cosimgym_env.model_api.elementwise import anywhere, clip, maximum, minimum, where
 from cosimgym_env.model_api.quantities import (
     ANY_POWER,
@@ -23,7 +24,7 @@ _HOUR = 3600.0
 _SOC = Port("1", 0, 1, description="state of charge")
 
 
-def _initial_soc(episode: Episode, default: Any) -> Any:
+def _initial_soc(episode: Episode, default: FloatOrArray) -> FloatOrArray:
     soc = episode.init_state.get("soc", default)
     if anywhere((soc < 0) | (soc > 1)):
         worst = np.max(soc) if np.max(soc) > 1 else np.min(soc)
@@ -132,7 +133,9 @@ class EVCharger(Model):
             power = Port("W", -ANY_POWER, ANY_POWER, description="electrical power; charging is positive")
             self.inputs, self.outputs = {"modulation": share}, EVCharger.outputs | {"P_elec": power}
 
-    def _draw_trip(self, episode: Episode, day: Any) -> tuple[Any, Any, Any]:
+    def _draw_trip(
+        self, episode: Episode, day: FloatOrArray
+    ) -> tuple[FloatOrArray, FloatOrArray, FloatOrArray]:
         """The departure and the arrival in local hours since 1970, and the state of charge that it takes."""
         usual = day * 24 + self.departure_hour
         return (
@@ -159,7 +162,7 @@ class EVCharger(Model):
         self.soc = _initial_soc(episode, 0.5)
         return self._outputs(now, 0.0, 0.0)
 
-    def _move_on(self, episode: Episode, arrived: Any) -> None:
+    def _move_on(self, episode: Episode, arrived: BoolOrArray) -> None:
         """Cars that have arrived get the next day's trip."""
         if anywhere(arrived):  # drawing is slow
             self.day = self.day + arrived

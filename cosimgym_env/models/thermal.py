@@ -9,6 +9,7 @@ from pydantic import Field
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Programme, Setting, Values
+from cosimgym_env.model_api.arrays import FloatOrArray
 from cosimgym_env.model_api.elementwise import anywhere, clip, maximum, minimum, plain, where
 from cosimgym_env.model_api.quantities import (
     ANY_POWER,
@@ -123,11 +124,11 @@ class HeatPump(Model):
             self.inputs = HeatPump.inputs | {"modulation": modulation}
             self.outputs = HeatPump.outputs | {"Q_heat": heat}
 
-    def _cop(self, T_ext: Any) -> Any:
+    def _cop(self, T_ext: FloatOrArray) -> FloatOrArray:
         lift = maximum(self.T_supply - T_ext, 1e-9)
         return clip(self._cop_times_lift / lift, 1.0, _MAX_COP)
 
-    def _cooling_cop(self, T_ext: Any) -> Any:
+    def _cooling_cop(self, T_ext: FloatOrArray) -> FloatOrArray:
         lift = maximum(T_ext - self.T_cooling, 1e-9)
         return clip(self._cooling_cop_times_lift / lift, 1.0, _MAX_COP)
 
@@ -221,5 +222,5 @@ class HotWaterTank(Model):
         }
 
 
-def _heat_let_in(offered: Any, most: Any) -> Any:
+def _heat_let_in(offered: FloatOrArray, most: FloatOrArray) -> FloatOrArray:
     return maximum(minimum(offered, most), 0.0)

@@ -15,6 +15,7 @@ from cosimgym_env.datafiles.noise import Noise, forecast_error, is_exact
 from cosimgym_env.datafiles.resampling import Method, Resampler
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Port, Setting, timezones
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.model_api.clock import DAY
 
 _WIND_DIRECTION = re.compile(r"wind[ _]?dir|wind_deg|^wdir|^wd\d*m?$", re.IGNORECASE)
@@ -62,14 +63,14 @@ class TimeSeries(FileModel):
         self._grid = StepGrid(setting)
         self.outputs, self._lookups = _build(timeline, tuple(self._columns.items()), self.fill)
 
-    def value(self, output: str, clock: Clock) -> Any:
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
         return self._at(output, clock.timestamp, clock.episode.instance)
 
     def has_exact_forecast(self, output: str) -> bool:
         column = self._columns[output]
         return not column.published_at and is_exact(column.forecast_noise)
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         column, port = self._columns[output], self.outputs[output]
         times = clock.timestamp + lead
         if column.published_at:

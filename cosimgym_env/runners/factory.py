@@ -1,11 +1,11 @@
 """Makes the objects of one federate's model, and what they are called with."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Model, Source, Values, timezones
+from cosimgym_env.model_api.arrays import BoolOrArray, FloatArray, FloatOrArray, IntOrArray, Seeds
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.federates.parameters import fields_of
 from cosimgym_env.plan.wiring import FederateWiring
@@ -13,7 +13,7 @@ from cosimgym_env.runners.draws import InitState
 from cosimgym_env.runners.source_wrappers import BlendedSource, Chosen, ChosenSources
 from cosimgym_env.runners.values import ModelFault
 
-Leads = dict[str, NDArray[np.float64]]
+Leads = dict[str, FloatArray]
 
 
 class ModelFactory:
@@ -46,9 +46,16 @@ class ModelFactory:
         model.prepare(self.plan.setting(federate.period, federate.n_instances))
         return BlendedSource(cast(Source, model), federate.blend) if federate.blend else model
 
-    def episode(self, start: Any, seed: Any, instance: Any, init_state: Values, mask: Any = True) -> Episode:
+    def episode(
+        self,
+        start: FloatOrArray,
+        seed: int | Seeds,
+        instance: IntOrArray,
+        init_state: Values,
+        begins: BoolOrArray = True,
+    ) -> Episode:
         return Episode(
-            start, self._timezone, InitState(init_state, self.asked), instance, seed, mask, self.dt
+            start, self._timezone, InitState(init_state, self.asked), instance, seed, begins, self.dt
         )
 
     def initial_outputs(self, model: Model, episode: Episode, leads: Leads) -> Values:

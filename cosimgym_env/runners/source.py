@@ -46,12 +46,12 @@ class _SourceEpisode(Episode):
     is_seed_read = False
 
     @property
-    def seed(self) -> Any:
+    def seed(self) -> Seeds:
         self.is_seed_read = True
         return self._seed
 
     @seed.setter
-    def seed(self, seed: Any) -> None:
+    def seed(self, seed: Seeds) -> None:
         self._seed = seed
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Model, Source, Values, randomness
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Seeds
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.plan.data import Blend
 
@@ -39,10 +40,10 @@ class ChosenSources(Source):
             self._sources.append((cast(Source, make(parameters | drawn)), served))
         self.outputs = self._sources[0][0].outputs
 
-    def value(self, output: str, clock: Clock) -> Any:
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
         return self._gather(lambda source: source.value(output, clock))
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         return self._gather(lambda source: source.forecast(output, clock, lead))
 
     def close(self) -> None:
@@ -50,7 +51,7 @@ class ChosenSources(Source):
             for source, _ in self._sources:
                 stack.callback(source.close)
 
-    def _gather(self, compute: Callable[[Source], Any]) -> Any:
+    def _gather(self, compute: Callable[[Source], FloatOrArray]) -> FloatOrArray:
         (first, _), *others = self._sources
         return reduce(
             lambda values, each: np.where(each[1], compute(each[0]), values), others, compute(first)
@@ -70,16 +71,16 @@ class BlendedSource(Source):
         #: The spans of starts, laid end to end, with a day for the last start of each.
         self._ends = np.cumsum(self._lasts + DAY - self._firsts)
 
-    def value(self, output: str, clock: Clock) -> Any:
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
         return self._blended(output, clock, lambda at: self._source.value(output, at))
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         return self._blended(output, clock, lambda at: self._source.forecast(output, at, lead))
 
     def close(self) -> None:
         self._source.close()
 
-    def _blended(self, output: str, clock: Clock, read: Callable[[Clock], Any]) -> Any:
+    def _blended(self, output: str, clock: Clock, read: Callable[[Clock], FloatOrArray]) -> FloatOrArray:
         own, episode = read(clock), clock.episode
         if output not in self._blend.outputs:
             return own
@@ -87,7 +88,7 @@ class BlendedSource(Source):
         other = replace(episode, timestamp=self._other_start(episode.timestamp, episode.seed))
         return own + share * (read(Clock(other, clock.elapsed, clock.dt)) - own)
 
-    def _other_start(self, start: Any, seed: Any) -> Any:
+    def _other_start(self, start: FloatOrArray, seed: Seeds) -> FloatOrArray:
         """A whole number of days from `start`, and one at which a training episode may begin."""
         place = self._ends[-1] * randomness.uniform(seed, "blend day", 0, 0)
         span = np.searchsorted(self._ends, place)

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Model, Values
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import IntOrArray, Mask
 from cosimgym_env.model_api.saved_state import CannotSave, SavedState, save, save_state
 from cosimgym_env.plan.federates.parameters import is_number
 from cosimgym_env.runners import copies
@@ -39,7 +38,7 @@ class VectorisedRunner(Runner):
         self._everyone = np.ones(self.shape[0], bool)
         self._leads = {key: lead.reshape(-1, 1, 1) for key, lead in self.factory.leads.items()}
         #: The tick at which each copy's episode began, or one tick for all.
-        self._origins: int | NDArray[np.int64] = 0
+        self._origins: IntOrArray = 0
         self._episode = Episode(0.0)
         self._can_divide_state = True
 

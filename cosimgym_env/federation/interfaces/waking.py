@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.federation.interfaces.inputs import Inputs
 from cosimgym_env.federation.interfaces.links import LinkReader
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import BoolOrArray, Mask
 from cosimgym_env.plan.data import FederatePlan
 
 
@@ -25,7 +25,7 @@ class InputChanges:
         #: For each link, what the last step saw of it. The list is replaced, never changed.
         self.seen: list[NDArray[Any]] = []
 
-    def detect(self, tick: int, mask: Mask | None) -> bool | NDArray[np.bool_]:
+    def detect(self, tick: int, mask: Mask | None) -> BoolOrArray:
         seen = [self._marker(reader, steps, tick) for reader, steps in self._readers]
         is_new = np.zeros(self._shape, bool)
         for (reader, _), now, before in zip(self._readers, seen, self.seen, strict=False):
