@@ -20,7 +20,17 @@ def parallel_env(
 ) -> "CosimParallelEnv":
     """A PettingZoo `ParallelEnv`, in which a step of all agents is one HELICS time grant.
 
-    `scenario` is a path, a bundled name or a dict, and `overrides` maps dotted paths in it to values.
+    It needs the extra `multiagent`.
+
+    Args:
+        scenario: A path, the name of a bundled scenario, or a dict. It must have an `agents` block.
+        overrides: Maps dotted paths in the scenario to the values that replace them.
+
+    Returns:
+        The env. The scenario is checked and planned, and HELICS starts at the first `reset`.
+
+    Raises:
+        ScenarioError: The scenario is not valid, or has no `agents`.
     """
     require("pettingzoo", "multiagent")
     from cosimgym_env.adapters.pettingzoo import CosimParallelEnv
@@ -35,9 +45,23 @@ def shared_policy_env(
     *,
     bootstrap: bool = True,
 ) -> "VecEnv":
-    """A Stable-Baselines3 `VecEnv` with a slot for each agent of each copy, to train one policy for all.
+    """A Stable-Baselines3 `VecEnv` with an env for each agent of each copy, to train one policy for all.
 
-    Without `bootstrap`, the policy learns that nothing counts after an episode's end.
+    It needs the extra `train`.
+
+    Args:
+        scenario: A path, the name of a bundled scenario, or a dict. It must have an `agents` block.
+        copies: The number of copies of the scenario. With the seed s, copy c gets the seed s + c.
+        overrides: Maps dotted paths in the scenario to the values that replace them.
+        bootstrap: Without it, the policy learns that nothing counts after an episode's end.
+
+    Returns:
+        With n agents, its env `copy * n + i` is agent i of that copy. It steps as `CosimVecEnv` does, and
+            the agents of a copy end their episode together.
+
+    Raises:
+        ScenarioError: The scenario is not valid, or has no `agents`.
+        CosimError: The agents have different observation or action spaces.
     """
     from cosimgym_env.adapters.shared_policy import SharedPolicyVecEnv
 

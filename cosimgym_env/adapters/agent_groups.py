@@ -1,14 +1,14 @@
 """A group's part of what the env of all agents observes, does and earns."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.env.columns import action_columns, observation_columns
 from cosimgym_env.env.observations import Observations
+from cosimgym_env.env.rewards.evaluation import Terms
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.agent.terms import CONSTRAINT, PENALTY, full_name
 from cosimgym_env.plan.data import Group, Plan
 
@@ -34,17 +34,15 @@ class AgentGroup:
             for listed in (names, constraints)
         )
 
-    def rewards(
-        self, terms: dict[str, Any], copies: int
-    ) -> tuple[NDArray[np.float64], dict[str, NDArray[np.float64]]]:
+    def rewards(self, terms: Terms, copies: int) -> tuple[FloatArray, dict[str, FloatArray]]:
         """The rewards and their terms as copies by agents, from the terms of all."""
         nothing = np.zeros((copies, len(self.agents)))
-        own: dict[str, NDArray[np.float64]] = {}
+        own: dict[str, FloatArray] = {}
         for name, short in self._terms.items():
             own[short] = own.get(short, nothing) + np.reshape(terms[name], (copies, -1))
         return sum(own.values(), nothing), own
 
-    def constraints(self, constraints: dict[str, Any]) -> list[dict[str, float]]:
+    def constraints(self, constraints: Terms) -> list[dict[str, float]]:
         """Those of each agent, from the constraints of all in a single env."""
         own = {
             short: np.broadcast_to(np.ravel(constraints[name]), len(self.agents))

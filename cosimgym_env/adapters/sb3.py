@@ -8,9 +8,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.vector import make_vector_env
+from cosimgym_env.env.vector.base import Info
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require, timezones
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.scenario.load import ScenarioLike
 
@@ -24,14 +27,26 @@ SPACES = ("observation_space", "action_space")
 
 
 class CosimVecEnv(VecEnv):
-    """`n_envs` copies of a scenario in one federation, with the statistics of SB3's `Monitor` built in.
+    """Copies of a scenario as a Stable-Baselines3 `VecEnv`, with the statistics of `Monitor` built in.
 
-    A copy's info is empty until its episode ends, since a thousand full dicts would cost more than the
-    step. `info` holds the last step's for all copies, as arrays. Without `bootstrap`, an episode's end is
-    not marked as a time limit, so that the policy learns that nothing counts after it.
+    It is much faster than `make_vec_env`, since the copies share one federation where they can. A copy
+    whose episode ends is reset in the same step. The copies are not objects of their own, so `set_attr`
+    and `env_method` raise a `CosimError`.
 
-    Each `group_size` copies in a row share a seed, and so every episode's start and draws: see
-    `GroupBaseline`. When one of them terminates, the others are cut short with it.
+    Args:
+        scenario: A path, the name of a bundled scenario, or a dict.
+        n_envs: The number of copies.
+        overrides: Maps dotted paths in the scenario to the values that replace them.
+        bootstrap: Whether the end of an episode's time is marked as `TimeLimit.truncated`. Without it, the
+            policy learns that nothing counts after the end.
+        group_size: So many copies in a row share a seed, and with it every episode's start and draws. When
+            one of them terminates, the others are cut short with it. See `GroupBaseline`.
+        workers: The number of processes among which the copies are divided, as in `make_vector_env`.
+        cluster: The Dask cluster on which the workers run, as in `make_vector_env`.
+
+    Raises:
+        ScenarioError: The scenario is not valid, or has no agent.
+        CosimError: `group_size` does not divide `n_envs`, or another argument is not valid.
     """
 
     def __init__(
@@ -47,13 +62,15 @@ class CosimVecEnv(VecEnv):
     ) -> None:
         _check_groups(n_envs, group_size)
         self._bootstrap, self._group_size = bootstrap, group_size
+        #: The Gymnasium vector env that runs the copies. Its autoreset is disabled.
         self.vector_env = make_vector_env(
             n_envs, scenario, overrides, AutoresetMode.DISABLED, workers=workers, cluster=cluster
         )
         super().__init__(
             n_envs, self.vector_env.single_observation_space, self.vector_env.single_action_space
         )
-        self.info: dict[str, Any] = {}
+        #: The info of the last `step` or `reset` for all copies, as `CosimVectorEnv` gives it.
+        self.info: Info = {}
         self._returns, self._lengths = np.zeros(n_envs), np.zeros(n_envs, int)
         self._began = time.time()
         self._actions: NDArray[Any] = np.empty(0)
@@ -67,7 +84,15 @@ class CosimVecEnv(VecEnv):
         self._seeds = [seeds[copy // self._group_size] for copy in range(self.num_envs)]
         return self._seeds
 
-    def reset(self) -> Any:
+    def reset(self) -> ObsType:
+        """Begin an episode in every copy, with the seeds and options that were set since the last reset.
+
+        Returns:
+            A row of observations for each copy. `reset_infos` then has the `time` of each copy's start.
+
+        Raises:
+            CosimError: The copies were given different options. Only `start_time` may differ.
+        """
         options = [each for each in self._options if each]
         if options and [each.keys() for each in options] != [options[0].keys()] * self.num_envs:
             raise CosimError(
@@ -84,14 +109,25 @@ class CosimVecEnv(VecEnv):
         return observations
 
     def step_async(self, actions: NDArray[Any]) -> None:
+        """Keep a row of actions for each copy. `step_wait` applies them."""
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
+        """Step all copies, and reset those whose episode ends.
+
+        Returns:
+            observations: A row for each copy. For one that was reset, it is the first of the new episode.
+            rewards: Each copy's reward, as `float32`.
+            dones: The copies whose episode ended, or was cut short with its group.
+            infos: A dict for each copy. It is empty unless the copy is done, since a thousand full dicts
+                would cost more than the step. Then it has `terminal_observation` and `TimeLimit.truncated`.
+                An episode that was not cut short also has `episode`, as `Monitor` writes it.
+        """
         observations, rewards, terminated, truncated, self.info = self.vector_env.step(self._actions)
         self._returns += rewards
         self._lengths += 1
         dones = terminated | truncated
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        infos: list[Info] = [{} for _ in range(self.num_envs)]
         if dones.any():
             seconds = round(time.time() - self._began, 6)
             for copy in np.flatnonzero(dones).tolist():
@@ -110,9 +146,11 @@ class CosimVecEnv(VecEnv):
         return observations, rewards.astype(np.float32), dones, infos
 
     def close(self) -> None:
+        """Stop all federations and workers."""
         self.vector_env.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """An attribute of `vector_env`, once for each copy. The spaces are those of one copy."""
         if attr_name in SPACES:
             attr_name = f"single_{attr_name}"
         return [getattr(self.vector_env, attr_name) for _ in self._get_indices(indices)]
@@ -128,9 +166,10 @@ class CosimVecEnv(VecEnv):
         )
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        """True only for `Monitor`, whose statistics are built in."""
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
-    def _keep_reset_infos(self, info: dict[str, Any], mask: NDArray[np.bool_]) -> None:
+    def _keep_reset_infos(self, info: Info, mask: Mask) -> None:
         for copy, start in zip(np.flatnonzero(mask).tolist(), info["time"][mask].tolist(), strict=True):
             self.reset_infos[copy] = {"time": start.replace(tzinfo=self._zone)}
 
@@ -140,6 +179,13 @@ class GroupBaseline(BaseCallback):
 
     Where a group shares its weather, this takes the luck of the day out of the advantages. That luck is
     often a hundred times what an action changes, and more than a critic can learn to explain.
+
+    Pass it to `learn` as a callback. After each rollout, it subtracts the group's mean from the advantages
+    of each step. `learn` raises a `CosimError` if the algorithm has no advantages, or if the envs do not
+    make whole groups of at least two.
+
+    Args:
+        group_size: The same as that of the `CosimVecEnv`.
     """
 
     def __init__(self, group_size: int) -> None:
@@ -167,7 +213,7 @@ def _check_groups(n_envs: int, group_size: int) -> None:
         raise CosimError(f"{n_envs} envs do not make groups of {group_size}; let group_size divide n_envs")
 
 
-def _row(observations: Any, copy: int) -> Any:
+def _row(observations: ObsType, copy: int) -> ObsType:
     if isinstance(observations, dict):
         return {key: rows[copy] for key, rows in observations.items()}
     return observations[copy]

@@ -8,12 +8,19 @@ from numpy.typing import NDArray
 
 from cosimgym_env.adapters.agent_groups import AgentGroup
 from cosimgym_env.adapters.sb3 import SPACES, CosimVecEnv
+from cosimgym_env.env.observations import ObsType
+from cosimgym_env.env.vector.base import Info
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 
 # isort: split
 # By now `cosimgym_env.sb3` has said which extra to install, if this library is missing.
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import (
+    VecEnvIndices,
+    VecEnvObs,
+    VecEnvStepReturn,
+    VecEnvWrapper,
+)
 
 
 class SharedPolicyVecEnv(VecEnvWrapper):
@@ -52,7 +59,7 @@ class SharedPolicyVecEnv(VecEnvWrapper):
             options = of_copies
         self._copies.set_options(options)
 
-    def reset(self) -> Any:
+    def reset(self) -> ObsType:
         self._returns[:] = 0
         states = self._copies.reset()
         self._keep_reset_infos()
@@ -69,7 +76,7 @@ class SharedPolicyVecEnv(VecEnvWrapper):
         rewards = np.hstack([group.rewards(terms, len(ended))[0] for group in self._groups]).ravel()
         self._returns += rewards
         dones = ended.repeat(self._agents)
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        infos: list[Info] = [{} for _ in range(self.num_envs)]
         for index in np.flatnonzero(dones).tolist():
             copy, agent = divmod(index, self._agents)
             infos[index] = ends[copy] | {
@@ -95,5 +102,6 @@ class SharedPolicyVecEnv(VecEnvWrapper):
     def _copy_of(self, indices: VecEnvIndices) -> list[int]:
         return [index * self._copies.num_envs // self.num_envs for index in self._get_indices(indices)]
 
-    def _observe(self, states: Any) -> Any:
+    def _observe(self, states: VecEnvObs) -> ObsType:
+        assert isinstance(states, np.ndarray)  # the env of all agents has flat observations
         return self._shaped(states[:, self._sees].reshape(self.num_envs, -1))

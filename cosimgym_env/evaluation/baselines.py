@@ -1,6 +1,6 @@
 """What a policy is measured against, and the episodes to measure and to tune on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -62,7 +62,7 @@ class Baselines:
             cache,
         )
         self._config = config = evaluator.compiled.loaded.scenario.evaluation
-        self._rule = self._find("rule", config.rule and config.rule.controller)
+        self._rule = self._find("rule", config.rule.controller if config.rule else None)
         self._optimum = self._find("optimum", None if config.optimum == AUTO else config.optimum)
         self._check_constant()
         self.traces: dict[str, list[Trace]] = {}
@@ -83,7 +83,7 @@ class Baselines:
                 self._run_constant(episodes, config.constant)
         if self._rule and config.rule:
             with self._optional("rule"):
-                self._run_rule(episodes, config.rule)
+                self._run_rule(episodes, config.rule, self._rule)
         if "mpc" in config.baselines:
             with self._optional("mpc"):
                 self._run_mpc(episodes)
@@ -140,13 +140,13 @@ class Baselines:
         if given:
             self.notes.append(f"The constant was given, and not tuned in this evaluation: {_listed(given)}.")
 
-    def _run_rule(self, episodes: list[ResetArguments], rule: Rule) -> None:
+    def _run_rule(self, episodes: list[ResetArguments], rule: Rule, code: Callable[..., Any]) -> None:
         ranges = rule.tune if rule.generations else {}
-        controller = self._evaluator.controller(self._rule)
+        controller = self._evaluator.controller(code)
         self._run_tuned(
             episodes, Tuning("rule", controller, rule.controller, rule.parameters, ranges, rule.generations)
         )
-        self.notes += caveats.of_controller("The rule", self._rule)
+        self.notes += caveats.of_controller("The rule", code)
         if not ranges:
             how = " To tune it, set evaluation.rule.generations." if rule.tune else ""
             self.notes.append(
@@ -173,7 +173,7 @@ class Baselines:
         if problems:
             raise problems.error()
 
-    def _find(self, name: str, reference: Any) -> Any:
+    def _find(self, name: str, reference: str | Callable[..., Any] | None) -> Callable[..., Any] | None:
         if reference is None or name not in self._config.baselines:
             return None
         loaded = self._compiled.loaded

@@ -1,6 +1,6 @@
 """Runs the episodes of an evaluation, with one federation at a time, since a scenario may fix its port."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,7 +25,7 @@ from cosimgym_env.rollout.traces import Trace
 class Controller:
     """A user's controller and, if it declares observations, the scenario that has them."""
 
-    code: Any
+    code: Callable[..., Any]
     compiled: CompiledScenario | None = None
     declared: DeclaredObservations | None = None
 
@@ -45,7 +45,7 @@ class Evaluator:
     def close(self) -> None:
         self.rollouts.close()
 
-    def controller(self, code: Any) -> Controller:
+    def controller(self, code: Callable[..., Any]) -> Controller:
         if entries := declared_by(code):
             return Controller(code, *with_observations(self.compiled, entries, self._replan))
         return Controller(code)

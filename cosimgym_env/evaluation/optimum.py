@@ -1,14 +1,16 @@
 """Finds each episode's optimum, by its programme or a user's function, and replays it in the env."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.evaluation.evaluator import Evaluator
+from cosimgym_env.model_api import Model
 from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
@@ -65,7 +67,7 @@ class PerfectForesight:
         )
         return {topic: np.stack([each.topics[topic] for each in traces]) for topic in traces[0].topics}
 
-    def model(self, federate: str) -> Any:
+    def model(self, federate: str) -> Model:
         """An object of that federate's model, to read its parameters from."""
         models = self._compiled.models
         if federate not in models:
@@ -138,7 +140,11 @@ def by_programme(evaluator: Evaluator, episodes: Sequence[ResetArguments]) -> Op
     return Optimum(traces, [each.bound for each in plans])
 
 
-def by_function(evaluator: Evaluator, episodes: Sequence[ResetArguments], solve: Any) -> Optimum:
+def by_function(
+    evaluator: Evaluator,
+    episodes: Sequence[ResetArguments],
+    solve: Callable[[PerfectForesight], tuple[ArrayLike, float]],
+) -> Optimum:
     compiled, rollouts, answers = evaluator.compiled, evaluator.rollouts, []
     unending = replace(compiled, plan=replace(rollouts.plan, agent=replace(rollouts.agent, conditions=[])))
     rollouts.close()
@@ -156,7 +162,7 @@ def by_function(evaluator: Evaluator, episodes: Sequence[ResetArguments], solve:
 
 
 def _replayed(
-    rollouts: Rollouts, episodes: Sequence[ResetArguments], actions: Any, claims: list[float]
+    rollouts: Rollouts, episodes: Sequence[ResetArguments], actions: ArrayLike, claims: list[float]
 ) -> list[Trace]:
     """The episodes under those actions, which must earn what is claimed."""
     traces = rollouts.traces(episodes, scripted(rollouts.actions.from_physical(np.array(actions))))

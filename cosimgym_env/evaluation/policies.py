@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
 from cosimgym_env.model_api.arrays import Mask
@@ -16,6 +17,9 @@ from cosimgym_env.rollout.episodes import BatchPolicy, Rollouts
 from cosimgym_env.rollout.policies import predicted
 from cosimgym_env.training.policy import NORMALIZED, Policy
 from cosimgym_env.user_code import users_code
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
 
 
 def is_one_function(policy: Any) -> bool:
@@ -39,7 +43,7 @@ def batch_policy(policy: Any, rollouts: Rollouts) -> BatchPolicy:
     return _for_each_episode(lambda: policy)
 
 
-def _act_of_new_object(policy: type) -> Callable[[Any], Any]:
+def _act_of_new_object(policy: type) -> Callable[[ObsType], ArrayLike]:
     with users_code(f"Making the policy {policy.__name__}"):
         made = policy()
     if not hasattr(made, "act"):
@@ -47,7 +51,7 @@ def _act_of_new_object(policy: type) -> Callable[[Any], Any]:
     return made.act
 
 
-def _for_each_episode(start: Callable[[], Callable[[Any], Any]]) -> BatchPolicy:
+def _for_each_episode(start: Callable[[], Callable[[ObsType], ArrayLike]]) -> BatchPolicy:
     def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         policies, observations, names = [start() for _ in numbers], engine.observations, engine.actions.names
 
@@ -64,7 +68,7 @@ def _for_each_episode(start: Callable[[], Callable[[Any], Any]]) -> BatchPolicy:
     return begin
 
 
-def _as_row(action: Any, size: int) -> NDArray[np.float64]:
+def _as_row(action: ArrayLike, size: int) -> NDArray[np.float64]:
     try:
         # A tensor that still has its gradient converts only in this way.
         return np.array(action.tolist() if hasattr(action, "tolist") else action, float).reshape(size)
@@ -106,7 +110,7 @@ def _with_state(model: Any, rollouts: Rollouts) -> BatchPolicy:
     return begin
 
 
-def _check_model(model: Any, rollouts: Rollouts) -> None:
+def _check_model(model: "BaseAlgorithm", rollouts: Rollouts) -> None:
     if hasattr(model, NORMALIZED) and not model.get_vec_normalize_env():
         raise CosimError(
             "This model is a checkpoint of `cosimgym train` without its normalisation. Name the run's folder."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isclose
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from cosimgym_env.model_api import require
 from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.rollout.episodes import ResetArguments, Rollouts
 
+#: The best candidate and its mean return, as the cache keeps them.
+_Best = TypedDict("_Best", {"values": list[float], "return": float})
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -21,7 +24,7 @@ class Tuning:
     name: str
     controller: Controller
     #: The controller as the scenario names it.
-    reference: Any
+    reference: str | Callable[..., Any]
     parameters: Mapping[str, Any]
     ranges: Mapping[str, Sequence[float]]
     generations: int
@@ -45,7 +48,7 @@ class Tuning:
                 cache.write(key, best)
         return {**self.parameters, **dict(zip(self.ranges, best["values"], strict=True))}
 
-    def _still_earns(self, rollouts: Rollouts, episodes: Sequence[ResetArguments], best: Any) -> bool:
+    def _still_earns(self, rollouts: Rollouts, episodes: Sequence[ResetArguments], best: _Best) -> bool:
         """A model may depend on more than the cache's key covers, such as a file that it opens itself."""
         (earned,) = self._returns(rollouts, episodes, np.array(best["values"])[:, None])
         return isclose(earned, best["return"], rel_tol=1e-9, abs_tol=1e-12)
@@ -61,7 +64,7 @@ class Tuning:
 
     def _search(
         self, rollouts: Rollouts, episodes: Sequence[ResetArguments], advance: Callable[[int], None]
-    ) -> dict[str, Any]:
+    ) -> _Best:
         def losses(candidates: FloatArray) -> FloatArray:
             returns = self._returns(rollouts, episodes, candidates)
             advance(1)

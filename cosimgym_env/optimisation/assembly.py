@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from cosimgym_env.optimisation.identification import identify
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.optimisation.rewards import RewardStatements
 from cosimgym_env.optimisation.scope import Scope
-from cosimgym_env.optimisation.signals import Signals, Ticks
+from cosimgym_env.optimisation.signals import Series, Signals, Ticks
 from cosimgym_env.plan.data import AGENT, Action, Plan
 from cosimgym_env.plan.forecasts import Forecaster
 
@@ -186,7 +185,7 @@ def constrained_outputs(
     copy: int,
 ) -> Values:
     """Let the objects that serve that copy state their constraints. Gives the `wanted` outputs, or all."""
-    federate, parts = predictor.federate, dict[str, list[Any]]()
+    federate, parts = predictor.federate, dict[str, list[Series]]()
     for served in (each for each in predictor.runner.objects() if copy in each.copies):
         if served.instance is None:
             own, share = inputs, np.ones(1)
@@ -212,7 +211,7 @@ def constrained_outputs(
     return {key: total(each) for key, each in parts.items()}
 
 
-def _of_object(value: Any, copy: int, instance: int) -> Any:
+def _of_object(value: Series, copy: int, instance: int) -> Series:
     if isinstance(value, Linear):
         return take(take(value, [instance], INSTANCES), [copy], COPIES)
     return value[:, copy % value.shape[COPIES], instance % value.shape[INSTANCES], None, None]

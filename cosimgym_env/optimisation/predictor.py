@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Model, Values, randomness
+from cosimgym_env.model_api.arrays import FloatOrArray
 from cosimgym_env.model_api.base import implements
 from cosimgym_env.model_api.expressions import Array
 from cosimgym_env.plan.data import FederatePlan, Plan
@@ -45,7 +46,7 @@ class CurrentState:
     #: By federate, the agent included. It is empty before the first step.
     states: Mapping[str, FederateState]
     #: For each `peak` term, the highest value so far: by copy, and in a group of agents then by agent.
-    peaks: Mapping[str, Any]
+    peaks: Mapping[str, FloatOrArray]
 
 
 class Predictor:

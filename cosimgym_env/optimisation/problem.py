@@ -92,7 +92,9 @@ class Problem:
             self._read_solution()
         return is_solved
 
-    def search(self, columns: Indices, start: Array | None, options: Mapping[str, Any]) -> float | None:
+    def search(
+        self, columns: Indices, start: Array | None, options: Mapping[str, float | str]
+    ) -> float | None:
         """Branch and bound, with whole numbers in those columns. Gives the most that any solution can gain.
 
         None means that a limit among the `options` was reached before any solution was found.
@@ -189,7 +191,7 @@ class Problem:
         first, second = (np.isfinite(each) & (each > _ZERO) for each in self._limits())
         return first & second
 
-    def _set(self, options: Mapping[str, Any]) -> None:
+    def _set(self, options: Mapping[str, float | str]) -> None:
         for option in options.items():
             self._highs.setOptionValue(*option)
 

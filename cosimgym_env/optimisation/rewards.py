@@ -5,12 +5,13 @@ from math import gcd
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.expressions import INSTANCES, Linear, as_array, bounds, take, total
 from cosimgym_env.model_api.programme import Objective, Statements
 from cosimgym_env.optimisation.predictor import CurrentState
-from cosimgym_env.optimisation.signals import Signals
+from cosimgym_env.optimisation.signals import Series, Signals, Ticks
 from cosimgym_env.plan.data import AGENT, Condition, Plan, Term
 
 _MARGIN = 1e-6  # keeps the solver's rounding from ending an episode
@@ -73,14 +74,14 @@ class RewardStatements:
         least, most = bounds(value)  # a limit that the value cannot pass may be touched
         objective.within(value, low + _MARGIN * (least < low), high - _MARGIN * (most > high))
 
-    def _for_each_agent(self, term: Term, values: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    def _for_each_agent(self, term: Term, values: dict[str, Series]) -> Iterator[dict[str, float | Series]]:
         for agent in range(1 if term.group is None else self._agents_in[term.group]):
             yield term.parameters | {
                 role: take(value, [agent], INSTANCES) if term.topics[role] in term.own else value
                 for role, value in values.items()
             }
 
-    def _peak(self, term: Term, agent: int, owner: str, ticks: Any, power: Any) -> None:
+    def _peak(self, term: Term, agent: int, owner: str, ticks: Ticks, power: Series) -> None:
         if term.weight < 0:
             raise NoProgramme("it rewards a high peak")
         copies, agents = self._statements.copies, 1 if term.group is None else self._agents_in[term.group]
@@ -93,7 +94,13 @@ class RewardStatements:
         Objective(self._statements, owner, ticks, 1).within(power - rise, high=so_far)
 
 
-def _band(objective: Objective, rate: Any, value: Any, low: Any, high: Any) -> None:
+def _band(
+    objective: Objective,
+    rate: NDArray[np.floating[Any]],
+    value: float | Series,
+    low: float | Series | None,
+    high: float | Series | None,
+) -> None:
     limits = [(sign, limit) for sign, limit in ((-1.0, low), (1.0, high)) if limit is not None]
     for sign, limit in limits:
         if isinstance(limit, float) and np.isinf(limit):

@@ -4,19 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 from math import gcd
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api import Programme, Values
-from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Linear, as_array, take, total, where
+from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Array, Linear, as_array, take, total, where
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
 from cosimgym_env.runners.values import LARGEST_USABLE, as_object_array
 
 Ticks = NDArray[np.int64]
+#: Steps by copies by instances: known numbers, or an expression where actions affect them.
+Series = Array | Linear
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Signal:
     """An output from the federate's step `first_step` on. Earlier steps are in its ring buffer."""
 
     first_step: int
-    values: Any
+    values: Series
 
 
 class Signals:
@@ -34,7 +35,7 @@ class Signals:
         self._plan, self._current, self._predictors = plan, current, predictors
         self.by_topic: dict[tuple[str, str], Signal] = {}
 
-    def put(self, federate: FederatePlan, key: str, first_tick: int, values: Any) -> None:
+    def put(self, federate: FederatePlan, key: str, first_tick: int, values: Series) -> None:
         first_step = (first_tick - federate.first_tick) // federate.period
         self.by_topic[federate.name, key] = Signal(first_step, values)
 
@@ -63,7 +64,7 @@ class Signals:
             inputs[key] = value
         return inputs
 
-    def sample(self, link: Link, ticks: Ticks, fallback: Any = 0.0) -> Any:
+    def sample(self, link: Link, ticks: Ticks, fallback: float | Array = 0.0) -> Series:
         """The link's value at those ticks, with the source's instances that it names."""
         value, is_gap = self._sample(link, ticks)
         return where(is_gap, fallback, value) if is_gap.any() else value
@@ -82,8 +83,8 @@ class Signals:
         )
 
     def _input(
-        self, federate: FederatePlan, key: str, ticks: Ticks, programme: Programme, fallback: Any
-    ) -> Any:
+        self, federate: FederatePlan, key: str, ticks: Ticks, programme: Programme, fallback: Array
+    ) -> Series:
         groups: dict[int | None, list[Link]] = {}
         for link in federate.links.get(key, ()):
             groups.setdefault(link.reader_instance, []).append(link)
@@ -97,8 +98,8 @@ class Signals:
         return total(parts)
 
     def _merged(
-        self, links: list[Link], combine: str | None, ticks: Ticks, programme: Programme, fallback: Any
-    ) -> Any:
+        self, links: list[Link], combine: str | None, ticks: Ticks, programme: Programme, fallback: Array
+    ) -> Series:
         if combine is None:
             samples = [self.sample(links[0], each, fallback) for each in self._spans(links[0], ticks)]
             return total(samples) / len(samples)
@@ -126,7 +127,7 @@ class Signals:
         resolution = gcd(source.period, link.span, *(ticks[:2] - link.lag - source.first_tick).tolist())
         return [ticks - back for back in range(link.span, 0, -resolution)]
 
-    def _sample(self, link: Link, ticks: Ticks) -> tuple[Any, NDArray[np.bool_]]:
+    def _sample(self, link: Link, ticks: Ticks) -> tuple[Series, NDArray[np.bool_]]:
         """With 0 where the source has not yet stepped and has no initial value, and those places."""
         source, signal = self._plan.federates[link.source], self.by_topic[link.source, link.port]
         since_first = ticks - link.lag - source.first_tick

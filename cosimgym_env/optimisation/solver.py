@@ -6,7 +6,6 @@ the programme is first solved without them, and only those that its solution bre
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -125,7 +124,7 @@ def _rounded(problem: Problem, matrices: Matrices, before: float, best: Solution
     return best
 
 
-def _limits(size: int, deadline: float | None, has_start: bool) -> dict[str, Any] | None:
+def _limits(size: int, deadline: float | None, has_start: bool) -> dict[str, float] | None:
     """The options of a search, or None if there is no time or work left for it."""
     if deadline is not None:
         left = deadline - time.monotonic()

@@ -30,7 +30,7 @@ class States:
 
     @staticmethod
     def affected(
-        predictor: Predictor, first: list[dict[Path, Any]], second: list[dict[Path, Any]]
+        predictor: Predictor, first: list[dict[Path, Array]], second: list[dict[Path, Array]]
     ) -> "States":
         """Those that differ between the `numbers` after two trials, with their present values.
 
@@ -73,7 +73,7 @@ class States:
                 _with(served.model, path, value)
 
 
-def numbers(predictor: Predictor) -> list[dict[Path, Any]]:
+def numbers(predictor: Predictor) -> list[dict[Path, Array]]:
     """For each object, copies of its numbers, and of its arrays and lists of them."""
     return [
         dict(_numbers(each.model.get_state(), (), each.instance is None))

@@ -14,7 +14,7 @@ from cosimgym_env.plan.data import AGENT, Observation, Plan
 Replan = Callable[[Mapping[str, Any]], CompiledScenario]
 
 
-def declared_by(controller: Any) -> list[dict[str, Any]]:
+def declared_by(controller: Callable[..., Any]) -> list[dict[str, Any]]:
     """Entries as in `agent.observations`. A controller may also use that name for a list of its own."""
     given = getattr(controller, "observations", None)
     listed = given if isinstance(given, list | tuple) else [given]

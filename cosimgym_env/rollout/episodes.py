@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.rewards import split_terms
-from cosimgym_env.env.vector.base import BatchObservation, CosimVectorEnv
+from cosimgym_env.env.vector import CosimVectorEnv
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.rollout.batches import (
@@ -129,7 +130,7 @@ def _stacked(steps: list[dict[str, FloatArray]]) -> dict[str, FloatArray]:
 def returns_in_vector_env(
     envs: CosimVectorEnv,
     episodes: Sequence[ResetArguments],
-    predict: Callable[[BatchObservation], ArrayLike],
+    predict: Callable[[ObsType], ArrayLike],
 ) -> FloatArray:
     """The policy stays in this process, wherever the copies run. The env's autoreset must be disabled."""
     assert envs.plan.agent
@@ -146,7 +147,7 @@ def returns_in_vector_env(
 class _VectorCopies:
     """A vector env as the `Copies` of `run_batch`. It leaves out the terms of the reward."""
 
-    observations: BatchObservation
+    observations: ObsType
 
     def __init__(self, envs: CosimVectorEnv) -> None:
         self._envs = envs

@@ -17,8 +17,9 @@ from cosimgym_env.rollout.traces import Trace
 class WorkerRollouts(Rollouts):
     """Each worker has an ordinary `Rollouts`, and gets a share of the episodes."""
 
-    def __init__(self, compiled: CompiledScenario, workers: Any, cluster: Any) -> None:
+    def __init__(self, compiled: CompiledScenario, workers: int | None, cluster: Any) -> None:
         check_workers(workers, cluster, compiled.plan)
+        assert workers
         super().__init__(compiled)
         self._workers = workers
         self._group = WorkerGroup(partial(_EpisodeShare, compiled), [()] * workers, cluster, compiled.plan)
@@ -50,7 +51,7 @@ class _EpisodeShare:
 
     def run(
         self, policy: BatchPolicy, method: str, episodes: Sequence[ResetArguments], first: int, batched: bool
-    ) -> Any:
+    ) -> FloatArray | list[Trace]:
         """`first` is the number by which the policy knows the first of these episodes."""
         self._rollouts.batched = batched
         return getattr(self._rollouts, method)(

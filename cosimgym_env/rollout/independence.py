@@ -6,7 +6,7 @@ and give wrong numbers.
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from copy import deepcopy
 from pathlib import Path
@@ -16,10 +16,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.vector import make_vector_env
 from cosimgym_env.errors import CosimError
 from cosimgym_env.importers.cosimgym.checkout.model import CheckoutModel
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.rollout.episodes import ResetArguments
 from cosimgym_env.scenario.load import bundled_folder
 
 _MOST_STEPS = 1000
@@ -55,7 +57,7 @@ def _advice(compiled: CompiledScenario) -> dict[str, str]:
     return found
 
 
-def _is_bundled(code: Any) -> bool:
+def _is_bundled(code: Callable[..., Any]) -> bool:
     file = getattr(sys.modules.get(getattr(code, "__module__", "")), "__file__", None)
     return file is not None and Path(file).resolve().is_relative_to(bundled_folder().resolve())
 
@@ -67,7 +69,7 @@ class IndependenceCheck:
     the other copy is the cause: alone, the episodes ran without an error and could be repeated.
     """
 
-    def __init__(self, compiled: CompiledScenario, episodes: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, compiled: CompiledScenario, episodes: Sequence[ResetArguments]) -> None:
         self._compiled = compiled
         self._starts = [episodes[index]["options"]["start_time"] for index in (0, -1)]
         self.problem: str | None = None
@@ -125,7 +127,7 @@ def _summary(error: CosimError) -> str:
     return str(error).partition("\n")[0].rstrip(".")
 
 
-def _columns(observations: Any) -> list[NDArray[Any]]:
+def _columns(observations: ObsType) -> list[NDArray[np.floating[Any]]]:
     return list(observations.values()) if isinstance(observations, dict) else [observations]
 
 

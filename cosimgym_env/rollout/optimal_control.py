@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from math import ceil
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +25,7 @@ _MOST_STEPS_A_DAY = 288  # with shorter steps, a day is too long to plan for by 
 
 
 def optimal_actions(
-    rollouts: Rollouts, episodes: Sequence[ResetArguments], count: Callable[[int], Any] = int
+    rollouts: Rollouts, episodes: Sequence[ResetArguments], count: Callable[[int], None] = lambda solved: None
 ) -> list[PlannedActions]:
     """The best actions for each episode, whose future is known. Raises `NoProgramme`.
 

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.controllers import (
     ControllerPolicy,
@@ -15,13 +15,14 @@ from cosimgym_env.env.controllers import (
     start_controller,
 )
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.model_api.arrays import FloatArray
+from cosimgym_env.env.observations import ObsType
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 
 
 def controlled(
-    controller: Any,
+    controller: Callable[..., Any],
     parameters: Mapping[str, Any],
     varying: Mapping[str, FloatArray] | None = None,
     declared: DeclaredObservations | None = None,
@@ -50,19 +51,21 @@ class Constant:
 
     vectorised = True
 
-    def __init__(self, /, **values: Any) -> None:
+    def __init__(self, /, **values: FloatOrArray) -> None:
         self._values = values
 
-    def act(self, observation: Mapping[str, Any], now: Any) -> dict[str, Any]:
+    def act(
+        self, observation: Mapping[str, FloatArray], now: NDArray[np.datetime64]
+    ) -> dict[str, FloatOrArray]:
         return self._values
 
 
-def predicted(predict: Callable[[Any], Any]) -> BatchPolicy:
+def predicted(predict: Callable[[ObsType], ArrayLike]) -> BatchPolicy:
     """A policy, which takes the env's observations and gives the env's actions."""
     return lambda engine, _: lambda live: predict(engine.observations.shaped(engine.observations.rows))
 
 
-def scripted(actions: NDArray[Any]) -> BatchPolicy:
+def scripted(actions: FloatArray) -> BatchPolicy:
     """The env's actions, as episodes by steps by columns."""
 
     def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:

@@ -1,7 +1,7 @@
 """What happened in one episode."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,14 +38,16 @@ class TraceLayout:
 
 @dataclass(frozen=True)
 class Trace:
-    """Arrays have a row a step, and those of `topics` a row an interval and a column an instance."""
+    """One episode of one row of a comparison, from `Comparison.traces`. Read it through `frame`."""
 
     layout: TraceLayout
     start: float
+    #: As each step began. This and the next three have a row for each step.
     observations: NDArray[np.float32]
     actions: FloatArray
     rewards: FloatArray
     terms: dict[str, FloatArray]
+    #: A row for each interval, and a column for each instance.
     topics: dict[str, FloatArray]
     #: Each topic as the episode began.
     initial: dict[str, FloatArray]
@@ -64,11 +66,16 @@ class Trace:
 
     @property
     def frame(self) -> "pd.DataFrame":
-        """A row a step, under the time at which it began: each topic's mean, the action and the reward."""
+        """A new table with a row for each step. Its index is the `time` at which the step began.
+
+        The columns are named as in a recording. Each topic that the agent or a KPI reads has its mean over
+        the step. Then follow `action/NAME` as applied in physical units, `reward`, `reward/NAME` for each
+        term, and `constraints/NAME` for each constraint. `attrs["units"]` has each column's units, or None.
+        """
         import pandas as pd
 
         layout, steps = self.layout, len(self.rewards)
-        columns: dict[str, Any] = {}
+        columns: dict[str, FloatArray] = {}
         for topic, values in self.topics.items():
             means = values.reshape(steps, layout.intervals_a_step, -1).mean(axis=1)
             columns |= zip(layout.topic_names[topic], means.T, strict=True)

@@ -8,8 +8,8 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike
 
 from cosimgym_env.adapters.sb3 import CosimVecEnv
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.vector import make_vector_env, why_not_batched
-from cosimgym_env.env.vector.base import BatchObservation
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
@@ -87,7 +87,7 @@ class TrainingEnvs:
             )
             self._stack.callback(self._scoring.close)
 
-    def score(self, predict: Callable[[BatchObservation], ArrayLike]) -> float:
+    def score(self, predict: Callable[[ObsType], ArrayLike]) -> float:
         """The mean return. Test days are never used to select a checkpoint."""
         return float(returns_in_vector_env(self._scoring, self.episodes, predict).mean())
 

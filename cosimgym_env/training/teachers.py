@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine
-from cosimgym_env.env.observations import Observations
+from cosimgym_env.env.observations import Observations, ObsType
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.plan.references import find_code
@@ -31,8 +31,8 @@ _RANDOM_ACTIONS = 256
 class Demonstrations:
     """A row for each step, with observations and actions in the form of the env's spaces."""
 
-    observations: Any
-    actions: NDArray[np.float64]
+    observations: ObsType
+    actions: FloatArray
 
 
 def training_episodes(compiled: CompiledScenario, count: int, first_seed: int) -> list[ResetArguments]:
@@ -63,7 +63,7 @@ def demonstrate(
 
 def _watch(
     rollouts: Rollouts, episodes: Sequence[ResetArguments], policy: BatchPolicy, disturbed: float
-) -> tuple[Any, Any]:
+) -> tuple[NDArray[np.float32], FloatArray]:
     """What the policy sees and chooses. In the env, the share `disturbed` of its actions is made random."""
     seen, chosen = [], []
     space, random = deepcopy(rollouts.actions.space), np.random.default_rng(episodes[0]["seed"])

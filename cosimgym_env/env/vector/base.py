@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine, ResetNeeded
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.schedule import drawn_seeds, each_seed, each_start, reset_mask, restore_seeds
 from cosimgym_env.env.single import CosimEnv
 from cosimgym_env.env.snapshot import Snapshot, check_fits
@@ -25,11 +26,9 @@ from cosimgym_env.results.graph import federation_svg
 
 logger = logging.getLogger("cosimgym_env")
 
-#: A row for each copy. With `observation_format: dict`, there is such an array for each key.
-BatchObservation = NDArray[np.float32] | dict[str, NDArray[np.float32]]
 Info = dict[str, Any]
-ResetResult = tuple[BatchObservation, Info]
-StepResult = tuple[BatchObservation, FloatArray, Mask, Mask, Info]
+ResetResult = tuple[ObsType, Info]
+StepResult = tuple[ObsType, FloatArray, Mask, Mask, Info]
 Frame = NDArray[np.uint8]
 
 
@@ -66,7 +65,7 @@ class VectorSettings:
         return why_not_batched(self.compiled.plan, self.autoreset_mode)
 
 
-class CosimVectorEnv(VectorEnv[BatchObservation, ArrayLike, NDArray[Any]], ABC):
+class CosimVectorEnv(VectorEnv[ObsType, ArrayLike, NDArray[Any]], ABC):
     """`num_envs` copies of a scenario, as a Gymnasium vector env. `gym.make_vec` makes one.
 
     Copy i of a batch seeded s runs exactly as a single env seeded s + i does. The results are the same

@@ -6,11 +6,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike, NDArray
 
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.recorder import BatchRecorder, RowSink
 from cosimgym_env.env.rewards import split_terms
 from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
 from cosimgym_env.env.vector.base import (
-    BatchObservation,
     CosimVectorEnv,
     Frame,
     Info,
@@ -21,7 +21,7 @@ from cosimgym_env.env.vector.base import (
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
 from cosimgym_env.results.picture import Picture
 
-Terms = dict[str, FloatArray]
+_BatchTerms = dict[str, FloatArray]
 
 
 class BatchedVectorEnv(CosimVectorEnv):
@@ -121,7 +121,7 @@ class BatchedVectorEnv(CosimVectorEnv):
 
     def _step_engine(
         self, actions: ArrayLike, ignored: Mask | None = None
-    ) -> tuple[FloatArray, FloatArray, Terms, Mask, Mask]:
+    ) -> tuple[FloatArray, FloatArray, _BatchTerms, Mask, Mask]:
         engine, count = self._engine, self.num_envs
         applied, reward, given_terms, terminates = engine.step(actions, ignored)
         terms = {name: _by_copy(value, count) for name, value in given_terms.items()}
@@ -134,7 +134,7 @@ class BatchedVectorEnv(CosimVectorEnv):
             self._picture.add(engine.observations.rows, applied, rewards.item())
         return applied, rewards, terms, terminated, truncated
 
-    def _observe(self) -> BatchObservation:
+    def _observe(self) -> ObsType:
         observations = self._engine.observations
         return observations.shaped(observations.rows)
 
@@ -147,7 +147,7 @@ class BatchedVectorEnv(CosimVectorEnv):
     def _info(self, mask: Mask) -> Info:
         return _masked({"time": self._engine.time.local_times()}, mask)
 
-    def _step_info(self, mask: Mask, stepped: Mask, applied: FloatArray, terms: Terms) -> Info:
+    def _step_info(self, mask: Mask, stepped: Mask, applied: FloatArray, terms: _BatchTerms) -> Info:
         """The time holds for the copies of `mask`, and all else for those that have `stepped`."""
         info = self._info(mask)
         if self.plan.agent and self.plan.agent.constraints:
