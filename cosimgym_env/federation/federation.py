@@ -49,7 +49,7 @@ class Federation:
         self._deployment = Deployment(compiled, wiring, self._inbox.put)
         self._period = wiring.federates[AGENT].plan.period
         self._timeout = wiring.plan.step_timeout
-        self._last_tick = _find_last_tick(wiring)
+        self._last_tick = find_last_tick(wiring)
         self.tick = 0
         self.granted_time = 0.0
         #: The agent holds a grant, and nothing has gone wrong.
@@ -250,7 +250,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_all)
 
 
-def _find_last_tick(wiring: Wiring) -> int:
+def find_last_tick(wiring: Wiring) -> int:
     """The last tick on HELICS's clock that the agent may ask for. Time runs on through warm resets.
 
     HELICS counts time in a 64-bit integer, and passes it as a double, which must tell the offsets apart.

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from cosimgym_env import CosimError, FederateError
-from cosimgym_env.federation import helics_api, time_limit
+from cosimgym_env.federation import helics_api
+from cosimgym_env.federation.federation import find_last_tick
 from cosimgym_env.plan.wiring import wire
 from faulty import assert_recovers, faulty, step
 from paths import TESTS
@@ -200,7 +201,7 @@ def test_a_double_tells_the_offsets_apart_at_the_last_tick(make):
     given = faulty()
     given["federate_configs"]["plant"]["timing_configs"] = {"time_offset": 1e-6}
     wiring = wire(make(given).unwrapped.plan)
-    last, offsets = time_limit.last_tick(wiring), {each.sub_tick_offset for each in wiring.federates.values()}
+    last, offsets = find_last_tick(wiring), {each.sub_tick_offset for each in wiring.federates.values()}
     assert last > 1e6
     assert len({last + offset for offset in offsets}) == len(offsets) > 1
 
