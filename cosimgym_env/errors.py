@@ -55,3 +55,8 @@ def suggest(name: object, valid: Iterable[object]) -> str:
     if not names:
         return "There are none to choose from."
     return f"Choose from: {', '.join(names[:15])}{', ...' if len(names) > 15 else '.'}"
+
+
+def shortened(text: str, length: int) -> str:
+    """The text, without its middle if it is longer than that."""
+    return text if len(text) <= length else f"{text[: length // 2]} [...] {text[-length // 2 :]}"

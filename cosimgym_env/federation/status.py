@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
-from cosimgym_env.errors import CosimError, FederateError, ScenarioError, StartupSyncError
+from cosimgym_env.errors import CosimError, FederateError, ScenarioError, StartupSyncError, shortened
 
 _ERRORS = {each.__name__: each for each in (FederateError, ScenarioError, StartupSyncError)}
 _LONGEST_ERROR, _LONGEST_LINE = 20_000, 2_000  # characters
@@ -60,11 +60,6 @@ class StatusMessage:
 
 
 SendStatus = Callable[[StatusMessage], None]
-
-
-def shortened(text: str, length: int) -> str:
-    """The text, without its middle if it is longer than that."""
-    return text if len(text) <= length else f"{text[: length // 2]} [...] {text[-length // 2 :]}"
 
 
 class CallTimer:

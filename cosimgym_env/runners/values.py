@@ -25,7 +25,7 @@ ABSENT = -1.7e308
 #: A number below this size is certainly neither of the two.
 LARGEST_USABLE = 1e48
 
-_ENGINE = ("cosimgym_env.federation", "cosimgym_env.runners")
+_ENGINE = ("cosimgym_env.federation", "cosimgym_env.processes", "cosimgym_env.runners")
 _EMPTY: dict[str, Any] = {"string": "", "complex": 0j}
 
 

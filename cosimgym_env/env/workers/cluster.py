@@ -7,26 +7,27 @@ the process.
 
 import asyncio
 import logging
-import shutil
 import tempfile
 import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
-from cosimgym_env.env.workers.messages import WorkerLost
-from cosimgym_env.env.workers.process import WorkerProcess
+from cosimgym_env.env.workers import program
 from cosimgym_env.errors import FederateError
 from cosimgym_env.model_api import require
+from cosimgym_env.processes.child import ProcessDied
+from cosimgym_env.processes.python import POLL_INTERVAL, start_python
 
 distributed = require("distributed", "cluster")
 logger = logging.getLogger("cosimgym_env")
 
-_POLL_INTERVAL = 0.2  # seconds
 _CONNECT_TIMEOUT = 10.0  # seconds
+_GRACE = 2.0  # seconds for a worker to end by itself
 
 
 class Cluster:
@@ -44,9 +45,9 @@ class Cluster:
                 raise FederateError(
                     f"Cannot reach a Dask scheduler at {given}: {error}. Start it, or correct `cluster`."
                 ) from None
-        self._workers: list[ClusterWorker] = []
+        self._workers: list[ClusterProcess] = []
 
-    def start_worker(self) -> "ClusterWorker":
+    def start_worker(self, number: int) -> "ClusterProcess":
         threads = self._wait_for_dask_workers()
         load = Counter(each.address for each in self._workers if not each.is_stopped)
         # The scheduler may still list a Dask worker that we could not reach.
@@ -54,7 +55,7 @@ class Cluster:
         address = min(threads, key=lambda each: (each in unreachable, load[each] / threads[each], each))
         if load[address] == threads[address]:
             logger.warning("The Dask worker at %s runs more workers than it has threads.", address)
-        self._workers.append(ClusterWorker(self._client, address, self._timeout))
+        self._workers.append(ClusterProcess(number, self._client, address, self._timeout))
         return self._workers[-1]
 
     def is_connected(self) -> bool:
@@ -79,18 +80,19 @@ class Cluster:
                     f"The Dask cluster has had no worker for {self._timeout:g} s. "
                     "Start one, or raise join_timeout."
                 )
-            sleep(_POLL_INTERVAL)
+            sleep(POLL_INTERVAL)
 
 
-class ClusterWorker:
-    """The parent's end of a `Relay`."""
+class ClusterProcess:
+    """The parent's end of a `Relay`. It has the methods of `PythonProcess` that a `WorkerGroup` needs."""
 
-    def __init__(self, client: Any, address: str, timeout: float) -> None:
-        self.address, self.location = address, f"on the Dask worker at {address}"
+    def __init__(self, number: int, client: Any, address: str, timeout: float) -> None:
+        self.address, self.name = address, f"Worker {number} (on the Dask worker at {address})"
         self.is_stopped = self.is_unreachable = False
         self._pending: Any = None
         self._future = client.submit(
             Relay,
+            self.name,
             version("cosimgym-env"),
             actor=True,
             workers=[address],
@@ -103,40 +105,40 @@ class ClusterWorker:
             error = f"it had no free thread within {timeout:g} s"
         if error:
             self._future.release()
-            raise FederateError(f"Cannot start a worker {self.location}: {error}")
+            raise FederateError(f"Cannot start a worker on the Dask worker at {address}: {error}")
         with client.as_current():  # an actor looks its client up, and ours is not the default one
             self._relay = distributed.Actor(Relay, address, self._future.key)
 
-    def send(self, request: bytes) -> None:
+    def send_bytes(self, request: bytes) -> None:
         self._pending = self._relay.exchange(request) if self._is_alive() else None
 
-    def receive(self) -> bytes | None:
+    def poll_bytes(self) -> bytes | None:
         self.is_unreachable = True  # until it answers
         if not self._is_alive():
-            raise WorkerLost("is lost: that Dask worker has left the cluster.")
+            raise ProcessDied(f"{self.name} is lost: that Dask worker has left the cluster.")
         self._pending = self._pending or self._relay.exchange(None)
         try:
             with suppress(TimeoutError):
-                self._pending.result(_POLL_INTERVAL)
+                self._pending.result(POLL_INTERVAL)
             if not self._pending.done():
                 return None
             answer, self._pending = self._pending.result(), None
         except (OSError, KeyError) as error:  # Dask gives KeyError for an actor that it has dropped
-            raise WorkerLost(f"is lost: {error}.") from None
+            raise ProcessDied(f"{self.name} is lost: {error}.") from None
         self.is_unreachable = False
         if isinstance(answer, str):
-            raise WorkerLost(answer)
+            raise ProcessDied(answer)
         return None if answer is None else bytes(answer)
 
     def disconnect(self) -> None:
         self._pending = self._relay.stop() if self._is_alive() else None
 
-    def stop(self, grace: float) -> None:
+    def close(self, grace: float) -> None:
         self.is_stopped = True
         try:
             if self._pending:
                 with suppress(OSError, KeyError):  # TimeoutError too: it also ends when Dask drops the actor
-                    self._pending.result(max(grace, _POLL_INTERVAL))
+                    self._pending.result(max(grace, POLL_INTERVAL))
                     self.is_unreachable = False
         finally:
             self._future.cancel()
@@ -148,16 +150,17 @@ class ClusterWorker:
 class Relay:
     """The actor. Its methods are coroutines, since all actors of a Dask worker would share one thread."""
 
-    def __init__(self, parents_version: str) -> None:
+    def __init__(self, name: str, parents_version: str) -> None:
         if (own := version("cosimgym-env")) != parents_version:
             raise FederateError(f"it has cosimgym-env {own}. Install {parents_version} there.")
         folder = tempfile.mkdtemp(prefix="cosimgym-", dir=distributed.get_worker().local_directory)
-        self._process = WorkerProcess(folder)
+        self._process = start_python(name, program.__name__, temporary_folder=folder)
+        self._process.send(Path(folder))
         self._thread = ThreadPoolExecutor(1, "cosimgym relay")
-        self._end = weakref.finalize(self, _end, self._process, folder)
+        self._end = weakref.finalize(self, self._process.close, _GRACE)
 
     async def exchange(self, request: bytes | None) -> bytes | str | None:
-        """Send the request, if there is one. Gives what `receive` does, or the text of `WorkerLost`."""
+        """Send the request, if there is one. Gives what `poll_bytes` does, or the text of `ProcessDied`."""
         return await asyncio.wrap_future(self._thread.submit(self._exchange, request))
 
     async def stop(self) -> None:
@@ -165,14 +168,8 @@ class Relay:
 
     def _exchange(self, request: bytes | None) -> bytes | str | None:
         if request is not None:
-            self._process.send(request)
+            self._process.send_bytes(request)
         try:
-            return self._process.receive()
-        except WorkerLost as lost:
+            return self._process.poll_bytes()
+        except ProcessDied as lost:
             return str(lost)
-
-
-def _end(process: WorkerProcess, folder: str) -> None:
-    process.disconnect()
-    process.stop(grace=2.0)
-    shutil.rmtree(folder, ignore_errors=True)

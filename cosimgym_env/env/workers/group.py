@@ -4,7 +4,7 @@ import logging
 import os
 import pickle
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from math import inf
@@ -12,16 +12,16 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
-
-from cosimgym_env.env.workers.messages import CHECK_FILES, CREATE, Reply, Request, Worker, WorkerLost
-from cosimgym_env.env.workers.process import WorkerProcess
-from cosimgym_env.env.workers.transfer import Packer
-from cosimgym_env.errors import CosimError, FederateError
+from cosimgym_env.env.workers import program
+from cosimgym_env.env.workers.transfer import Package, Packer
+from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.data import Plan
+from cosimgym_env.processes.child import ProcessDied
+from cosimgym_env.processes.connection import Reply, encode
+from cosimgym_env.processes.python import PythonProcess, start_python
 
 if TYPE_CHECKING:
-    from cosimgym_env.env.workers.cluster import Cluster
+    from cosimgym_env.env.workers.cluster import Cluster, ClusterProcess
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -81,57 +81,67 @@ class WorkerGroup:
         missing = {n: each for n, each in enumerate(self._arguments) if n not in self._running.workers}
         try:
             for number in missing:
-                self._running.workers[number] = self._start_worker()
+                self._running.workers[number] = self._start_worker(number)
                 self._running.sent[number] = set()
-            self._call(CREATE, missing, (logger.getEffectiveLevel(), self._make), _START_TIME)
+            limit = self._silence_limit + _START_TIME
+            packages = self._pack((logger.getEffectiveLevel(), self._make), missing, limit)
+            self._exchange("create", {n: (packages[n], own) for n, own in missing.items()}, limit)
         except BaseException:
             self._running.stop(list(missing))
             raise
 
     def call(self, method: str, arguments: Arguments, shared: tuple[Any, ...] = ()) -> dict[int, Any]:
         """The results of `method(*shared, *arguments[i])`. The code and files in `shared` travel with it."""
-        return self._call(method, arguments, shared, 0.0)
+        packages = self._pack(shared, arguments, self._silence_limit) if shared else {}
+        calls = {n: (method, packages.get(n), own) for n, own in arguments.items()}
+        return self._exchange("call", calls, self._silence_limit)
 
     def close(self) -> None:
         try:
             if self._running.owner == os.getpid():
-                self.call("close", dict.fromkeys(self._running.workers, ()))
+                self._exchange("close", dict.fromkeys(self._running.workers, ()), _MARGIN)
+        except ProcessDied as death:
+            logger.warning("A worker could not be closed, so its recording may lack rows. %s", death)
         finally:
             self._running.close()
 
-    def _start_worker(self) -> Worker:
+    def _start_worker(self, number: int) -> "PythonProcess | ClusterProcess":
         if self._given_cluster is None:
-            return WorkerProcess()
+            process = start_python("", program.__name__)
+            process.name = f"Worker {number} (process {process.child.id})"
+            process.send(None)  # it needs no folder
+            return process
         from cosimgym_env.env.workers.cluster import Cluster  # Dask comes with an extra
 
         running = self._running
         if running.cluster is None or not running.cluster.is_connected():
             running.cluster = Cluster(self._given_cluster, self._plan.join_timeout)
-        return running.cluster.start_worker()
+        return running.cluster.start_worker(number)
 
-    def _call(
-        self, method: str, arguments: Arguments, shared: tuple[Any, ...], extra_time: float
-    ) -> dict[int, Any]:
-        packages = dict.fromkeys(arguments)
-        if shared:
-            packer = Packer(shared)
-            has_files = dict.fromkeys(arguments, True)
-            if self._given_cluster is not None:
-                has_files = self._call(
-                    CHECK_FILES, dict.fromkeys(arguments, (packer.stamps(),)), (), extra_time
-                )
-            for number in arguments:
-                sent = self._running.sent[number]
-                packages[number] = packer.in_place() if has_files[number] else packer.with_files(sent)
-        requests = {n: cloudpickle.dumps(Request(method, own, packages[n])) for n, own in arguments.items()}
+    def _pack(
+        self, shared: tuple[object, ...], numbers: Collection[int], silence_limit: float
+    ) -> dict[int, Package]:
+        packer = Packer(shared)
+        if self._given_cluster is None:
+            return dict.fromkeys(numbers, packer.in_place())
+        answers = self._exchange("has_same_files", dict.fromkeys(numbers, (packer.stamps(),)), silence_limit)
+        return {
+            number: packer.in_place() if has_files else packer.with_files(self._running.sent[number])
+            for number, has_files in answers.items()
+        }
+
+    def _exchange(self, method: str, arguments: Arguments, silence_limit: float) -> dict[int, Any]:
+        """Call a method of the `_Worker` of program.py in each of these workers."""
+        calls = {number: encode((method, own)) for number, own in arguments.items()}
+        log: list[tuple[int, str]] = []
         try:
-            for number, request in requests.items():
-                self._running.workers[number].send(request)
-            replies = {number: self._receive(number, self._silence_limit + extra_time) for number in requests}
-        except BaseException:  # a reply may be half read, and others are still on their way
+            for number, call in calls.items():
+                self._running.workers[number].send_bytes(call)
+            replies = {number: self._receive(number, silence_limit, log) for number in calls}
+        except BaseException:  # replies are still on their way
             self._running.stop(list(self._running.workers))
             raise
-        for level, text in dict.fromkeys(record for reply in replies.values() for record in reply.log):
+        for level, text in dict.fromkeys(log):
             logger.log(level, text)
         errors = {number: reply.error for number, reply in replies.items() if reply.error}
         if errors:
@@ -139,25 +149,29 @@ class WorkerGroup:
             raise errors[lost[0] if lost else min(errors)]
         return {number: reply.result for number, reply in replies.items()}
 
-    def _receive(self, number: int, silence_limit: float) -> Reply:
+    def _receive(self, number: int, silence_limit: float, log: list[tuple[int, str]]) -> Reply:
+        """What the worker logs before it replies is added to `log`."""
         worker, heard = self._running.workers[number], monotonic()
-        name = f"Worker {number} ({worker.location})"
         try:
-            while not (data := worker.receive()):
-                if data is not None:
-                    heard = monotonic()
-                elif monotonic() - heard > silence_limit:
-                    raise WorkerLost(
-                        f"has sent no heartbeat for {silence_limit:g} s. "
-                        "If a model holds the GIL for that long, raise step_timeout."
-                    )
-        except WorkerLost as lost:
+            while (data := worker.poll_bytes()) or monotonic() - heard < silence_limit:
+                if data is None:
+                    continue
+                heard, message = monotonic(), pickle.loads(data)
+                if isinstance(message, Reply):
+                    if message.error:
+                        message.error.add_note(
+                            f"{worker.name} raised this. It numbers its own copies from 0."
+                        )
+                    return message
+                if message is not program.HEARTBEAT:
+                    log.append(message)
+            raise ProcessDied(
+                f"{worker.name} has sent no heartbeat for {silence_limit:g} s. "
+                "If a model holds the GIL for that long, raise step_timeout."
+            )
+        except ProcessDied as death:
             self._running.stop([number], grace=0.0)
-            return Reply(None, FederateError(f"{name} {lost}"), [])
-        reply: Reply = pickle.loads(data)
-        if reply.error:
-            reply.error.add_note(f"{name} raised this. It numbers its own copies from 0.")
-        return reply
+            return Reply(None, death)
 
 
 class _Running:
@@ -166,7 +180,7 @@ class _Running:
     def __init__(self, group: WorkerGroup) -> None:
         weakref.finalize(group, self.close)
         self.owner = os.getpid()
-        self.workers: dict[int, Worker] = {}
+        self.workers: dict[int, PythonProcess | ClusterProcess] = {}
         #: The files that each worker has been sent.
         self.sent: dict[int, set[Path]] = {}
         self.cluster: Cluster | None = None
@@ -175,8 +189,8 @@ class _Running:
         workers = [self.workers.pop(number) for number in numbers if number in self.workers]
         deadline = monotonic() + grace
 
-        def stop(worker: Worker) -> None:
-            worker.stop(max(0.0, deadline - monotonic()))
+        def stop(worker: "PythonProcess | ClusterProcess") -> None:
+            worker.close(max(0.0, deadline - monotonic()))
 
         with ExitStack() as stack:  # every one is stopped, also after another Ctrl-C
             for worker in workers:

@@ -15,13 +15,13 @@ from cosimgym_env.federation.helics_api import BrokerConnection, HelicsBroker, H
 from cosimgym_env.federation.launch.commands import command_for
 from cosimgym_env.federation.launch.idle_programs import IdlePrograms
 from cosimgym_env.federation.launch.ports import open_broker
-from cosimgym_env.federation.launch.processes import HEARTBEAT, ChildProcesses, FederateJob
+from cosimgym_env.federation.launch.processes import HEARTBEAT, ChildFederates, FederateJob, PlanInRedis
 from cosimgym_env.federation.status import Activity, SendStatus
 from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Foreign
 from cosimgym_env.plan.wiring import Wiring
-from cosimgym_env.runners import remote_calls
+from cosimgym_env.processes.child import ProcessDied
 from cosimgym_env.runners.episodes import ResetCommand
 from cosimgym_env.runners.values import describe
 
@@ -64,7 +64,7 @@ class Deployment:
         self._broker: HelicsBroker | None = None
         self._connection: BrokerConnection | None = None
         self._federates: dict[str, Federate] = {}
-        self._children: ChildProcesses | None = None
+        self._children: ChildFederates | None = None
         self._endpoints: EndpointFederate | None = None
         self._idle_programs: IdlePrograms | None = None
         self._launchers: list[Launcher] = []
@@ -206,19 +206,19 @@ class Deployment:
         """The threads that are inside a model."""
         return [thread for each in self._federates.values() if (thread := each.busy_thread)]
 
-    def _call(self, name: str, method: str, *arguments: Any) -> Any:
+    def _call(self, name: str, method: str, *arguments: object) -> Any:
         """Call a method of a `Federate`, in this process or in a child."""
         try:
             if name in self._federates:
                 return getattr(self._federates[name], method)(*arguments)
             assert self._children
-            return remote_calls.call(self._children.connections[name], method, *arguments)
+            return self._children.call(name, method, *arguments)
         except CannotSave as error:
             raise CannotSave(f"Federate '{name}': {error}") from None
         except Exception as error:
-            has_died = name not in self._federates and isinstance(error, ConnectionError | EOFError)
-            reason = "its process has ended" if has_died else describe(error)
-            raise FederateError(f"Federate '{name}' failed in {method}: {reason}") from error
+            if isinstance(error, ProcessDied) and name not in self._federates:
+                raise
+            raise FederateError(f"Federate '{name}' failed in {method}: {describe(error)}") from error
 
     def _serve_programs(self, programs: list[Foreign], first: ResetCommand) -> None:
         assert self._core and self._broker
@@ -277,21 +277,21 @@ class Deployment:
             for each in self._elsewhere
             if each.model
         }
-        source: dict[str, str] = {"plan": plan.to_json()} if jobs else {}
+        plan_json, in_redis = plan.to_json() if jobs else "", None
         if url and jobs:
             # The Redis client takes a tenth of a second to import.
             from cosimgym_env.federation.launch.remote import RemoteFederates
 
             remote = [jobs.pop(each.name) for each in self._elsewhere if each.placement == "remote"]
-            run = RemoteFederates(url, source["plan"], remote, self._send_status)
+            run = RemoteFederates(url, plan_json, remote, self._send_status)
             self._launchers.append(run)
-            source = {"redis_url": url, "run": run.id}
+            in_redis = PlanInRedis(url, run.id)
         commands = [each.name for each in self._elsewhere if each.foreign and each.foreign.command]
         if jobs or commands:
-            children = self._children = ChildProcesses(self._send_status)
+            children = self._children = ChildFederates(self._send_status)
             self._launchers.insert(0, children)
             for job in jobs.values():
-                children.start_federate(job, source)
+                children.start_federate(job, in_redis or plan_json)
             for name in commands:
                 children.start_command(name, command_for(plan, name, first, broker, self._core_type))
 

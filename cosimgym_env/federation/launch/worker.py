@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from cosimgym_env.errors import CosimError, public
 from cosimgym_env.federation.launch import remote
-from cosimgym_env.federation.launch.processes import HEARTBEAT, ChildProcesses, FederateJob
+from cosimgym_env.federation.launch.processes import HEARTBEAT, ChildFederates, FederateJob
 from cosimgym_env.federation.status import Activity, StatusMessage
 from cosimgym_env.models.catalog import CHECKOUT_MODEL, catalog
 
@@ -29,7 +29,7 @@ class _Running:
 
     run: str
     federate: str
-    children: ChildProcesses
+    children: ChildFederates
     messages: SimpleQueue[StatusMessage]
 
 
@@ -115,8 +115,8 @@ class Worker:
     def _start(self, run: str, job: FederateJob, plan: str) -> None:
         logger.info("Running %r for the broker at %s", job.federate, job.broker)
         messages: SimpleQueue[StatusMessage] = SimpleQueue()
-        self._running.append(_Running(run, job.federate, ChildProcesses(messages.put), messages))
-        self._running[-1].children.start_federate(job, {"plan": plan})
+        self._running.append(_Running(run, job.federate, ChildFederates(messages.put), messages))
+        self._running[-1].children.start_federate(job, plan)
 
     def _pass_on_status(self, job: _Running) -> bool:
         """Pass on what a federate has to say, and tell whether it is to go on."""

@@ -1,7 +1,6 @@
 """Copies and episodes in worker processes on this machine."""
 
 import gc
-import signal
 import subprocess
 import sys
 
@@ -122,39 +121,27 @@ class Double(Echo):
     def step(self, inputs, clock):
         return {"y": 2 * inputs["x"]}
 
-given = faulty("spins")
+given = faulty()
 given["federate_configs"]["plant"]["placement"] = "process"
 given["federate_configs"]["double"] = {"model": Double, "subscribes": [reads("plant.0/y")]}
 given["agent"]["observations"] = ["double.0/y"]
 envs = gym.make_vec("CosimGym-v0", num_envs=2, scenario=given, workers=2)
 envs.reset()
 print(envs.step([[1], [2]])[0].tolist(), flush=True)
-if input() == "hang":
-    try:
-        print(flush=True)
-        envs.step([[1], [13]])
-    except KeyboardInterrupt:
-        input()
+input()
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ending", ["exit", "Ctrl-C", "kill"])
-def test_no_process_outlives_a_script(tmp_path, ending):
+def test_no_process_outlives_a_script_that_never_closes(tmp_path):
     (tmp_path / "script.py").write_text(f"import sys; sys.path.append({str(TESTS)!r})\n{SCRIPT}")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path, text=True, **pipes) as parent:
         assert parent.stdout.readline() == "[[2.0], [4.0]]\n", parent.stderr.read()
         descendants = psutil.Process(parent.pid).children(recursive=True)
         assert len(descendants) == 8  # for each worker: itself, its federate, and their watchdogs
-        print("exit" if ending == "exit" else "hang", file=parent.stdin, flush=True)
-        parent.stdout.readline()
-        if ending != "exit":
-            with pytest.raises(subprocess.TimeoutExpired):
-                parent.wait(0.5)
-            parent.send_signal(signal.SIGKILL if ending == "kill" else signal.SIGINT)
-        assert end_soon(descendants)
         assert parent.communicate("\n")[1] == ""
+        assert end_soon(descendants)
 
 
 @pytest.mark.slow

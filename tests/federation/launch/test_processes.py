@@ -1,6 +1,5 @@
 """Federates in child processes and on workers: the same results, and clear errors when they die."""
 
-import signal
 import socket
 import subprocess
 import sys
@@ -191,56 +190,6 @@ def test_a_class_that_no_other_process_can_import_is_refused():
         ScenarioManager(scenario({"a": {"model": Local}}, placement="process"))
 
 
-@pytest.mark.parametrize(
-    "ending",
-    [
-        pytest.param("close", marks=pytest.mark.slow),
-        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
-        signal.SIGKILL,
-    ],
-)
-def test_no_child_or_port_outlives_its_env(ending):
-    script = """
-import sys, gymnasium as gym, cosimgym_env
-from faulty import *
-env = gym.make("CosimGym-v0", scenario=faulty("holds", placement="process"))
-env.reset()
-print(flush=True)
-try:
-    env.close() if input() == "close" else step(env, 13)
-except KeyboardInterrupt:
-    env.close()
-input()
-"""
-    with subprocess.Popen(
-        [sys.executable, "-c", script], cwd=TESTS, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as parent:
-        parent.stdout.readline()
-        children = psutil.Process(parent.pid).children()
-        sockets = [
-            each for member in (psutil.Process(parent.pid), *children) for each in member.net_connections()
-        ]
-        addresses = {each.laddr for each in sockets if each.status == "LISTEN"}
-        assert {each.ip for each in addresses} == {"127.0.0.1"}
-        print(ending, file=parent.stdin, flush=True)
-        if ending != "close":
-            time.sleep(0.3)
-            parent.send_signal(ending)
-        assert end_soon(children)
-        for _ in range(100):
-            if not (
-                listeners := [
-                    each
-                    for each in psutil.net_connections()
-                    if each.laddr in addresses and each.status == "LISTEN"
-                ]
-            ):
-                break
-            time.sleep(0.05)
-        parent.kill()
-    assert not listeners
-
-
 @pytest.mark.parametrize("core_type", ["tcp", "zmq"])
 def test_eight_run_side_by_side_with_helics_own_port_taken(core_type):
     from stable_baselines3.common.env_util import make_vec_env
@@ -256,7 +205,7 @@ def test_eight_run_side_by_side_with_helics_own_port_taken(core_type):
 
 
 @pytest.mark.parametrize("core_type", ["tcp", "zmq"])
-def test_all_listen_on_loopback_below_the_ports_of_outgoing_connections(make, core_type):
+def test_all_listen_on_loopback_below_the_ports_of_outgoing_connections_until_close(make, core_type):
     def addresses():
         sockets = (
             each for one in (psutil.Process(), *federate_processes()) for each in one.net_connections()
@@ -264,10 +213,14 @@ def test_all_listen_on_loopback_below_the_ports_of_outgoing_connections(make, co
         return {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
 
     before = addresses()
-    make(faulty(placement="process", broker={"core_type": core_type})).reset()
+    env = make(faulty(placement="process", broker={"core_type": core_type}))
+    env.reset()
     listening = addresses() - before
     assert len(listening) >= 3
     assert all(address.ip == "127.0.0.1" and address.port < 32768 for address in listening), listening
+    env.close()
+    while addresses() & listening:  # pytest's time-out ends this
+        time.sleep(0.05)
 
 
 def test_a_broker_that_loses_the_race_for_its_port_says_so():

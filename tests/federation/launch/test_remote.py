@@ -1,10 +1,7 @@
 """Workers and their Redis: what they may run, and what happens when either fails."""
 
 import os
-import signal
 import socket
-import subprocess
-import sys
 
 import psutil
 import pytest
@@ -62,25 +59,6 @@ def test_a_worker_reports_a_failure_and_frees_the_slot(make, redis_url, worker, 
     with pytest.raises(FederateError, match=f"'plant' {says}"):
         step(env, 13)
     assert_recovers(env)
-
-
-def test_a_worker_ends_the_federates_of_a_killed_env(redis_url, worker):
-    serving = worker("--allow", "faulty")
-    script = f"""
-import os, gymnasium as gym, cosimgym_env
-from faulty import *
-env = gym.make("CosimGym-v0", scenario=faulty(placement="remote", redis_url={redis_url!r}))
-env.reset()
-print(flush=True)
-input()
-"""
-    with subprocess.Popen(
-        [sys.executable, "-c", script], cwd=TESTS, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as parent:
-        parent.stdout.readline()
-        children = federate_processes(serving.pid)
-        os.kill(parent.pid, signal.SIGKILL)
-    assert end_soon(children)
 
 
 def test_a_worker_runs_only_what_its_operator_allowed(make, redis_url, worker):

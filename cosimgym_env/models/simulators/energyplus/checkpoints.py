@@ -7,9 +7,11 @@ air and fluid properties, so a day costs tens of MB even for a small building.
 import threading
 from dataclasses import dataclass, field
 from math import inf
+from pathlib import Path
 from typing import NamedTuple
 
-from cosimgym_env.models.simulators.energyplus.process import Process, ProcessEnded
+from cosimgym_env.processes.child import ProcessDied
+from cosimgym_env.processes.python import Fork
 
 #: So many of the checkpoints that were used last are the last to go.
 _RECENT = 4
@@ -49,17 +51,17 @@ class Checkpoints:
     """All checkpoints of this process. Any thread may call its methods."""
 
     #: From the least recently used on.
-    _kept: dict[_Key, Process] = field(default_factory=dict)
+    _kept: dict[_Key, Fork] = field(default_factory=dict)
     #: At least the bytes that they take. Measuring takes milliseconds for each, so it is done seldom.
     _bound: int = 0
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def keep(self, series: Series, position: Position, process: Process, memory: float) -> None:
+    def keep(self, series: Series, position: Position, process: Fork, memory: float) -> None:
         """Fork a process that is at `position`, and drop others if all then take over `memory` bytes."""
         key = series, position
         if key in self._kept:
             return
-        added = process.memory().private
+        added = _memory(process).private
         fork = process.fork()
         fork.wait_until_ready()
         with self._lock:
@@ -72,22 +74,25 @@ class Checkpoints:
             if self._bound > memory:
                 self._shrink(0.95 * memory)
 
-    def fork_nearest(self, series: Series, position: Position) -> tuple[Process, Position] | None:
+    def fork_nearest(self, series: Series, position: Position) -> tuple[Fork, Position] | None:
         """A fork of the latest checkpoint from which `position` can be reached, and where it is."""
         while True:
+            with self._lock:
+                nearest = self._nearest(series, position)
+                if nearest is None:
+                    return None
+                key = series, nearest
+                self._kept[key] = self._kept.pop(key)
+                process = self._kept[key].fork()
             try:
-                with self._lock:
-                    nearest = self._nearest(series, position)
-                    if nearest is None:
-                        return None
-                    key = series, nearest
-                    self._kept[key] = self._kept.pop(key)
-                    process = self._kept[key].fork()
                 process.wait_until_ready()
                 return process, nearest
-            except ProcessEnded:  # the system may kill one when its memory runs out
+            except BaseException as error:
+                # The system may have killed it when memory ran out. After a time-out, it may be stopped.
                 with self._lock:
                     self._drop(key)
+                if not isinstance(error, ProcessDied):
+                    raise
 
     def drop_all(self, series: Series) -> None:
         with self._lock:
@@ -105,14 +110,14 @@ class Checkpoints:
 
     def _shrink(self, memory: float) -> None:
         """Drop old snapshots first, then those that leave the shortest gaps, so that the rest are spread."""
-        self._bound = sum(process.memory().proportional for process in self._kept.values())
+        self._bound = sum(_memory(process).proportional for process in self._kept.values())
         while self._kept and self._bound > memory:
             gaps = self._gaps()
             candidates = [key for key in self._kept if gaps[key] < inf]
             key = min(candidates[:-_RECENT] or candidates or self._kept, key=gaps.__getitem__)
             if 0 < gaps[key] < inf:
                 key[0].spacing = gaps[key]
-            self._bound -= self._kept[key].memory().private
+            self._bound -= _memory(self._kept[key]).private
             self._drop(key)
 
     def _gaps(self) -> dict[_Key, float]:
@@ -124,3 +129,19 @@ class Checkpoints:
             for before, start, after in zip([-inf, *starts], starts, [*starts[1:], None], strict=False):
                 gaps[series, Position(start)] = 2 * (start - before) if after is None else after - before
         return gaps
+
+
+class _Memory(NamedTuple):
+    """The bytes that only one process uses, and those with its share of the ones that it has in common."""
+
+    private: int
+    proportional: int
+
+
+def _memory(process: Fork) -> _Memory:
+    try:
+        lines = Path(f"/proc/{process.id}/smaps_rollup").read_text().splitlines()[1:]
+    except (FileNotFoundError, ProcessLookupError):  # the next call will find that it has ended
+        return _Memory(0, 0)
+    sizes = {name: int(size) * 1024 for name, size, _ in map(str.split, lines)}
+    return _Memory(sizes["Private_Dirty:"], sizes["Pss:"])

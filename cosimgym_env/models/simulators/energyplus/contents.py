@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from cosimgym_env.models.simulators.energyplus.process import Job, ProcessGroup
+from cosimgym_env.models.simulators.energyplus.process import Job, ProcessTree
 
 # A line of the .rdd and .mdd files, such as "HVAC,Average,Fan Electricity Rate [W]".
 _DECLARATION = re.compile(r"(?m)^(Zone|HVAC),(Average|Sum|Meter),(.*) \[(.*)\]$")
@@ -46,9 +46,8 @@ def describe(job: Job) -> Contents:
 
 @lru_cache(maxsize=64)
 def _describe(job: Job) -> Contents:
-    with closing(ProcessGroup()) as processes:
-        processes.first.start(job)
-        found = processes.first.receive()
+    with closing(ProcessTree()) as tree, closing(tree.start(job)) as process:
+        found = process.result()
     keys: dict[str, dict[str, None]] = {}
     for key, name in _REQUEST.findall(found["requests"]):
         keys.setdefault(name.lower(), {})[key] = None

@@ -19,8 +19,9 @@ from cosimgym_env.models.simulators.energyplus.checkpoints import Position
 from cosimgym_env.models.simulators.energyplus.contents import Contents, describe
 from cosimgym_env.models.simulators.energyplus.files import PACKAGED, Files, read_files
 from cosimgym_env.models.simulators.energyplus.ports import Actuator, Meter, Variable
-from cosimgym_env.models.simulators.energyplus.process import Job, Process
+from cosimgym_env.models.simulators.energyplus.process import Job
 from cosimgym_env.models.simulators.energyplus.simulation import Simulation
+from cosimgym_env.processes.python import Fork
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -56,7 +57,7 @@ class EnergyPlus(Model):
         self.meters = {name: Meter.model_validate(each) for name, each in self.meters.items()}
         self.actuators = {name: Actuator.model_validate(each) for name, each in self.actuators.items()}
         self._simulation: Simulation | None = None
-        self._process: Process | None = None
+        self._process: Fork | None = None
 
     def prepare(self, setting: Setting) -> None:
         files = read_files(self.path, self.weather, self.installation)
@@ -89,20 +90,18 @@ class EnergyPlus(Model):
         start = self._count_timesteps(episode.timestamp - self._midnight)
         if start is None:
             raise CosimError(f"the episode's start, {episode.start}, {self._between_timesteps()}")
-        outputs = self._move_to(Position(start)).advance(0, ())
+        outputs = self._move_to(Position(start)).call("outputs")
         return dict(zip(self.outputs, outputs, strict=True))
 
     def begin_step(self, inputs: Values) -> None:
         assert self._process
-        self._process.begin_advance(self._job.timesteps_a_step, self._note_step(inputs))
+        self._process.begin_call("advance", self._job.timesteps_a_step, self._note_step(inputs))
 
     def step(self, inputs: Values, clock: Clock) -> Values:
         assert self._process
-        if self._process.is_advancing:
-            outputs = self._process.receive()
-        else:
-            outputs = self._process.advance(self._job.timesteps_a_step, self._note_step(inputs))
-        return dict(zip(self.outputs, outputs, strict=True))
+        if not self._process.is_in_call:
+            self.begin_step(inputs)
+        return dict(zip(self.outputs, self._process.result(), strict=True))
 
     def get_state(self) -> Position:
         """What led to the state, so that any object can reach it. A checkpoint makes that quick."""
@@ -158,7 +157,7 @@ class EnergyPlus(Model):
     def _position(self) -> Position:
         return Position(self._start, self._steps, self._values.tobytes())
 
-    def _move_to(self, position: Position) -> Process:
+    def _move_to(self, position: Position) -> Fork:
         self._close_process()
         self._simulation = self._simulation or Simulation.acquire(self._job, round(DAY / self._timestep))
         self._process = self._simulation.open(position, self.checkpoint_memory * 1e6)

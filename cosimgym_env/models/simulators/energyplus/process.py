@@ -1,21 +1,12 @@
-"""Our end of a process that runs EnergyPlus. simulator.py is the other."""
+"""What a process of EnergyPlus is to simulate, and how it is started. simulator.py runs in it."""
 
-import os
-import pickle
-import socket
-import subprocess
-import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+import tempfile
+from dataclasses import dataclass
 from datetime import date
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
-from cosimgym_env.errors import CosimError
+from cosimgym_env.processes.python import Fork, start_python
 
 
 @dataclass(frozen=True)
@@ -49,110 +40,23 @@ class Job:
     actuators: tuple[tuple[str, str, str], ...] = ()
 
 
-class Memory(NamedTuple):
-    """The bytes that only one process uses, and those with its share of the ones that it has in common."""
-
-    private: int
-    proportional: int
-
-
-class ProcessEnded(CosimError):
-    """A simulator's process is gone, and has not said why."""
-
-    def __str__(self) -> str:
-        return "the process of EnergyPlus ended without a message: it crashed, or was killed"
-
-
-class Process:
-    """A simulation that waits between two timesteps."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._id: int | None = None
-        self.is_advancing = False
-
-    def start(self, job: Job) -> None:
-        self.send(asdict(job))
-
-    def wait_until_ready(self) -> None:
-        self._id = self.receive()
-
-    def memory(self) -> Memory:
-        """Only on Linux."""
-        try:
-            lines = Path(f"/proc/{self._id}/smaps_rollup").read_text().splitlines()[1:]
-        except (FileNotFoundError, ProcessLookupError):  # the next command will find that it has ended
-            return Memory(0, 0)
-        sizes = {name: int(size) * 1024 for name, size, _ in map(str.split, lines)}
-        return Memory(sizes["Private_Dirty:"], sizes["Pss:"])
-
-    def send(self, message: object) -> None:
-        try:
-            self._connection.send_bytes(pickle.dumps(message))  # quicker than `send`
-        except OSError:
-            raise ProcessEnded from None
-
-    def receive(self) -> Any:
-        self.is_advancing = False
-        try:
-            status, content = self._connection.recv()
-        except (EOFError, OSError):
-            raise ProcessEnded from None
-        if status == "error":
-            raise CosimError(content)
-        return content
-
-    def advance(self, timesteps: int, values: Sequence[float]) -> list[float]:
-        """Simulate with these actuator values, where NaN leaves one to the file, and give the outputs."""
-        self.send(("advance", timesteps, values))
-        return self.receive()
-
-    def begin_advance(self, timesteps: int, values: Sequence[float]) -> None:
-        """`advance` without waiting. `receive` then gives the outputs."""
-        self.send(("advance", timesteps, values))
-        self.is_advancing = True
-
-    def fork(self) -> "Process":
-        """A copy. Wait until it is ready before using it."""
-        ours, theirs = Pipe()
-        with theirs:
-            self.send(("fork",))
-            try:
-                send_handle(self._connection, theirs.fileno(), 0)
-            except OSError:
-                raise ProcessEnded from None
-        return Process(ours)
-
-    def close(self) -> None:
-        """The process ends once it has carried out what it was sent."""
-        # Closing alone would neither wake a thread that waits for an answer, nor reach a fork of ours.
-        with suppress(OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as shared:
-            shared.shutdown(socket.SHUT_RDWR)
-        self._connection.close()
-
-
-class ProcessGroup:
-    """A newly started EnergyPlus, `first`, with all forks that descend from it and their folder."""
+class ProcessTree:
+    """One start of EnergyPlus: its temporary folder, and a root process from which all its forks descend."""
 
     def __init__(self) -> None:
-        ours, theirs = Pipe()
-        program, nowhere = Path(__file__).with_name("watchdog.py"), subprocess.DEVNULL
-        with theirs:
-            self._watchdog = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(program), str(os.getpid()), str(theirs.fileno())],
-                stdin=nowhere,
-                stdout=nowhere,
-                stderr=nowhere,
-                pass_fds=[theirs.fileno()],
-                process_group=0,
-            )
-        self.first = Process(ours)
+        self._folder = tempfile.mkdtemp(prefix="cosimgym-energyplus-")
+        module = "cosimgym_env.models.simulators.energyplus.simulator"
+        self._root = start_python("EnergyPlus", module, is_bare=True, temporary_folder=self._folder)
+
+    def start(self, job: Job) -> Fork:
+        """The first fork. Its `result` comes when the run period is about to begin, or is the description."""
+        first = self._root.fork()
+        first.wait_until_ready()
+        first.send((Path(self._folder).resolve(), job))
+        return first
 
     def has_ended(self) -> bool:
-        return self._watchdog.poll() is not None
+        return self._root.child.wait(0) is not None
 
     def close(self) -> None:
-        """Return when no process and no file is left."""
-        self._watchdog.terminate()
-        self._watchdog.wait()
-        self.first.close()
+        self._root.close()

@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from math import nan
 
+from cosimgym_env.errors import CosimError
 from cosimgym_env.models.simulators.energyplus.checkpoints import Checkpoints, Position, Series
-from cosimgym_env.models.simulators.energyplus.process import Job, Process, ProcessEnded, ProcessGroup
+from cosimgym_env.models.simulators.energyplus.process import Job, ProcessTree
+from cosimgym_env.processes.python import Fork
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Simulation:
     def __init__(self, job: Job, timesteps_a_day: int, shared: _Shared) -> None:
         self._job, self._timesteps_a_day, self._shared = job, timesteps_a_day, shared
         self._series = Series()
-        self._groups: list[ProcessGroup] = []
+        self._trees: list[ProcessTree] = []
         self._first_pass = threading.Lock()
         self._furthest = -1  # the latest start that has been reached
         self._last_start = -1
@@ -57,11 +59,11 @@ class Simulation:
             if self._series.users:
                 return
             del self._shared.simulations[self._job]
-        for group in self._groups:
-            group.close()
+        for tree in self._trees:
+            tree.close()
         self._shared.checkpoints.drop_all(self._series)
 
-    def open(self, position: Position, memory: float) -> Process:
+    def open(self, position: Position, memory: float) -> Fork:
         """A process of the caller's own at `position`. All checkpoints together may take `memory` bytes."""
         if _can_keep(memory):
             # One thread simulates the days that none has reached, and the others then use its checkpoints.
@@ -72,19 +74,19 @@ class Simulation:
                     return process
         return self._open(position, memory)
 
-    def keep(self, process: Process, position: Position, memory: float) -> None:
+    def keep(self, process: Fork, position: Position, memory: float) -> None:
         """Leave a checkpoint of a process that is at `position`."""
         if _can_keep(memory):
             self._shared.checkpoints.keep(self._series, position, process, memory)
 
-    def _open(self, position: Position, memory: float) -> Process:
+    def _open(self, position: Position, memory: float) -> Fork:
         process, reached = self._shared.checkpoints.fork_nearest(self._series, position) or self._start()
         try:
             self.keep(process, reached, memory)
             self._run_uncontrolled(process, reached.start, position.start, memory)
             count, values = len(self._job.actuators), array("d", position.values).tolist()
             for step in range(reached.steps, position.steps):
-                process.advance(self._job.timesteps_a_step, values[step * count : (step + 1) * count])
+                process.call("advance", self._job.timesteps_a_step, values[step * count : (step + 1) * count])
             # Once memory is short, a start takes the place of another only if it is used twice in a row.
             if position.steps or not self._series.spacing or position.start == self._last_start:
                 self.keep(process, position, memory)
@@ -94,7 +96,7 @@ class Simulation:
             raise
         return process
 
-    def _run_uncontrolled(self, process: Process, timestep: int, stop: int, memory: float) -> None:
+    def _run_uncontrolled(self, process: Fork, timestep: int, stop: int, memory: float) -> None:
         """Leave a checkpoint on each day for which there is room.
 
         They are at the time of day of `stop`, since other episodes are likely to start at that time too.
@@ -102,21 +104,28 @@ class Simulation:
         kept_at, day = timestep, self._timesteps_a_day
         while timestep < stop:
             timesteps = (stop - timestep) % day or day
-            process.advance(timesteps, [nan] * len(self._job.actuators))
+            process.call("advance", timesteps, [nan] * len(self._job.actuators))
             timestep += timesteps
             if timestep - kept_at >= self._series.spacing:
                 self.keep(process, Position(timestep), memory)
                 kept_at = timestep
 
-    def _start(self) -> tuple[Process, Position]:
+    def _start(self) -> tuple[Fork, Position]:
         with self._shared.lock:
-            if not self._series.users:  # it was closed from another thread
-                raise ProcessEnded
-            group = ProcessGroup()
-            self._groups = [*(each for each in self._groups if not each.has_ended()), group]
-        group.first.start(self._job)
-        group.first.wait_until_ready()
-        return group.first, Position(0)
+            if not self._series.users:
+                raise CosimError("the model has been closed by another thread")
+            for ended in [each for each in self._trees if each.has_ended()]:
+                ended.close()
+                self._trees.remove(ended)
+            tree = ProcessTree()
+            self._trees.append(tree)
+        try:
+            process = tree.start(self._job)
+            process.result()
+        except BaseException:
+            tree.close()
+            raise
+        return process, Position(0)
 
 
 def _can_keep(memory: float) -> bool:

@@ -1,43 +1,36 @@
-"""A program that runs EnergyPlus, and waits between two zone timesteps for the commands of process.py.
+"""What runs in the processes of EnergyPlus. Between two zone timesteps, it answers calls from the model.
 
-Its arguments are the file descriptor to talk on, and a folder to work in. A process can be forked safely
-only while it has one thread, so this does not import the package.
-
-The first message is a dict with the fields of `process.Job`. It is answered
-with the process id, once the run period is about to begin. Later messages are commands:
-
-    ("advance", timesteps, values)  holds the actuators at these values, and answers with the outputs
-    ("fork",)                       is followed by a file descriptor, on which the fork gives its id
-
-An answer is ("ok", content), or ("error", text) as a process's last. It ends when its connection does.
+A process can be forked safely only while it has one thread, so this must not import NumPy.
 """
 
+import ctypes
 import os
-import pickle
 import re
 import shutil
 import signal
 import subprocess
 import sys
-import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from math import isnan
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
+from cosimgym_env.errors import CosimError
+from cosimgym_env.models.simulators.energyplus.process import Job
+from cosimgym_env.processes.connection import REPLIES_LATER, Connection, Reply, as_cosim_error
+
 _RUN_PERIOD = 3  # what kind_of_sim gives outside sizing and design days
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Simulator:
     """One run of EnergyPlus, through the callbacks of its API."""
 
-    def __init__(self, connection: Connection, folder: Path, job: dict[str, Any]) -> None:
-        sys.path.append(job["installation"])
+    def __init__(self, connection: Connection, folder: Path, job: Job) -> None:
+        sys.path.insert(0, job.installation)
         from pyenergyplus.api import EnergyPlusAPI
 
         self._connection, self._folder, self._job = connection, folder, job
@@ -56,49 +49,39 @@ class Simulator:
         self._readers: list[tuple[Callable[[Any, int], float], int]] = []
         self._hvac_sums: dict[int, float] = {}
         #: The readings of the latest timesteps, as many as a step has.
-        self._rows: deque[list[float]] = deque(maxlen=job["timesteps_a_step"])
+        self._rows: deque[list[float]] = deque(maxlen=job.timesteps_a_step)
 
     def run(self) -> None:
         runtime, state, job = self._api.runtime, self._state, self._job
         runtime.set_console_output_status(state, False)
-        if job["describe"]:
+        if job.describe:
             self._call_at("end_zone_timestep_after_zone_reporting", self._stop_once_set_up)
         else:
             self._call_at("after_new_environment_warmup_complete", self._begin_run_period)
             self._call_at("begin_zone_timestep_before_init_heat_balance", self._set_actuators)
             self._call_at("end_zone_timestep_after_zone_reporting", self._end_timestep)
-        if any(reading["in_hvac_timesteps"] for reading in job["readings"]):
+        if any(reading.in_hvac_timesteps for reading in job.readings):
             self._call_at("end_system_timestep_after_hvac_reporting", self._end_hvac_timestep)
-        weather, building = self._folder / "in.epw", self._folder / f"in{job['suffix']}"
-        weather.write_bytes(job["weather"])
-        building.write_bytes(job["building"])
-        if job["needs_expanding"]:
+        weather, building = self._folder / "in.epw", self._folder / f"in{job.suffix}"
+        weather.write_bytes(job.weather)
+        building.write_bytes(job.building)
+        if job.needs_expanding:
             building = self._expand_objects()
-        os.chdir(job["folder"])  # where the files that the building names are looked for
+        os.chdir(job.folder)  # where the files that the building names are looked for
         if runtime.run_energyplus(state, ["-d", str(self._folder), "-w", str(weather), str(building)]):
-            self._fail(f"EnergyPlus stopped with an error:\n{self._errors()}")
-        if not job["describe"]:
-            self._fail("EnergyPlus has reached the scenario's end_time, and cannot step beyond it")
-        self._answer(self._contents())
+            raise CosimError(f"EnergyPlus stopped with an error:\n{self._errors()}")
+        if not job.describe:
+            raise CosimError("EnergyPlus has reached the scenario's end_time, and cannot step beyond it")
+        self._connection.send(Reply(self._contents()))
 
     def _call_at(self, calling_point: str, method: Callable[[], None]) -> None:
         def callback(state: Any) -> None:
             try:
                 method()
-            except (EOFError, ConnectionError):
-                os._exit(0)
-            except Exception:  # ctypes would print it and go on
-                self._fail(traceback.format_exc())
+            except Exception as error:  # ctypes would print it and go on
+                _fail(self._connection, error)
 
         getattr(self._api.runtime, f"callback_{calling_point}")(self._state, callback)
-
-    def _answer(self, content: object) -> None:
-        self._connection.send_bytes(pickle.dumps(("ok", content)))
-
-    def _fail(self, text: str) -> NoReturn:
-        with suppress(ConnectionError):
-            self._connection.send(("error", text))
-        os._exit(1)
 
     def _errors(self) -> str:
         """The severe and fatal errors of the .err file, each with the lines that continue it."""
@@ -109,12 +92,12 @@ class Simulator:
         return "\n".join(lines if len(lines) <= 24 else [*lines[:12], "...", *lines[-12:]])
 
     def _expand_objects(self) -> Path:
-        installation = Path(self._job["installation"])
+        installation = Path(self._job.installation)
         shutil.copy(installation / "Energy+.idd", self._folder)
         subprocess.run([installation / "ExpandObjects"], cwd=self._folder, check=False)
         errors, expanded = self._folder / "expandedidf.err", self._folder / "expanded.idf"
         if not expanded.exists():
-            self._fail(f"ExpandObjects failed:\n{errors.read_text(errors='replace')}")
+            raise CosimError(f"ExpandObjects failed:\n{errors.read_text(errors='replace')}")
         return expanded
 
     def _is_set_up(self) -> bool:
@@ -140,24 +123,24 @@ class Simulator:
     def _connect(self) -> None:
         exchange, state = self._exchange, self._state
         self._timesteps_an_hour = exchange.num_time_steps_in_hour(state)
-        for names in self._job["actuators"]:
+        for names in self._job.actuators:
             self._actuators.append(self._handle(exchange.get_actuator_handle, *names))
-        for index, reading in enumerate(self._job["readings"]):
+        for index, reading in enumerate(self._job.readings):
             # These are the C functions. Their Python wrappers take longer than they do.
-            if reading["key"] is None:
-                reader = self._api.api.getMeterValue, self._handle(self._meter_handle, reading["name"])
+            if reading.key is None:
+                reader = self._api.api.getMeterValue, self._handle(self._meter_handle, reading.name)
             else:
-                handle = self._handle(exchange.get_variable_handle, reading["name"], reading["key"])
+                handle = self._handle(exchange.get_variable_handle, reading.name, reading.key)
                 reader = self._api.api.getVariableValue, handle
             self._readers.append(reader)
-            if reading["in_hvac_timesteps"]:
+            if reading.in_hvac_timesteps:
                 self._hvac_sums[index] = 0.0
         self._is_connected = True
 
     def _handle(self, find: Callable[..., int], *names: str) -> int:
         handle = find(self._state, *names)
         if handle < 0:
-            self._fail(f"EnergyPlus lists {', '.join(names)}, but its API gives no access to it")
+            raise CosimError(f"EnergyPlus lists {', '.join(names)}, but its API gives no access to it")
         return handle
 
     def _meter_handle(self, state: Any, name: str) -> int:
@@ -170,8 +153,7 @@ class Simulator:
 
     def _begin_run_period(self) -> None:
         if self._is_set_up():
-            self._answer(os.getpid())
-            self._serve()
+            self._pause(None)
 
     def _set_actuators(self) -> None:
         for handle, value in self._driven.items():
@@ -181,7 +163,7 @@ class Simulator:
         share = self._exchange.system_time_step(self._state) * self._timesteps_an_hour
         for index in self._hvac_sums:
             read, handle = self._readers[index]
-            weight = share if self._job["readings"][index]["over_step"] == "mean" else 1.0
+            weight = share if self._job.readings[index].over_step == "mean" else 1.0
             self._hvac_sums[index] += weight * read(self._state, handle)
 
     def _end_timestep(self) -> None:
@@ -199,35 +181,28 @@ class Simulator:
             self._check_calendar()
         self._timestep += 1
         if self._timestep == self._pause_at:
-            self._answer(self._outputs())
-            self._serve()
+            self._pause(self.outputs())
 
     def _check_calendar(self) -> None:
         exchange, state = self._exchange, self._state
-        due = self._job["first_day"] + timedelta(self._timestep // (24 * self._timesteps_an_hour))
+        due = self._job.first_day + timedelta(self._timestep // (24 * self._timesteps_an_hour))
         month, day = exchange.month(state), exchange.day_of_month(state)
         weekday = (exchange.day_of_week(state) - 2) % 7  # it counts from 1 on Sunday
         if (month, day, weekday) != (due.month, due.day, due.weekday()):
-            self._fail(
+            raise CosimError(
                 f"on {due:%A, %Y-%m-%d}, EnergyPlus is at month {month}, day {day}, weekday {weekday + 1}. "
                 "Check that the weather file has every day from start_time to end_time."
             )
 
-    def _serve(self) -> None:
-        """Carry out commands until one makes the simulation go on."""
-        while True:
-            command, *arguments = self._connection.recv()
-            if command == "fork":
-                self._fork(Connection(recv_handle(self._connection)))
-                continue
-            timesteps, values = arguments
-            if timesteps:
-                self._pause_at = self._timestep + timesteps
-                self._drive(values)
-                return
-            self._answer(self._outputs())
+    def _pause(self, result: list[float] | None) -> None:
+        """Reply to the call that has led here, and answer further ones until one is `advance`."""
+        self._connection.send(Reply(result))
+        while self._timestep == self._pause_at:
+            self._connection.answer(self)
 
-    def _drive(self, values: list[float]) -> None:
+    def advance(self, timesteps: int, values: list[float]) -> object:
+        """Simulate with these actuator values, where NaN leaves one to the file. The reply is `outputs`."""
+        self._pause_at = self._timestep + timesteps
         for handle, value in zip(self._actuators, values, strict=True):
             if not isnan(value):
                 self._driven[handle] = value
@@ -235,29 +210,26 @@ class Simulator:
                 self._exchange.reset_actuator(self._state, handle)
         # The weather's actuators are read before the first calling point of a timestep.
         self._set_actuators()
+        return REPLIES_LATER
 
-    def _outputs(self) -> list[float]:
+    def outputs(self) -> list[float]:
         outputs = []
-        for reading, column in zip(self._job["readings"], zip(*self._rows, strict=True), strict=True):
-            if reading["over_step"] == "last":
+        for reading, column in zip(self._job.readings, zip(*self._rows, strict=True), strict=True):
+            if reading.over_step == "last":
                 outputs.append(column[-1])
-            elif reading["over_step"] == "mean":
+            elif reading.over_step == "mean":
                 outputs.append(sum(column) / len(column))
-            elif reading["over_step"] == "power":
+            elif reading.over_step == "power":
                 outputs.append(sum(column) / (len(column) * 3600 / self._timesteps_an_hour))
             else:
                 outputs.append(sum(column))
         return outputs
 
-    def _fork(self, connection: Connection) -> None:
-        """Make a copy of this process, which talks on `connection`."""
+    def fork(self) -> object:
         self._open_files = self._open_files or _open_files(self._folder)
         offsets = {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in self._open_files}
-        if os.fork():
-            connection.close()
-            return
-        self._connection.close()
-        self._connection = connection
+        if not self._connection.fork():
+            return REPLIES_LATER
         # A fork shares its place in each open file with its parent, and EnergyPlus reads weather day by day.
         for descriptor, path in self._open_files.items():
             if path.suffix == ".epw":
@@ -271,7 +243,7 @@ class Simulator:
                 own = os.open(os.devnull, os.O_RDWR)
             os.dup2(own, descriptor)
             os.close(own)
-        self._answer(os.getpid())
+        return REPLIES_LATER
 
 
 def _open_files(folder: Path) -> dict[int, Path]:
@@ -279,15 +251,26 @@ def _open_files(folder: Path) -> dict[int, Path]:
     return {descriptor: path for descriptor, path in paths.items() if path.parent == folder}
 
 
-def main(connection: Connection, folder: Path) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # forks that have ended need not be collected
-    try:
-        Simulator(connection, folder, connection.recv()).run()
-    except Exception:
-        connection.send(("error", traceback.format_exc()))
+def _fail(connection: Connection, error: Exception) -> NoReturn:
+    """The error may be that the parent has closed the connection."""
+    with suppress(ConnectionError):
+        connection.send(Reply(None, as_cosim_error(error)))
+    os._exit(1)
+
+
+def main(connection: Connection) -> None:
+    """This process only makes the first fork, and stays until the last one has ended."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system then collects the children that end
+    if sys.platform == "linux":
+        # A fork that outlives its parent becomes our child. In a container, nothing else may collect it.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    connection.receive()  # the call of `fork`
+    if connection.fork():
+        try:
+            Simulator(connection, *connection.receive()).run()
+        except Exception as error:
+            _fail(connection, error)
+    else:
+        with suppress(ChildProcessError):
+            os.wait()  # with SIGCHLD ignored, this ends when no child is left
     os._exit(0)  # freeing EnergyPlus's memory piece by piece takes long
-
-
-if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])), Path(sys.argv[2]).resolve())

@@ -1,19 +1,17 @@
-"""A program that runs one GridLAB-D simulation, and answers calls of the methods of `Simulator`.
+"""What runs in the child process of one GridLAB-D simulation: it answers calls of the methods of `Simulator`.
 
-Its arguments are the file descriptor that it talks on, and a temporary folder for what GridLAB-D writes. It
-imports nothing of this package, since that would slow every reset down.
+It imports little, since each reset starts such a process.
 """
 
 import ctypes
-import os
-import shutil
-import sys
 from cmath import phase
 from collections.abc import Callable
 from math import degrees
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+from cosimgym_env.errors import CosimError
+from cosimgym_env.processes.connection import Connection
 
 #: The name of an object, that of its property, and the key of the property's reader in `_READERS`.
 Address = tuple[str, str, str]
@@ -54,7 +52,7 @@ _WRITERS = {
 }
 
 
-class Refusal(Exception):
+class Refusal(CosimError):
     """GridLAB-D could not do something. Its own messages say why."""
 
 
@@ -204,21 +202,5 @@ class Simulator:
             raise Refusal(f"{name}.{property_name} could not be set to {text}")
 
 
-def main(connection: Connection, temporary: Path) -> None:
-    simulator = Simulator(temporary)
-    while True:
-        method, arguments = connection.recv()
-        os.ftruncate(sys.stderr.fileno(), 0)  # the log is then that of one call
-        try:
-            answer = True, getattr(simulator, method)(*arguments)
-        except Refusal as refusal:
-            answer = False, str(refusal)
-        connection.send(answer)
-
-
-if __name__ == "__main__":
-    try:
-        main(Connection(int(sys.argv[1])), Path(sys.argv[2]))
-    except (EOFError, ConnectionError):  # the parent has died, and cannot tidy up
-        shutil.rmtree(sys.argv[2], ignore_errors=True)
-        os._exit(0)
+def main(connection: Connection) -> None:
+    connection.serve(Simulator(connection.receive()))

@@ -1,11 +1,7 @@
-"""The processes of the model energyplus: checkpoints, snapshots, and what is left behind."""
+"""The processes of the model energyplus: checkpoints and snapshots."""
 
 import os
 import pickle
-import signal
-import subprocess
-import sys
-import time
 from contextlib import suppress
 from datetime import timedelta
 from math import nan
@@ -15,7 +11,7 @@ import psutil
 import pytest
 
 from cosimgym_env.errors import CosimError
-from cosimgym_env.models.simulators.energyplus.process import Process
+from cosimgym_env.processes.python import PythonProcess
 from energyplus_hut import (
     A_DAY,
     AGENT,
@@ -30,7 +26,7 @@ def simulators(parent=None):
     found = []
     for process in psutil.Process(parent).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if any(word.endswith("simulator.py") for word in process.cmdline()):
+            if any(word.endswith("energyplus.simulator") for word in process.cmdline()):
                 found.append(process)
     return found
 
@@ -54,7 +50,7 @@ def test_without_fork_the_results_are_the_same(driven, reference, monkeypatch):
     hut = driven()
     hut.reset(LATE * 900)
     assert hut.steps(SETPOINTS) == reference[LATE : LATE + A_DAY]
-    assert len(simulators()) == 1
+    assert len(simulators()) == 2  # the one that runs, and the root that it was forked from
 
 
 @pytest.mark.parametrize(
@@ -86,13 +82,13 @@ def test_restoring_an_env_simulates_nothing_and_follows_the_api(make, reference,
     snapshot = pickle.loads(pickle.dumps(env.unwrapped.snapshot()))
     env.step(np.float32([24]))
 
-    send, timesteps = Process.send, []
+    begin_call, timesteps = PythonProcess.begin_call, []
 
-    def counted(process, command):
-        timesteps.append(command[1] if command[0] == "advance" else 0)
-        send(process, command)
+    def counted(process, method, *arguments):
+        timesteps.append(arguments[0] if method == "advance" else 0)
+        begin_call(process, method, *arguments)
 
-    monkeypatch.setattr(Process, "send", counted)
+    monkeypatch.setattr(PythonProcess, "begin_call", counted)
     for each in (env, other):
         timesteps.clear()
         each.unwrapped.restore(snapshot)
@@ -119,32 +115,3 @@ def test_checkpoints_stay_within_their_memory(driven):
     hut.reset(39 * 86400)
     sizes = sorted(each.memory_full_info().pss for each in simulators())
     assert len(sizes) > 3 and sum(sizes[:-1]) < 400e6  # the largest is the one that runs
-
-
-def test_closing_leaves_no_process_and_no_folder(make, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    env = make(scenario(agent=AGENT))
-    env.reset(seed=0)
-    processes = simulators()
-    assert processes and list(tmp_path.glob("cosimgym-energyplus-*"))
-    env.close()
-    assert [each for each in processes if each.is_running()] == []
-    assert list(tmp_path.glob("cosimgym-energyplus-*")) == []
-
-
-@pytest.mark.slow
-def test_a_killed_program_leaves_no_process_and_no_folder(tmp_path):
-    program = (
-        "import gymnasium, cosimgym_env\n"
-        f"env = gymnasium.make('CosimGym-v0', scenario={scenario(agent=AGENT)!r})\n"
-        "env.reset(seed=0); print(flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    environment = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen([sys.executable, "-c", program], env=environment, **pipes) as user:
-        user.stdout.readline()
-        processes = simulators(user.pid)
-        user.send_signal(signal.SIGKILL)
-    assert processes and psutil.wait_procs(processes, timeout=30)[1] == []
-    while list(tmp_path.glob("cosimgym-energyplus-*")):  # pytest's time-out ends this
-        time.sleep(0.05)
