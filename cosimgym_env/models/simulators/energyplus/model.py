@@ -93,15 +93,10 @@ class EnergyPlus(Model):
         outputs = self._move_to(Position(start)).call("outputs")
         return dict(zip(self.outputs, outputs, strict=True))
 
-    def begin_step(self, inputs: Values) -> None:
-        assert self._process
-        self._process.begin_call("advance", self._job.timesteps_a_step, self._note_step(inputs))
-
     def step(self, inputs: Values, clock: Clock) -> Values:
         assert self._process
-        if not self._process.is_in_call:
-            self.begin_step(inputs)
-        return dict(zip(self.outputs, self._process.result(), strict=True))
+        outputs = self._process.call("advance", self._job.timesteps_a_step, self._note_step(inputs))
+        return dict(zip(self.outputs, outputs, strict=True))
 
     def get_state(self) -> Position:
         """What led to the state, so that any object can reach it. A checkpoint makes that quick."""
