@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from cosimgym_env.cli import comparing, energyplus, exporting, files, planning, reporting, scenarios, training
+from cosimgym_env.cli import comparing, energyplus, files, scenarios, training
 from cosimgym_env.cli.options import Commands
 from cosimgym_env.errors import CosimError
 
@@ -34,6 +34,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("cosimgym-env"))
     commands = Commands(parser)
-    for module in (planning, scenarios, training, comparing, reporting, exporting, files, energyplus):
+    for module in (scenarios, training, comparing, files, energyplus):
         module.register(commands)
     return parser

@@ -1,4 +1,4 @@
-"""`cosimgym evaluate`."""
+"""`cosimgym evaluate` and `report`."""
 
 import argparse
 import logging
@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cosimgym_env.cli.options import Commands, add_set, count, overrides
+from cosimgym_env.cli.options import Commands, add_set, check_output, count, overrides
 from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.model_api import require
 from cosimgym_env.scenario.problems import Problems
 from cosimgym_env.scenario.reader import parse_yaml, read_yaml
 
@@ -21,8 +22,8 @@ _SUFFIXES = (".txt", ".csv", ".tex", ".json")
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add(evaluate)
-    add_comparison_options(parser)
+    parser = commands.add(_evaluate)
+    _add_comparison_options(parser)
     parser.add_argument(
         "--vary", action="append", default=[], metavar="KEY=A,B", help="evaluate with each of these values"
     )
@@ -44,8 +45,14 @@ def register(commands: Commands) -> None:
     printed.add_argument("--csv", action="store_true", help="print CSV, with every figure")
     printed.add_argument("--latex", action="store_true", help="print a LaTeX table")
 
+    report = commands.add(_report)
+    _add_comparison_options(report)
+    report.add_argument(
+        "--output", "-o", type=Path, metavar="FILE", help="default: report.html in the first run"
+    )
 
-def add_comparison_options(parser: argparse.ArgumentParser) -> None:
+
+def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "targets",
         nargs="+",
@@ -66,28 +73,25 @@ def add_comparison_options(parser: argparse.ArgumentParser) -> None:
     add_set(parser)
 
 
-def compare(arguments: argparse.Namespace) -> "Comparison":
+def _compare(arguments: argparse.Namespace) -> "Comparison":
     """The comparison that those options ask for."""
     from cosimgym_env.evaluation import comparison
 
     return comparison.evaluate(*arguments.targets, **_options(arguments))
 
 
-def evaluate(arguments: argparse.Namespace) -> None:
+def _evaluate(arguments: argparse.Namespace) -> None:
     """Compare policies and controllers with baselines and the optimum, on the test episodes."""
     from cosimgym_env.evaluation.grid import evaluate_grid
     from cosimgym_env.training.runs import replacing
 
     for path in arguments.output:
-        if path.suffix not in _SUFFIXES or not path.parent.is_dir():
-            raise CosimError(
-                f"--output {path}: name a file in a folder that exists, ending in {', '.join(_SUFFIXES)}"
-            )
+        check_output(path, *_SUFFIXES)
     result: Comparison | GridComparison
     if arguments.grid or arguments.vary:
         result = evaluate_grid(*arguments.targets, grid=_grid(arguments), **_options(arguments))
     else:
-        result = compare(arguments)
+        result = _compare(arguments)
     figures = [name for name in arguments.figure if name in result.units]
     for name in arguments.figure:
         if name not in figures:  # an error would lose the work
@@ -142,3 +146,28 @@ def _formatted(result: "Comparison | GridComparison", suffix: str, figures: list
     if suffix == ".tex":
         return result.to_latex(figures)
     return (result.to_json() if suffix == ".json" else result.to_text(figures)) + "\n"
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    """Evaluate, print the comparison, and write it with plots as one offline HTML file."""
+    from cosimgym_env.evaluation.targets import scenario_and_runs
+    from cosimgym_env.report.page import report_html
+    from cosimgym_env.training.runs import replacing
+
+    scenario, runs = scenario_and_runs(arguments.targets)
+    if not (runs or arguments.output):
+        raise CosimError("None of these is a run to hold the report. Name one, or a file with --output.")
+    output = arguments.output or runs[0].folder / "report.html"
+    check_output(output, ".html")
+    require("plotly", "train")  # before the evaluation, which takes a while
+
+    comparison = _compare(arguments)
+    try:
+        page = report_html(
+            comparison, runs, scenario or runs[0].scenario, overrides(arguments), arguments.checkpoint
+        )
+        with replacing(output) as draft:
+            draft.write_text(page, "utf-8")
+    finally:  # last, since a reader such as `head` ends the command
+        print(comparison)
+    print(f"\nWrote {output}")

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from cosimgym_env.errors import CosimError
@@ -33,6 +34,12 @@ def add_set(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="override a dotted key"
     )
+
+
+def check_output(path: Path, *suffixes: str) -> None:
+    """Before the work whose result it is to hold."""
+    if path.suffix not in suffixes or not path.parent.is_dir():
+        raise CosimError(f"--output {path}: name a {' or '.join(suffixes)} file in a folder that exists")
 
 
 def count(text: str) -> int:

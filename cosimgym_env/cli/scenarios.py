@@ -1,4 +1,4 @@
-"""`cosimgym run`, `models`, `new` and `worker`."""
+"""`cosimgym plan`, `run`, `models`, `new` and `worker`."""
 
 import argparse
 import inspect
@@ -8,21 +8,28 @@ import signal
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from cosimgym_env.cli.options import Commands, count, overrides
+from cosimgym_env.cli.options import Commands, check_output, count, overrides
 from cosimgym_env.errors import CosimError
 from cosimgym_env.manager import ScenarioManager
 from cosimgym_env.models.catalog import catalog, find_model
+from cosimgym_env.plan.agent.recorded_topics import with_recording_agent
 from cosimgym_env.plan.build import CompiledScenario, build
-from cosimgym_env.plan.describe import table
+from cosimgym_env.plan.describe import describe, table
 from cosimgym_env.plan.federates.parameters import fields_of
+from cosimgym_env.plan.wiring import wire
+from cosimgym_env.results.graph import federation_svg
+from cosimgym_env.results.tables import not_a_formula
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def register(commands: Commands) -> None:
+    plan = commands.add(_plan, takes_scenario=True)
+    plan.add_argument("--json", action="store_true", help="print the plan as JSON")
+    plan.add_argument("--svg", type=Path, metavar="FILE", help="also draw the federation in this .svg file")
     run = commands.add(_run, takes_scenario=True)
     run.add_argument("--seed", type=count, help="the seed of all random numbers")
     run.add_argument("--output", "-o", type=Path, metavar="FILE.csv", help="write every row to this file")
@@ -40,10 +47,21 @@ def register(commands: Commands) -> None:
     worker.add_argument("--interface", default="127.0.0.1", help="this host's address, as the env reaches it")
 
 
+def _plan(arguments: argparse.Namespace) -> None:
+    """Validate a scenario, and show its stages, offsets and links."""
+    if arguments.svg and arguments.svg.suffix != ".svg":
+        raise CosimError(f"--svg {arguments.svg}: name a file that ends in .svg")
+    plan = build(arguments.scenario, overrides(arguments)).plan
+    wire(plan if plan.agent else with_recording_agent(plan))
+    if arguments.svg:
+        arguments.svg.write_text(federation_svg(plan), encoding="utf-8")
+    print(plan.to_json(indent=2) if arguments.json else describe(plan))
+
+
 def _run(arguments: argparse.Namespace) -> None:
     """Simulate a scenario. One with an agent runs an episode of random actions."""
-    if arguments.output and (arguments.output.suffix != ".csv" or not arguments.output.parent.is_dir()):
-        raise CosimError(f"--output {arguments.output}: name a .csv file in a folder that exists")
+    if arguments.output:
+        check_output(arguments.output, ".csv")
     compiled = build(arguments.scenario, overrides(arguments))
     if compiled.plan.agent:
         frame = _random_episode(compiled, arguments.seed)
@@ -53,13 +71,8 @@ def _run(arguments: argparse.Namespace) -> None:
     if compiled.plan.agent:
         print(f"Return of random actions: {frame['reward'].sum():.6g}")
     if arguments.output:
-        frame.rename(columns=_as_text).map(_as_text).to_csv(arguments.output)
+        frame.rename(columns=not_a_formula).map(not_a_formula).to_csv(arguments.output)
         print(f"Wrote {len(frame)} rows to {arguments.output}")
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from taking a name or a string for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 def _random_episode(compiled: CompiledScenario, seed: int | None) -> "pd.DataFrame":

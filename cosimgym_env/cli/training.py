@@ -1,4 +1,4 @@
-"""`cosimgym train`."""
+"""`cosimgym train` and `export`."""
 
 import argparse
 import signal
@@ -25,6 +25,11 @@ def register(commands: Commands) -> None:
     train.add_argument("--steps", type=count, help="env steps in all")
     train.add_argument("--time-limit", metavar="DURATION", help="stop after this long, such as 15min")
     add_set(train)
+
+    parser = commands.add(_export)
+    parser.add_argument("folder", metavar="RUN", help="a folder that `cosimgym train` wrote")
+    parser.add_argument("--output", "-o", metavar="FILE", default="policy.onnx", help="default: policy.onnx")
+    parser.add_argument("--checkpoint", choices=["best", "last"], default="best")
 
 
 def _seeds(text: str) -> list[int]:
@@ -55,3 +60,10 @@ def _train(arguments: argparse.Namespace) -> None:
         source = arguments.resume or arguments.scenario
         folder = train(source, given, folder=arguments.output, resume=bool(arguments.resume)).folder
     print(f"Wrote {folder}. Compare it with the baselines by: cosimgym report {folder}")
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    """Write a run's policy as an ONNX graph, from physical observations to physical actions."""
+    from cosimgym_env.training.export import export_policy
+
+    print(f"Wrote {export_policy(arguments.folder, arguments.output, arguments.checkpoint)}.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cosimgym_env.evaluation.scores import FORMAT, Comparison, summary_cells, summary_columns
-from cosimgym_env.evaluation.tables import Rows, frame_csv, notebook_html, table_html, table_latex, table_text
+from cosimgym_env.results.tables import Rows, frame_csv, notebook_html, table_html, table_latex, table_text
 
 if TYPE_CHECKING:
     import pandas as pd

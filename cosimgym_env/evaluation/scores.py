@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.evaluation.kpis import RETURN
-from cosimgym_env.evaluation.tables import Rows, frame_csv, notebook_html, table_html, table_latex, table_text
 from cosimgym_env.model_api import require
 from cosimgym_env.results.picture import with_units
+from cosimgym_env.results.tables import Rows, frame_csv, notebook_html, table_html, table_latex, table_text
 from cosimgym_env.rollout.traces import Trace
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from typing import Any
 
 from cosimgym_env.errors import public
 from cosimgym_env.evaluation.scores import Comparison
-from cosimgym_env.evaluation.tables import table_html
 from cosimgym_env.model_api import require
 from cosimgym_env.report import explanations
 from cosimgym_env.report.curves import curves
 from cosimgym_env.report.episodes import episodes
 from cosimgym_env.results.graph import federation_svg
+from cosimgym_env.results.tables import table_html
 from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.runs import Run
 

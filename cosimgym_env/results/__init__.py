@@ -1,4 +1,4 @@
-"""What is kept of a simulation: recordings and pictures."""
+"""What is kept of a simulation: recordings, tables and pictures."""
 
 from cosimgym_env.results.loading import load_recording
 

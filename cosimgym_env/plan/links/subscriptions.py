@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import Port
+from cosimgym_env.model_api.helics_types import NUMBERS
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link
 from cosimgym_env.plan.draft import Draft, LinkRequest, in_units, input_port, with_imperfections
 from cosimgym_env.scenario.problems import Place
 from cosimgym_env.scenario.schema import SubscriptionConfig
 
-_NUMBERS = ("double", "integer", "boolean")
 _COMBINABLE = {"complex": ("sum", "average"), "vector": ("sum", "average"), "string": ()}
 
 
@@ -145,9 +145,9 @@ def _reader_instance(written: str, reader: FederatePlan, subscription: Subscript
 def _convert(link: Link, source: Port, port: Port, subscription: SubscriptionConfig) -> Link:
     combine = subscription.multi_input_handling
     if combine == "vectorize":
-        accepted: tuple[str, ...] = _NUMBERS if port.is_number or port.type == "vector" else ()
+        accepted: tuple[str, ...] = NUMBERS if port.is_number or port.type == "vector" else ()
     else:
-        accepted = _NUMBERS if port.is_number else (port.type,)
+        accepted = NUMBERS if port.is_number else (port.type,)
     if source.type not in accepted:
         raise CosimError(
             f"{link.topic} is a {source.type}, which cannot feed this {port.type} input in this way"

@@ -6,7 +6,7 @@ The first row of a table is its heading. Its first `labels` columns hold names, 
 import re
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 from cosimgym_env.results.picture import with_units
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Rows = list[list[str]]
+_Cell = TypeVar("_Cell")
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -78,11 +79,12 @@ def frame_csv(frame: "pd.DataFrame") -> str:
     """The units of `frame.attrs` stand in the heading."""
     units = frame.attrs["units"]
     named = frame.rename(columns=lambda name: with_units(name, units.get(name.removesuffix("/ci"))))
-    named = named.rename(index=_as_text).reset_index().rename(columns=_as_text)
+    named = named.rename(index=not_a_formula).reset_index().rename(columns=not_a_formula)
     return named.to_csv(index=False, lineterminator="\n")
 
 
-def _as_text(cell: Any) -> Any:
+def not_a_formula(cell: _Cell) -> _Cell | str:
     """A spreadsheet would run a name such as =1+1 as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula and not re.fullmatch(r"[+-]\d+\.?\d*(e[+-]?\d+)?", cell) else cell
+    if not isinstance(cell, str) or re.fullmatch(r"[+-]\d+\.?\d*(e[+-]?\d+)?", cell):
+        return cell
+    return f"'{cell}" if re.match(r"[\t\r]|\s*[-=+@]", cell) else cell
