@@ -6,23 +6,33 @@ from urllib.parse import urlsplit
 
 
 class CosimError(RuntimeError):
-    """The base of every error of this package."""
+    """The base of every error of this package. The message says what is wrong and, if known, the fix."""
 
 
 class ScenarioError(CosimError):
-    """A scenario cannot run as written. The message lists all of its problems, each with its place."""
+    """A scenario cannot run as written. The message lists all of its problems, each with its place.
+
+    It is raised while the scenario is planned, as in `gym.make`, before any federation starts.
+    """
 
 
 class CausalityError(ScenarioError):
-    """Federates need each other's output of the same step."""
+    """Federates need each other's output of the same step, so none of them can go first.
+
+    The message names the cycle. Give one of its links `causality: next_step` or `causality: iterate`.
+    """
 
 
 class StartupSyncError(CosimError):
-    """An input was missing or invalid at an episode's start, and the policy for that is `error`."""
+    """Raised by `reset` if an input is missing or invalid, and `startup_sync` has the policy `error`."""
 
 
 class FederateError(CosimError):
-    """A federate raised, gave an unusable output, hung or died. The next `reset` starts afresh."""
+    """A federate raised, gave an unusable output, hung or died. The message names it.
+
+    It is raised by `reset` or `step`. The episode is lost, but the env is not: the next `reset` starts the
+    federates again.
+    """
 
 
 class NoProgramme(CosimError):
@@ -30,7 +40,14 @@ class NoProgramme(CosimError):
 
 
 class ParameterError(CosimError):
-    """Raised by a model to refuse a parameter, so that the `ScenarioError` points at that line."""
+    """Raised by a model to refuse a parameter, so that the `ScenarioError` points at that line.
+
+    Raise it in the model's constructor or in `prepare`.
+
+    Args:
+        parameter: The parameter's name. A dotted name such as "columns.price" points inside its value.
+        message: What is wrong with the value, and how to correct it.
+    """
 
     def __init__(self, parameter: str, message: str) -> None:
         super().__init__(parameter, message)

@@ -1,17 +1,18 @@
 """Plans a scenario, and runs one that has no agent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import timezones
 from cosimgym_env.plan.agent.recorded_topics import with_recording_agent
 from cosimgym_env.plan.build import CompiledScenario, build
-from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.plan.data import AGENT, Link, Plan
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.scenario.load import ScenarioLike
@@ -22,13 +23,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Result:
-    """`frame` has a row for each tick, under the time at which it begins, and a column for each topic."""
+    """What `ScenarioManager.run` gives."""
 
+    #: A row for each tick, under the time at which it begins, and a column for each topic, such as
+    #: `spring.0/position`. A federate with a longer period repeats its value. `attrs["units"]` has the units.
     frame: "pd.DataFrame"
 
 
 class ScenarioManager:
-    """A scenario's plan. Making one validates the scenario, and starts nothing."""
+    """Plans any scenario, and simulates one that has no agent.
+
+    Making one checks the scenario and imports the code that it names. No federation starts, so there is
+    nothing to close. A notebook shows it as a drawing of the federation.
+
+    Args:
+        scenario: A bundled name, a path or a dict. A dict is not changed.
+        overrides: Values by dotted key, such as `{"end_time": "2024-02-01"}`.
+
+    Raises:
+        ScenarioError: The scenario cannot run as written.
+    """
 
     def __init__(
         self, scenario: ScenarioLike | CompiledScenario, overrides: Mapping[str, Any] | None = None
@@ -37,15 +51,31 @@ class ScenarioManager:
 
     @property
     def plan(self) -> Plan:
+        """The federates with their periods, offsets and links. It is shared, so do not change it."""
         return self._compiled.plan
 
     @property
     def test_episodes(self) -> list[dict[str, Any]]:
-        """The episodes of the test periods, each as the arguments of `env.reset`."""
+        """The episodes of the test periods, each as the arguments of `env.reset`.
+
+        The list is empty without test periods. A scenario without an agent raises a `CosimError`.
+        """
         return listed(self.plan, "test")
 
     def run(self, seed: int | None = None) -> Result:
-        """Simulate from `start_time` to `end_time`. A seed fixes all that is drawn."""
+        """Simulate from `start_time` to `end_time`, in a new federation that is closed afterwards.
+
+        Args:
+            seed: Fixes all random numbers. Without one, they differ in each call.
+
+        Returns:
+            The outputs of all federates in each tick.
+
+        Raises:
+            CosimError: The scenario has an agent. Step it with `gym.make` instead.
+            StartupSyncError: An input is missing or invalid at the start, and the policy for that is `error`.
+            FederateError: A federate raised, gave an unusable output, hung or died.
+        """
         from cosimgym_env.env.engine import Engine  # it loads HELICS
         from cosimgym_env.env.schedule import each_seed
         from cosimgym_env.runners.episodes import single_episode
@@ -69,11 +99,13 @@ class ScenarioManager:
     def _repr_svg_(self) -> str:
         return federation_svg(self.plan)
 
-    def _frame(self, links: Mapping[str, Any], series: list[list[Any]], ticks: int) -> "pd.DataFrame":
+    def _frame(
+        self, links: Mapping[str, Sequence[Link]], series: list[list[Any]], ticks: int
+    ) -> "pd.DataFrame":
         import pandas as pd
 
         plan = self.plan
-        columns: dict[str, Any] = {}
+        columns: dict[str, NDArray[np.generic]] = {}
         for (link,), values in zip(links.values(), series, strict=True):
             source = plan.federates[link.source]
             table = np.array(values).reshape(ticks, source.n_instances)

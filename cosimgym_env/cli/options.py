@@ -39,7 +39,9 @@ def add_set(parser: argparse.ArgumentParser) -> None:
 def check_output(path: Path, *suffixes: str) -> None:
     """Before the work whose result it is to hold."""
     if path.suffix not in suffixes or not path.parent.is_dir():
-        raise CosimError(f"--output {path}: name a {' or '.join(suffixes)} file in a folder that exists")
+        raise CosimError(
+            f"--output {path}: name a file in a folder that exists, ending in {', '.join(suffixes)}"
+        )
 
 
 def count(text: str) -> int:

@@ -5,14 +5,18 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosimgym_env.datafiles.table import Array
 from cosimgym_env.datafiles.timeline import TOLERANCE
 from cosimgym_env.model_api import Setting
+from cosimgym_env.model_api.arrays import FloatOrArray
 
 #: 32 MB: a year at ten seconds. Beyond it, values are computed when they are asked for.
 MAX_VALUES = 4_000_000
 _CHUNK = 65_536
+
+Index = int | NDArray[np.intp]
 
 
 class StepGrid:
@@ -23,7 +27,7 @@ class StepGrid:
         self.dt = float(setting.dt)
         self.steps = ceil((end - self.start) / self.dt) + 100
 
-    def index(self, times: Any) -> Any:
+    def index(self, times: FloatOrArray) -> Index | None:
         """The steps that begin at `times`, or None if one lies between steps or beyond them."""
         position = (times - self.start) / self.dt
         if not isinstance(position, np.ndarray):
@@ -34,7 +38,7 @@ class StepGrid:
         is_on_grid = (position == steps).all() or abs(position - steps).max() * self.dt <= TOLERANCE
         return index if is_on_grid and index.view(np.uintp).max() < self.steps else None  # -1 is huge there
 
-    def index_ahead(self, times: Any, lead: Any) -> Any:
+    def index_ahead(self, times: FloatOrArray, lead: FloatOrArray) -> Index | None:
         """`index(times + lead)`, without a check of each of the many sums."""
         now, ahead = self.index(times), self.index(self.start + lead)
         if now is None or ahead is None or np.max(now) + np.max(ahead) >= self.steps:
@@ -45,7 +49,9 @@ class StepGrid:
 class Lookup:
     """`compute(times, variant)` for the steps of a grid. Instances have `width` variants of the values."""
 
-    def __init__(self, compute: Callable[[Any, Any], Array], grid: StepGrid, width: int, budget: int) -> None:
+    def __init__(
+        self, compute: Callable[[Array, Any], Array], grid: StepGrid, width: int, budget: int
+    ) -> None:
         self._compute, self._is_wide = compute, width > 1
         self._values: Array | None = None
         if grid.steps * width <= budget:
@@ -55,7 +61,9 @@ class Lookup:
                 values[steps] = compute(grid.start + steps[:, None] * grid.dt, variants)
             self._values = values if self._is_wide else values[:, 0]
 
-    def at(self, times: Any, index: Any, variant: Any, lead: Any = 0.0) -> Any:
+    def at(
+        self, times: FloatOrArray, index: Index | None, variant: Index, lead: FloatOrArray = 0.0
+    ) -> FloatOrArray:
         """The values at `times + lead`, whose index in the grid is given."""
         if index is None or self._values is None:
             times = times + lead

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 
 from cosimgym_env.model_api import Clock, randomness
+from cosimgym_env.model_api.arrays import FloatOrArray, Mask
 from cosimgym_env.model_api.durations import to_seconds
 from cosimgym_env.model_api.quantities import NonNegative
 
@@ -16,7 +17,7 @@ from cosimgym_env.model_api.quantities import NonNegative
 _APART = 2.0**24
 
 
-def _with_unit(duration: Any) -> float:
+def _with_unit(duration: object) -> float:
     """A bare 6 would be six seconds, where hours are far more likely to be meant."""
     if isinstance(duration, Real) and duration != 0:
         raise ValueError(f"give the duration {duration} a unit, as in {duration}h")
@@ -48,7 +49,7 @@ class ForecastNoise(BaseModel):
         return sorted(points.items())
 
 
-def _is_a_size(value: Any) -> bool:
+def _is_a_size(value: object) -> bool:
     return isinstance(value, Real) and 0 <= float(value) < np.inf
 
 
@@ -60,13 +61,15 @@ def is_exact(noise: Noise) -> bool:
     return not np.any([size for _, size in noise.sd] if isinstance(noise, ForecastNoise) else noise)
 
 
-def forecast_error(noise: Noise, output: str, clock: Clock, lead: Any, needed: Any = None) -> Any:
+def forecast_error(
+    noise: Noise, output: str, clock: Clock, lead: FloatOrArray, needed: Mask | bool | None = None
+) -> FloatOrArray:
     """Normal errors that the episode's seed fixes. The present has none.
 
     `needed` marks the errors that make a difference. The others may be zero, which spares drawing them.
     """
 
-    def draw(first: Any, second: Any) -> Any:
+    def draw(first: FloatOrArray, second: FloatOrArray) -> FloatOrArray:
         episode, index = clock.episode, first * _APART + second
         return randomness.normal(episode.seed, f"forecast of {output}", episode.instance, index, needed)
 
@@ -85,7 +88,7 @@ def forecast_error(noise: Noise, output: str, clock: Clock, lead: Any, needed: A
     )
 
 
-def _neighbours(position: Any) -> list[tuple[Any, Any]]:
+def _neighbours(position: FloatOrArray) -> list[tuple[FloatOrArray, FloatOrArray]]:
     """The whole numbers on both sides, with weights whose squares add up to 1, which keeps the variance."""
     below = np.floor(position)
     angle = (position - below) * np.pi / 2

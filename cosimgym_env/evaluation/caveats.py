@@ -1,7 +1,7 @@
 """What a reader must know before trusting a comparison."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def _came_true(window: NDArray[np.float32], leads: Sequence[int]) -> bool:
     )
 
 
-def of_controller(name: str, controller: Any) -> Iterator[str]:
+def of_controller(name: str, controller: Callable[..., Any]) -> Iterator[str]:
     """One that declares observations may know more than the others do."""
     described = []
     for entry in declared_by(controller):

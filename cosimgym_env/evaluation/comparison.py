@@ -1,7 +1,7 @@
 """Runs, baselines, and users' controllers and policies on the same episodes."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import fmean, median
@@ -51,9 +51,28 @@ def evaluate(
 ) -> Comparison:
     """Compare runs, controllers and policies with a scenario's baselines, on its test episodes.
 
-    Targets are runs, their folders or a study's, and at most one scenario; without one, the first run's is
-    used. A controller works in named physical values, and a policy in the env's observations and actions.
-    Each is given as an object or a `file.py:Name`, and a mapping gives each a name.
+    All of them run the same episodes with the same seeds. A scenario without test periods is evaluated on
+    training episodes, and a note says so. A baseline that fails is left out, and a note gives the reason.
+
+    Args:
+        targets: Runs, the folders of runs or of studies, and at most one scenario. A list of these counts
+            as its members. Without a scenario, that of the first run is used.
+        controllers: Code that gets observations by name and gives actions by name, in physical units. Each
+            is a function, a class or a `file.py:Name`. A mapping also gives each the name of its row.
+        policies: Code that gets the env's observation and gives the env's action, such as a model with
+            `predict`. They are given as `controllers` are. A relative path starts at the working directory.
+        overrides: Values by dotted key, for the scenario that is evaluated.
+        checkpoint: Which policy of each run is used: "best" or "last".
+        cache: Read the tuned baselines from the user's cache folder, and keep new ones there.
+        progress: Show on standard error how far long work has come.
+
+    Returns:
+        The scores and the episodes of every baseline, controller, policy and run.
+
+    Raises:
+        ScenarioError: The scenario cannot run as written.
+        CosimError: A run cannot be read or does not fit the scenario, a controller or policy fails, or there
+            is nothing to evaluate.
     """
     with each_warning_once():
         shown = Progress(progress)
@@ -67,9 +86,9 @@ class PlannedEvaluation:
 
     def __init__(
         self,
-        targets: Sequence[Any],
-        controllers: Any,
-        policies: Any,
+        targets: Sequence[Target | Sequence[Target]],
+        controllers: Sequence[Any] | Mapping[str, Any],
+        policies: Sequence[Any] | Mapping[str, Any],
         overrides: Mapping[str, Any] | None,
         checkpoint: str,
         cache: Cache,
@@ -208,7 +227,7 @@ def _compiled(source: ScenarioLike, overrides: Mapping[str, Any] | None) -> Comp
         raise ScenarioError(f"{error}\nThat topic is named under evaluation.kpis.") from None
 
 
-def _find_controller(reference: Any) -> Any:
+def _find_controller(reference: object) -> Callable[..., Any]:
     if hasattr(reference, "predict") and not hasattr(reference, "act"):
         raise CosimError(
             f"A {type(reference).__name__} acts on the env's observation, so list it under `policies`."

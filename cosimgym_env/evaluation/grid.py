@@ -37,10 +37,29 @@ def evaluate_grid(
     cache: bool = True,
     progress: bool = True,
 ) -> GridComparison:
-    """As `evaluate`, for every combination of the grid's entries.
+    """Call `evaluate` for every combination of the grid's entries.
 
-    An entry is a dotted key with a list of values, or any name with a mapping from the name of each case to
-    its overrides. If the work is interrupted, the same call goes on after the cases that were finished.
+    Every case is planned before the first one runs. Baselines are tuned again for each case, and policies
+    stay as they were trained.
+
+    Args:
+        targets: As for `evaluate`.
+        grid: Each entry is a dotted key with a list of values, such as `"agent.episode.length": [48, 96]`.
+            Or it is any name, with a mapping from the name of each case to that case's overrides.
+        controllers: As for `evaluate`.
+        policies: As for `evaluate`.
+        overrides: Values by dotted key, for all cases.
+        checkpoint: As for `evaluate`.
+        cache: As for `evaluate`. Each finished case is also kept until the whole grid has finished, so
+            after an interruption the same call goes on where it stopped.
+        progress: As for `evaluate`.
+
+    Returns:
+        A comparison for each case, without its traces.
+
+    Raises:
+        CosimError: The grid has another form, lists a value twice, or would undo an override. Or `evaluate`
+            raised it for one case, whose name then begins the message.
     """
     if not isinstance(grid, Mapping) or not grid:
         raise CosimError(f"The grid must be a mapping with at least one entry, which is {_FORMS}.")

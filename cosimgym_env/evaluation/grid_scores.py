@@ -14,13 +14,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class GridComparison:
-    """`cases` has a comparison, without its traces, for each tuple of one label from each of the `axes`."""
+    """What `evaluate_grid` gives. It prints as one table, and a notebook shows it as one."""
 
+    #: The names of the grid's entries, in their order.
     axes: list[str]
+    #: The comparison of each case, without its traces. A key has a label for each of `axes`: the name of the
+    #: case, or the value as text, as in `("cold", "48")`.
     cases: dict[tuple[str, ...], Comparison]
 
     @property
     def units(self) -> dict[str, str | None]:
+        """The units of each figure of any case, or None if it has none."""
         return {figure: units for each in self.cases.values() for figure, units in each.units.items()}
 
     @property
@@ -46,10 +50,15 @@ class GridComparison:
 
     @property
     def title(self) -> str:
+        """The titles of the cases, each once."""
         return "; ".join(dict.fromkeys(each.title for each in self.cases.values()))
 
     def to_text(self, figures: Sequence[str] = ()) -> str:
-        """The table of returns, with a column for each of `figures` too, and the notes."""
+        """The table of returns, with a column for each of `figures` too, and the notes.
+
+        Raises:
+            CosimError: One of `figures` is not among the keys of `units`.
+        """
         heading, groups = self._table(figures)
         table = table_text([heading, *(row for rows in groups for row in rows)], len(self.axes) + 1)
         return "\n\n".join([self.title, table, "\n".join(self.notes)]).rstrip()
@@ -63,6 +72,7 @@ class GridComparison:
         return frame_csv(self.frame)
 
     def to_json(self) -> str:
+        """Under "cases", the JSON of each comparison, with its labels as "case"."""
         cases = [
             {"case": dict(zip(self.axes, labels, strict=True))} | json.loads(each.to_json())
             for labels, each in self.cases.items()

@@ -28,14 +28,18 @@ _GAP = "gap_closed"
 
 @dataclass(frozen=True)
 class Estimate:
-    """`ci` is half the width of the 95 % t-interval of the mean of `values`; one value gives none."""
+    """The mean of one figure, with its uncertainty. `str` gives it as `mean ± ci`."""
 
+    #: The mean of `values`.
     mean: float
+    #: Half the width of the 95 % confidence interval of the mean, by Student's t. None for a single value.
     ci: float | None
+    #: The figure in each episode, in the order of `Comparison.starts`. Over seeds, the mean of each run.
     values: list[float]
 
     @staticmethod
     def of(values: Sequence[float]) -> "Estimate":
+        """The estimate from one or more independent values."""
         count, ci = len(values), None
         if count > 1:
             quantile = require("scipy.special", "train").stdtrit(count - 1, 0.975)
@@ -49,31 +53,47 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Score:
-    """One controller over the episodes or, with the kind "seeds", the runs of `members` over their means."""
+    """One row of a comparison."""
 
+    #: "policy" is a run, and "controller" is any of the user's `controllers` and `policies`. "seeds" is the
+    #: joint row of runs that differ only in their seed.
     kind: Literal["baseline", "controller", "policy", "seeds"]
+    #: By name: "return", "gain_over_rule" if the rule ran, the figures of each reward term, and the KPIs.
     figures: dict[str, Estimate]
-    #: The share of the gap from rule to optimum. Over seeds, it is the median.
+    #: 0 is as good as the rule, and 1 as good as the optimum. Over seeds, it is the median. It is None for a
+    #: baseline, without the rule or the optimum, and if the optimum is no better than the rule.
     gap_closed: float | None = None
+    #: A baseline's parameters, with the values that tuning found.
     parameters: dict[str, Any] = field(default_factory=dict)
+    #: The names of the runs in a joint row.
     members: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Controllers on the same episodes. `scores` and `traces` go by their names, and `units` by figure."""
+    """What `evaluate` gives: the scores of several controllers on the same episodes.
 
+    It prints as a table, and a notebook shows it as one. It holds no env, so there is nothing to close.
+    """
+
+    #: The scenario's name.
     scenario: str
+    #: The time at which each episode starts.
     starts: list[datetime]
+    #: Whether the episodes are those of test periods. If not, training and tuning used the same days.
     held_out: bool
+    #: By the name of the row. Baselines come first.
     scores: dict[str, Score]
+    #: The units of each figure, or None if it has none.
     units: dict[str, str | None]
+    #: What a reader must know to trust the scores, such as that forecasts were exact.
     notes: list[str]
+    #: Every step of each episode, by the name of the row. A joint row has none.
     traces: dict[str, list[Trace]]
 
     @property
     def frame(self) -> "pd.DataFrame":
-        """A row a controller, with the mean of each figure and, as `figure/ci`, its interval."""
+        """A new table with a row for each score: each figure's mean and, as `figure/ci`, its interval."""
         import pandas as pd
 
         rows: dict[str, dict[str, float | None]] = {}
@@ -87,6 +107,7 @@ class Comparison:
 
     @property
     def title(self) -> str:
+        """One line that names the scenario and counts the episodes."""
         count, kind = len(self.starts), "test" if self.held_out else "training"
         return f"{self.scenario}: {count} {kind} episode{'s' if count > 1 else ''}, mean ± 95 % interval"
 
@@ -102,13 +123,17 @@ class Comparison:
         return self._tables(())
 
     def to_text(self, figures: Sequence[str] = ()) -> str:
-        """The tables and the notes. The summary also has a column for each of `figures`."""
+        """The tables and the notes. The summary also has a column for each of `figures`.
+
+        Raises:
+            CosimError: One of `figures` is not among the keys of `units`.
+        """
         return "\n\n".join(
             [self.title, *map(table_text, self._tables(figures)), "\n".join(self.notes)]
         ).rstrip()
 
     def to_latex(self, figures: Sequence[str] = ()) -> str:
-        """The summary as a `tabular` for the package booktabs, with the notes as comments."""
+        """The summary as a `tabular` for the package booktabs, with the notes as comments. See `to_text`."""
         columns = summary_columns([self], figures)
         rows = [[name, *summary_cells(score, columns)] for name, score in self.without_members.items()]
         return table_latex(["controller", *columns.values()], [rows], 1, [self.title, *self.notes])
@@ -118,6 +143,7 @@ class Comparison:
         return frame_csv(self.frame)
 
     def to_json(self) -> str:
+        """All but the traces, with the figures of every episode. Later releases read it too."""
         data = {
             "format": FORMAT,
             "scenario": self.scenario,
@@ -131,7 +157,11 @@ class Comparison:
 
     @staticmethod
     def from_json(text: str) -> "Comparison":
-        """The comparison that `to_json` wrote, without its traces."""
+        """The comparison that `to_json` wrote, without its traces.
+
+        Raises:
+            CosimError: The text is something else, or has the format of a later release.
+        """
         try:
             return Comparison._from_data(json.loads(text))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -140,7 +170,7 @@ class Comparison:
             ) from None
 
     @staticmethod
-    def _from_data(data: Any) -> "Comparison":
+    def _from_data(data: dict[str, Any]) -> "Comparison":
         if data.get("format", FORMAT) != FORMAT:
             raise CosimError(f"The comparison has format {data['format']}, which needs a later cosimgym-env.")
         scores = TypeAdapter(dict[str, Score]).validate_python(data["scores"])

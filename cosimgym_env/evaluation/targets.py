@@ -16,7 +16,9 @@ BASELINES = get_args(Baseline)
 Target = ScenarioLike | Run
 
 
-def scenario_and_runs(targets: Sequence[Any]) -> tuple[ScenarioLike | None, list[Run]]:
+def scenario_and_runs(
+    targets: Sequence[Target | Sequence[Target] | None],
+) -> tuple[ScenarioLike | None, list[Run]]:
     scenarios = []
     runs: dict[Path, Run] = {}
     for target in _flattened(targets):
@@ -32,9 +34,9 @@ def scenario_and_runs(targets: Sequence[Any]) -> tuple[ScenarioLike | None, list
     return scenarios[0] if scenarios else None, list(runs.values())
 
 
-def _flattened(targets: Sequence[Any]) -> Iterator[Any]:
+def _flattened(targets: Sequence[Target | Sequence[Target] | None]) -> Iterator[Target | None]:
     for given in targets:
-        yield from given if isinstance(given, list | tuple) else [given]
+        yield from given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
 
 
 def _is_meant_as_run(path: str | os.PathLike[str]) -> bool:

@@ -30,17 +30,17 @@ class CompiledScenario:
     plan: Plan
     models: dict[str, type[Model]]
     functions: dict[str, Callable[..., float]]
-    warmup: tuple[Any, dict[str, Any]] | None
+    warmup: tuple[Callable[..., Any], dict[str, Any]] | None
     loaded: Loaded = field(repr=False)
 
     @property
     def redis_url(self) -> str | None:
         return self.loaded.scenario.redis_url
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledScenario":
+    def __deepcopy__(self, memo: dict[int, object]) -> "CompiledScenario":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[bytes], "CompiledScenario"], tuple[bytes]]:
         """Another process cannot import the code of a `file.py`, so it loads that code again."""
         return _load_code_again, (cloudpickle.dumps((self.loaded, self.plan)),)
 

@@ -1,6 +1,6 @@
 """What the steps of planning hand to each other, and how a topic is looked up in it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from math import ceil
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cosimgym_env.errors import CosimError, suggest
-from cosimgym_env.model_api import Port
+from cosimgym_env.model_api import Model, Port
 from cosimgym_env.plan import units
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
 from cosimgym_env.scenario.problems import Place, Problems
@@ -45,10 +45,10 @@ class Draft:
     frame: Plan
     federates: dict[str, FederatePlan] = field(default_factory=dict)
     requests: list[LinkRequest] = field(default_factory=list)
-    models: dict[str, Any] = field(default_factory=dict)
-    functions: dict[str, Any] = field(default_factory=dict)
+    models: dict[str, type[Model]] = field(default_factory=dict)
+    functions: dict[str, Callable[..., float]] = field(default_factory=dict)
     #: The warm-up's controller and its parameters.
-    warmup: tuple[Any, dict[str, Any]] | None = None
+    warmup: tuple[Callable[..., Any], dict[str, Any]] | None = None
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[Place]:

@@ -1,5 +1,6 @@
 """From a scenario's reference to the function or class that it names."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from cosimgym_env.importers.cosimgym import reward
 from cosimgym_env.user_code import absolute, load, users_code
 
 
-def find_code(reference: Any, folder: Path) -> Any:
+def find_code(reference: object, folder: Path) -> Callable[..., Any]:
     """The function or class that a `file.py:name` or `module:name` refers to. A dict may hold it directly."""
     found = reference
     if isinstance(reference, str) and ":" in reference:

@@ -1,7 +1,7 @@
 """A run's learning curve, with its chosen checkpoint, its baselines and the reason why training stopped."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.comparison import PlannedEvaluation
@@ -14,6 +14,9 @@ from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.training.policy import Checkpoint
 from cosimgym_env.training.runs import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 #: The curve's seconds are rounded to this.
 _RESOLUTION = 0.01
@@ -63,7 +66,7 @@ def curves(
     return found
 
 
-def _why_it_stopped(training: Training, curve: Any, chosen: Checkpoint) -> str:
+def _why_it_stopped(training: Training, curve: "pd.DataFrame", chosen: Checkpoint) -> str:
     steps, seconds = max([chosen.steps, *curve.steps]), max([chosen.seconds, *curve.seconds])
     if steps >= training.steps:
         return f"Training stopped after the planned {training.steps:,} steps, in {seconds:,.0f} s."

@@ -8,7 +8,7 @@ from math import ceil, isfinite
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.report.panels import Panel, panels
@@ -65,7 +65,7 @@ def episodes(traces: Mapping[str, Sequence[Trace]]) -> dict[str, Any]:
     }
 
 
-def plain(values: Any) -> list[float | None]:
+def plain(values: ArrayLike | Sequence[float | None]) -> list[float | None]:
     """Numbers for JSON: rounded to keep the page small, and with None for those that are not finite."""
     return [
         float(f"{value:.7g}") if isfinite(value) else None for value in np.asarray(values, float).tolist()

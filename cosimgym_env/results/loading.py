@@ -15,9 +15,20 @@ if TYPE_CHECKING:
 
 
 def load_recording(path: str | os.PathLike[str]) -> "pd.DataFrame":
-    """The steps that `gym.make(..., record=path)` has flushed, each under the time at which it began.
+    """Read the steps that envs have recorded with `record=path`.
 
-    `path` may also be the folder of one env in there, or one file. `attrs["units"]` has the columns' units.
+    An env may still be running. Its last steps are then missing, until it writes them or is closed.
+
+    Args:
+        path: The folder that was given as `record`, the folder of one env in it, or one of its files.
+
+    Returns:
+        A row for each step, under the time at which it began. Episodes may cover the same times, so a time
+            can repeat. The column `env` tells the envs apart, and `attrs["units"]` has the columns' units.
+
+    Raises:
+        CosimError: There is no recording, a file is damaged or of a later release, or the recordings differ
+            in their units or time zone.
     """
     import pandas as pd
 

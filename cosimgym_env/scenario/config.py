@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 
-def has_boolean_for_number(written: Any, validated: Any) -> bool:
+def has_boolean_for_number(written: object, validated: object) -> bool:
     """Whether validation has turned a boolean into a number, also inside a list or a mapping."""
     if isinstance(written, dict) and isinstance(validated, dict):
         written, validated = list(written.values()), list(validated.values())

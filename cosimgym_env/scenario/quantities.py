@@ -12,7 +12,7 @@ from cosimgym_env.model_api import timezones
 from cosimgym_env.model_api.durations import to_seconds
 
 
-def _ticks_or_duration(value: Any) -> float | timedelta:
+def _ticks_or_duration(value: object) -> float | timedelta:
     seconds = to_seconds(value)
     if not 0 <= seconds < 1e10:
         raise ValueError(f"{value!r} is out of range; write zero or more ticks, or a duration such as 30s")

@@ -12,7 +12,7 @@ import site
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -22,7 +22,6 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 _NEVER_NEIGHBOURS = {"__main__", "cosimgym_env"}
 
@@ -168,7 +167,12 @@ class _Loader(Loader):
         exec(compile(self.code, self.file, "exec"), vars(module))
 
     def _import(
-        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+        self,
+        name: str,
+        globals: Mapping[str, object] | None = None,
+        locals: Mapping[str, object] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
     ) -> ModuleType:
         first, dot, rest = name.partition(".")
         # C code, such as pickle's, passes a list, and then looks the module up under the name that it gave.
@@ -200,7 +204,9 @@ class _Finder(MetaPathFinder):
             inner = file.relative_to(path).with_suffix("").parts if path.is_dir() else ()
             self.loaders[".".join([name, *inner]).removesuffix(".__init__")] = _Loader(file, code, neighbours)
 
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if (loader := self.loaders.get(fullname)) is None:
             return None
         folders = [str(loader.file.parent)] if loader.file.name == "__init__.py" else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from cosimgym_env.datafiles.reading.sheet import SAMPLE_ROWS, Cells, Chunk, Shee
 from cosimgym_env.datafiles.table import ReadOptions
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import require
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _CHUNK_ROWS = 20_000
 
@@ -35,7 +38,7 @@ def read_parquet(path: Path, options: ReadOptions) -> Sheet:
     return Sheet(path.name, [str(header) for header in frame.columns], chunks)
 
 
-def _to_cells(series: Any) -> Cells:
+def _to_cells(series: "pd.Series") -> Cells:
     if series.dtype.kind in "biuf":
         return series.to_numpy(float, na_value=np.nan)
     return series.astype(str).where(series.notna(), "").tolist()

@@ -10,13 +10,13 @@ from cosimgym_env.errors import CosimError
 PREFIX = "original:"
 
 
-def as_term(function: Any) -> Callable[..., Any]:
+def as_term(function: Callable[..., float]) -> Callable[..., float]:
     try:
         inspect.signature(function).bind({}, {}, prev_obs=None)
     except TypeError as error:
         raise CosimError(f"it cannot be called as f(obs, action, prev_obs=None, **kwargs): {error}") from None
 
-    def term(step: Any, obs: dict[str, str], action: list[str]) -> Any:
+    def term(step: Any, obs: dict[str, str], action: list[str]) -> float:
         """`obs` maps the function's keys to topics, and `action` has its key for each action."""
         values = {key: step.values[topic] for key, topic in obs.items()}
         before, step.state["obs"] = step.state.get("obs"), dict(values)

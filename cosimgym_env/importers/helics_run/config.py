@@ -57,7 +57,7 @@ class Config:
     filters_and_translators: list[str]
 
 
-def to_config(data: Any, path: Path, default_name: str) -> Config | None:
+def to_config(data: object, path: Path, default_name: str) -> Config | None:
     """None if what that file holds is not a federate's config."""
     if not isinstance(data, dict):
         return None

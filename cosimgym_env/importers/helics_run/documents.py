@@ -24,7 +24,7 @@ def read(path: Path) -> Any:
 class Section:
     """A mapping of such a file. `where` names it in messages."""
 
-    def __init__(self, data: Any, where: str) -> None:
+    def __init__(self, data: object, where: str) -> None:
         if not isinstance(data, dict):
             raise CosimError(f"{where}: expected keys and values in braces, but got {data!r}")
         self.where = where

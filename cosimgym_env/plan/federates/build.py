@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -228,7 +227,7 @@ def _init_state(
     return values
 
 
-def _check_type(value: Any, port: Port) -> None:
+def _check_type(value: object, port: Port) -> None:
     if port.is_number and (not is_number(value) or (isinstance(value, bool) and port.type != "boolean")):
         raise CosimError(f"expected a number, but got {value!r}")
     if port.type == "string" and not isinstance(value, str):

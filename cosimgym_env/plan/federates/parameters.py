@@ -8,7 +8,7 @@ from itertools import product
 from math import isfinite
 from numbers import Real
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, TypeGuard, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -45,7 +45,7 @@ def read_value(written: Any, instances: int) -> Value:
     return Value(given, "uniform" if kind == "uniform" else "normal", once)
 
 
-def _read_choice(options: Any, once: bool, group: Any) -> Value:
+def _read_choice(options: object, once: bool, group: object) -> Value:
     if not isinstance(options, list) or not options:
         raise CosimError(f"choice needs a list of the values to draw from, but got {options!r}")
     if any(isinstance(each, dict) and each.keys() & _KINDS.keys() for each in options):
@@ -55,11 +55,11 @@ def _read_choice(options: Any, once: bool, group: Any) -> Value:
     return Value(options, "choice", once, group)
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real)
 
 
-def _is_finite_number(value: Any) -> bool:
+def _is_finite_number(value: object) -> bool:
     return is_number(value) and not isinstance(value, bool) and isfinite(value)
 
 
@@ -110,7 +110,7 @@ class Fields:
         self.names = list(self._taken)
         self.required = [name for name, each in self._taken.items() if each.default is each.empty]
 
-    def validate(self, name: str, value: Any) -> Any:
+    def validate(self, name: str, value: object) -> Any:
         if name not in self._taken:
             raise ParameterError(name, f"unknown parameter. {suggest(name, self.names)}")
         annotation = self._types.get(name, Any)
@@ -127,7 +127,7 @@ class Fields:
         inner = written_part([value], finding)[1:]
         raise ParameterError(".".join(map(str, (name, *inner))), explain(finding, annotation))
 
-    def default(self, name: str) -> Any:
+    def default(self, name: str) -> object:
         """For people to read."""
         if name in self.required:
             return "(required)"

@@ -34,7 +34,7 @@ class CheckoutCode:
             raise CosimError(f"{module_path}.{name} is not a subclass of the checkout's BaseModel")
         return getattr(module, name)
 
-    def metadata(self, entry: CatalogEntry) -> Any:
+    def metadata(self, entry: CatalogEntry) -> object:
         """The entry as the checkout's own `ModelMetadata`, which a model's constructor takes."""
         types = self._import("models.model_catalog.ModelCatalog")
         values: dict[str, Any] = {"version": "", "description": "", **entry.written, "name": entry.name}
@@ -57,5 +57,5 @@ class CheckoutCode:
             return importlib.import_module(first + dot + rest)
 
 
-def _fill(dataclass: Any, values: dict[str, Any]) -> Any:
+def _fill(dataclass: type, values: dict[str, Any]) -> object:
     return dataclass(**{each.name: values[each.name] for each in fields(dataclass) if each.name in values})

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -14,6 +14,7 @@ from cosimgym_env.datafiles.reading.numbers import find_decimal, parse_numbers
 from cosimgym_env.datafiles.reading.sheet import tidy
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Setting, Values
+from cosimgym_env.model_api.arrays import FloatOrArray
 from cosimgym_env.model_api.elementwise import plain, whole
 from cosimgym_env.model_api.quantities import OUTDOOR_TEMPERATURE
 
@@ -63,10 +64,10 @@ class RowReader(Model):
     def step(self, inputs: Values, clock: Clock) -> Values:
         return self._at(clock.timestamp)
 
-    def forecast(self, output: str, clock: Clock, lead: Any) -> Any:
+    def forecast(self, output: str, clock: Clock, lead: FloatOrArray) -> FloatOrArray:
         return self._at(clock.timestamp + np.asarray(lead))[output]
 
-    def _at(self, timestamp: Any) -> Values:
+    def _at(self, timestamp: FloatOrArray) -> Values:
         steps = whole((timestamp - self._start + 5e-7) / self._dt)  # half a microsecond, against rounding
         row = self._first + steps % self._count
         return {key: plain(column[row]) for key, column in self._columns.items()}

@@ -108,7 +108,7 @@ def _range(action: Entry, default_bounds: list[Any]) -> dict[str, Any]:
     return {"low": bounds[0], "high": bounds[1], "bins": bins}
 
 
-def _shortest(block: dict[str, Any]) -> Any:
+def _shortest(block: dict[str, Any]) -> str | dict[str, Any]:
     """The topic alone, if the block says nothing else."""
     return given(block) if len(given(block)) > 1 else block["topic"]
 
@@ -131,7 +131,7 @@ def _reached(driven: set[str], federates: dict[str, Any], causality: str) -> set
     return reached
 
 
-def _topics(targets: Any) -> list[str]:
+def _topics(targets: object) -> list[str]:
     if not isinstance(targets, dict | list):
         return [str(targets)]
     return [

@@ -21,7 +21,7 @@ _BUILT_IN = {
 }
 
 
-def find_entry(name: Any, folder: Path) -> CatalogEntry | None:
+def find_entry(name: object, folder: Path) -> CatalogEntry | None:
     """The checkout's entry for that model, or None if the name means a model of this package."""
     path = locations.catalog(folder)
     if path is None or not isinstance(name, str) or ":" in name:

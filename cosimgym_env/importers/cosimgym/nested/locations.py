@@ -3,7 +3,6 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.importers.cosimgym.checkout.catalog import CATALOG_FILE
@@ -13,7 +12,7 @@ _SOURCES = (".", "..")
 _DATA = (".", "../models", "../models/model_catalog/physical_models")
 
 
-def data_file(written: Any, folder: Path) -> Any:
+def data_file(written: object, folder: Path) -> object:
     """The path from the scenario's folder. One that leads nowhere is left for the model to report."""
     if isinstance(written, dict) and list(written) == ["per_instance"]:
         return {"per_instance": [data_file(each, folder) for each in written["per_instance"]]}

@@ -12,7 +12,7 @@ _KINDS: dict[type, str] = {dict: "a mapping of keys to values", list: "a list, s
 class Section:
     """A mapping and its place in the file. What is wrong in it is added to `problems`, not raised."""
 
-    def __init__(self, data: Any, place: Place, problems: Problems) -> None:
+    def __init__(self, data: object, place: Place, problems: Problems) -> None:
         self.place, self.problems = place, problems
         self.data: dict[Any, Any] = data if isinstance(data, dict) else {}
         self._known: list[Any] = []
@@ -60,7 +60,7 @@ class Section:
         """These keys change no result."""
         self._known += keys
 
-    def allow(self, key: str, *harmless: Any, reason: str) -> None:
+    def allow(self, key: str, *harmless: object, reason: str) -> None:
         """A key that changes no result as long as it is empty or has one of these values."""
         if (value := self.get(key)) and value not in harmless:
             self.refuse((key,), f"{reprlib.repr(value)} is not supported: {reason}")
@@ -83,7 +83,7 @@ class Section:
         for part in self._parts.values():
             part.refuse_the_rest()
 
-    def _part(self, data: Any, place: Place) -> "Section":
+    def _part(self, data: object, place: Place) -> "Section":
         if place not in self._parts:
             self._parts[place] = Section(data, place, self.problems)
         return self._parts[place]
