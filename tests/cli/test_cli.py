@@ -77,7 +77,7 @@ def test_models_lists_the_catalog_and_describes_one(capsys):
             "unknown units",
         ),
         (["models", "batery"], "Did you mean 'battery'?"),
-        (["run", "spring", "-o", "out.xlsx"], "name a .csv file"),
+        (["run", "spring", "-o", "out.xlsx"], "ending in .csv"),
         (["train"], "Name either a scenario, or a run"),
     ],
 )
