@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from functools import cached_property
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -93,6 +94,8 @@ class _Hasher:
             return [kind, np.array(value.tolist())]
         if isinstance(value, FunctionType | CodeType | type | ModuleType):
             return self._parts_of_code(value)
+        if isinstance(value, cached_property):  # it holds a lock
+            return [value.func]
         if isinstance(value, BaseModel) and not self._with_state:
             return [kind, dict(value)]
         if is_dataclass(value) and not self._with_state:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,7 @@ def scaled_by(factor):
 def class_of_size(number):
     class Sized:
         size = number
+        area = cached_property(lambda self: self.size**2)
 
     return Sized
 
@@ -120,9 +122,11 @@ VALUES = {
 
 
 @pytest.mark.parametrize("kind", VALUES)
-def test_a_parameter_counts_by_its_content(kind):
+def test_a_parameter_counts_by_its_content(kind, tmp_path):
     make = VALUES[kind]
     assert holding(make(1)) == holding(make(1)) != holding(make(2))
+    first, again, other = (content_hash(make(n), tmp_path, with_state=True) for n in (1, 1, 2))
+    assert first == again != other
 
 
 def test_a_reward_function_counts_by_its_content():
