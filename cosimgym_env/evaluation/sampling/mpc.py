@@ -10,7 +10,6 @@ from cosimgym_env.env.snapshot import Snapshot, restore_snapshot, take_snapshot
 from cosimgym_env.evaluation.sampling.forecast_models import ForecastWindow, with_forecasts
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
 from cosimgym_env.model_api.arrays import FloatArray, Mask
-from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.rollout.batches import (
     ChooseActions,
     EpisodeNumbers,
@@ -40,7 +39,7 @@ class SamplingMPC:
 
     def __call__(self, engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         assert engine.plan.agent and engine.federation
-        trials = self._trials = self._trials or _Trials(engine.compiled, self.samples)
+        trials = self._trials = self._trials or _Trials(engine, self.samples)
         seed = engine.federation.io.episodes.starts["seed"].item()
         search = LocalSearch(engine.plan.agent.actions, self.samples, seed)
         plan, rounds = self.start[None], self.rounds * FIRST_PLAN
@@ -64,9 +63,10 @@ class SamplingMPC:
 class _Trials:
     """Runs sequences of actions from a snapshot, in the scenario as its forecasts show it."""
 
-    def __init__(self, compiled: CompiledScenario, samples: int) -> None:
-        self._window = ForecastWindow()
+    def __init__(self, real: Engine, samples: int) -> None:
+        compiled, self._window = real.compiled, ForecastWindow()
         self._engine = Engine(with_forecasts(compiled, self._window), batch_size(compiled, samples))
+        self._engine.fingerprint = real.fingerprint  # its models differ, but it takes that one's snapshots
         self.close = self._engine.close
 
     def start_from(self, snapshot: Snapshot, steps: int, seed: int) -> None:
