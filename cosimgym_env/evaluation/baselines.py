@@ -21,14 +21,14 @@ from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Rule
 
 _WITHOUT_TEST_PERIODS = 16
-_TUNING_SEEDS = 1_000_000  # far from those of the test episodes, whose draws tuning must not see
 _GENERATIONS_PER_ACTION = 6
 
 
 def evaluation_episodes(plan: Plan, most: int | None) -> list[ResetArguments]:
     assert plan.agent
     if not plan.agent.test:
-        return _training_episodes(plan, most or _WITHOUT_TEST_PERIODS)
+        found = _training_episodes(plan, most or _WITHOUT_TEST_PERIODS)
+        return [each | {"seed": seed} for seed, each in enumerate(found)]  # other draws than in tuning
     if found := listed(plan, "test", most):
         return found
     raise CosimError(
@@ -37,14 +37,14 @@ def evaluation_episodes(plan: Plan, most: int | None) -> list[ResetArguments]:
     )
 
 
-def _training_episodes(plan: Plan, most: int, first_seed: int = 0) -> list[ResetArguments]:
+def _training_episodes(plan: Plan, most: int) -> list[ResetArguments]:
     assert plan.agent
     found = listed(plan, "train", most)
     if not found:
         raise CosimError("No multiple of agent.episode.align leaves room for an episode; make it smaller.")
     if plan.agent.reset == "full":  # training knows one start, and its episodes differ only in their draws
-        found = found[:1] * most
-    return [each | {"seed": seed} for seed, each in enumerate(found, first_seed)]
+        return [found[0] | {"seed": found[0]["seed"] + number} for number in range(most)]
+    return found
 
 
 def _listed(values: Mapping[str, float]) -> str:
@@ -155,7 +155,7 @@ class Baselines:
 
     def _run_tuned(self, episodes: list[ResetArguments], tuning: Tuning) -> None:
         name, ranges = tuning.name, tuning.ranges
-        training = _training_episodes(self._rollouts.plan, self._config.tuning_episodes, _TUNING_SEEDS)
+        training = _training_episodes(self._rollouts.plan, self._config.tuning_episodes)
         found = tuning.run(self._evaluator, training, self._cache)
         self.traces[name] = self._evaluator.controller_traces(name, episodes, tuning.controller, found)
         self.parameters[name] = found

@@ -1,7 +1,11 @@
 """The periods for training and for testing, and the episodes that fit into them."""
 
+from bisect import bisect
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
+from itertools import accumulate, pairwise
 from math import ceil, floor
 from typing import Any
 
@@ -19,6 +23,8 @@ Span = tuple[float, float]
 _PLACE = (AGENT, "episode")
 _WHOLE_SPAN = "To use the whole span, set agent.episode.train and agent.episode.test to []."
 TIME_TOLERANCE = 1e-6  # seconds, against rounding
+_FIRST_TRAINING_SEED = 1_000_000
+_MOST_CANDIDATES = 7 * 24  # a week of episodes of an hour
 
 
 def periods(draft: Draft, config: EpisodeConfig) -> tuple[list[Span], list[Span]]:
@@ -37,7 +43,7 @@ def _spans(draft: Draft, key: str, given: list[Period]) -> list[Span]:
     """In order, merged where they overlap, and cut to the scenario's span."""
     frame, spans = draft.frame, []
     for index, period in enumerate(given):
-        start, end = (ticks.timestamp(time, frame.timezone) for time in (period.start, period.end))
+        start, end = (ticks.timestamp(each, frame.timezone) for each in (period.start, period.end))
         if end <= start:
             draft.problems.add((*_PLACE, key, index), f"{period.end} is not after its start ({period.start})")
         elif start < frame.end and end > frame.start:
@@ -164,7 +170,7 @@ def windows(plan: Plan) -> list[Span]:
 def listed(plan: Plan, period: str, most: int | None = None) -> list[dict[str, Any]]:
     """The arguments of `reset` for episodes that follow each other through the "test" or "train" periods.
 
-    With `most`, so many of them, spread evenly.
+    With `most`, so many of them, spread evenly. No training episode has the seed of a test episode.
     """
     agent = plan.agent
     if agent is None:
@@ -173,7 +179,31 @@ def listed(plan: Plan, period: str, most: int | None = None) -> list[dict[str, A
     duration, earliest = agent.length * step, plan.start + agent.warmup * step
     spans = windows(plan) if period == "train" else [(max(a, earliest), b - duration) for a, b in agent.test]
     stride = ceil(duration / agent.align - TIME_TOLERANCE)
-    runs = [start_times.within(first, last)[::stride] for first, last in spans]
-    every = max(1, ceil(sum(map(len, runs)) / most)) if most else 1
-    starts: list[datetime] = [plan.time(start_times.time(number)) for run in runs for number in run[::every]]
-    return [{"seed": seed, "options": {"start_time": start}} for seed, start in enumerate(starts[:most])]
+    runs = [run for first, last in spans if (run := start_times.within(first, last)[::stride])]
+    firsts = [0, *accumulate(map(len, runs))]
+
+    def start(index: int) -> datetime:
+        run = bisect(firsts, index) - 1
+        found: datetime = plan.time(start_times.time(runs[run][index - firsts[run]]))
+        return found
+
+    count = firsts[-1]
+    starts = _spread(start, count, firsts[-2], most) if most and most < count else map(start, range(count))
+    first_seed = _FIRST_TRAINING_SEED if period == "train" else 0
+    return [{"seed": seed, "options": {"start_time": each}} for seed, each in enumerate(starts, first_seed)]
+
+
+def _spread(start: Callable[[int], datetime], count: int, last_period: int, most: int) -> Iterator[datetime]:
+    """One start from each of `most` equal parts of `count`. The last has at least the index `last_period`.
+
+    Equal distances could always meet the same weekday or time of day, so the rarest so far is taken.
+    """
+    last = max((most - 1) * count // most, last_period)
+    bounds = [part * last // max(most - 1, 1) for part in range(most)]
+    weekdays, times = Counter[int](), Counter[time]()
+    for first, stop in pairwise([*bounds, count]):
+        candidates = map(start, range(first, stop)[:_MOST_CANDIDATES])
+        chosen = min(candidates, key=lambda each: weekdays[each.weekday()] + times[each.time()])
+        weekdays[chosen.weekday()] += 1
+        times[chosen.time()] += 1
+        yield chosen
