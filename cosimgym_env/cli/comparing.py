@@ -66,6 +66,11 @@ def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
         "--policy", action="append", default=[], metavar="FILE.py:NAME", help="a policy of any library"
     )
     parser.add_argument("--checkpoint", choices=["best", "last"], default="best", help="of each run")
+    parser.add_argument(
+        "--continuous",
+        action="store_true",
+        help="run each test period as one episode, with figures for a day",
+    )
     parser.add_argument("--workers", type=count, help="the processes that share the episodes")
     parser.add_argument(
         "--no-cache", action="store_true", help="neither read nor keep tuned baselines and cases"
@@ -111,12 +116,16 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         print(note, file=sys.stderr)
 
 
+def _overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+    return overrides(arguments) | ({"evaluation.continuous": True} if arguments.continuous else {})
+
+
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     workers = {} if arguments.workers is None else {"evaluation.workers": arguments.workers}
     return {
         "controllers": arguments.controller,
         "policies": arguments.policy,
-        "overrides": overrides(arguments) | workers,
+        "overrides": _overrides(arguments) | workers,
         "checkpoint": arguments.checkpoint,
         "cache": not arguments.no_cache,
     }
@@ -164,7 +173,7 @@ def _report(arguments: argparse.Namespace) -> None:
     comparison = _compare(arguments)
     try:
         page = report_html(
-            comparison, runs, scenario or runs[0].scenario, overrides(arguments), arguments.checkpoint
+            comparison, runs, scenario or runs[0].scenario, _overrides(arguments), arguments.checkpoint
         )
         with replacing(output) as draft:
             draft.write_text(page, "utf-8")

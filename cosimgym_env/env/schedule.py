@@ -14,7 +14,7 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import randomness
 from cosimgym_env.model_api.arrays import FloatArray, Mask, Seeds
 from cosimgym_env.plan.data import AGENT, Plan
-from cosimgym_env.plan.episodes import TIME_TOLERANCE, StartTimes, windows
+from cosimgym_env.plan.episodes import NO_TRAINING_EPISODE, TIME_TOLERANCE, StartTimes, windows
 from cosimgym_env.plan.ticks import timestamp
 from cosimgym_env.runners.episodes import EPISODE_STARTS, EpisodeStarts
 
@@ -42,8 +42,9 @@ class Schedule:
         self._ticks = (self._agent.warmup + self._agent.length) * period
         if self._agent.reset == "none":
             self._ticks = plan.ticks_within(plan.end - plan.start)
-        self._firsts, self._lasts = np.array(windows(plan)).T
-        self._choices = _Choices(plan) if self._agent.reset == "random" else None
+        self._windows = windows(plan)
+        self._firsts, self._lasts = np.array(self._windows or [(plan.start, plan.start)]).T
+        self._choices = _Choices(plan) if self._agent.reset == "random" and self._windows else None
         self._seeds = np.random.default_rng().integers(2**63, size=copies, dtype=np.uint64)
         self._counts = np.zeros(copies, np.uint64)
         self._next_start = np.full(copies, self._firsts[0])
@@ -82,6 +83,8 @@ class Schedule:
         return episodes
 
     def _starts(self, seeds: Seeds) -> FloatArray:
+        if not self._windows:
+            raise CosimError(NO_TRAINING_EPISODE)
         return self._choices.draw(seeds) if self._choices else self._next_start
 
     def _go_on(self, times: FloatArray, mask: Mask) -> Mask:

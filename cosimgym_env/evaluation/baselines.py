@@ -1,4 +1,4 @@
-"""What a policy is measured against, and the episodes to measure and to tune on."""
+"""What a policy is measured against."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -6,68 +6,42 @@ from typing import Any
 
 from cosimgym_env.errors import CosimError, NoProgramme, suggest
 from cosimgym_env.evaluation import caveats
-from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.evaluation.optimum import by_function, by_programme
 from cosimgym_env.evaluation.sampling import baselines as sampling
-from cosimgym_env.evaluation.tuning import Tuning
+from cosimgym_env.evaluation.tuning import Tuner, Tuning, listed_values
 from cosimgym_env.optimisation.scope import find_scope
-from cosimgym_env.plan.data import AGENT, Plan
-from cosimgym_env.plan.episodes import listed
+from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.rollout import optimal_control, policies
 from cosimgym_env.rollout.episodes import ResetArguments
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Rule
 
-_WITHOUT_TEST_PERIODS = 16
 _GENERATIONS_PER_ACTION = 6
-
-
-def evaluation_episodes(plan: Plan, most: int | None) -> list[ResetArguments]:
-    assert plan.agent
-    if not plan.agent.test:
-        found = _training_episodes(plan, most or _WITHOUT_TEST_PERIODS)
-        return [each | {"seed": seed} for seed, each in enumerate(found)]  # other draws than in tuning
-    if found := listed(plan, "test", most):
-        return found
-    raise CosimError(
-        f"No episode of {plan.agent.length} steps fits into a test period of '{plan.name}'. "
-        "Lengthen agent.episode.test, or shorten agent.episode.length."
-    )
-
-
-def _training_episodes(plan: Plan, most: int) -> list[ResetArguments]:
-    assert plan.agent
-    found = listed(plan, "train", most)
-    if not found:
-        raise CosimError("No multiple of agent.episode.align leaves room for an episode; make it smaller.")
-    if plan.agent.reset == "full":  # training knows one start, and its episodes differ only in their draws
-        return [found[0] | {"seed": found[0]["seed"] + number} for number in range(most)]
-    return found
-
-
-def _listed(values: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.4g}" for name, value in values.items())
 
 
 class Baselines:
     """Runs those that the scenario asks for. One that does not fit the scenario is left out, with a note."""
 
-    def __init__(self, evaluator: Evaluator, cache: Cache) -> None:
-        self._compiled, self._evaluator, self._rollouts, self._cache = (
-            evaluator.compiled,
-            evaluator,
-            evaluator.rollouts,
-            cache,
-        )
+    def __init__(self, evaluator: Evaluator, tuner: Tuner) -> None:
+        self._evaluator, self._tuner = evaluator, tuner
+        self._compiled, self._rollouts = evaluator.compiled, evaluator.rollouts
         self._config = config = evaluator.compiled.loaded.scenario.evaluation
-        self._rule = self._find("rule", config.rule.controller if config.rule else None)
+        self.rule = self._find("rule", config.rule.controller if config.rule else None)
         self._optimum = self._find("optimum", None if config.optimum == AUTO else config.optimum)
         self._check_constant()
         self.traces: dict[str, list[Trace]] = {}
         self.parameters: dict[str, dict[str, Any]] = {}
         self.notes: list[str] = []
+
+    @property
+    def need_copies(self) -> bool:
+        """Whether they may run env copies side by side, even for a single episode."""
+        config, actions = self._config, self._rollouts.agent.actions
+        tunes_rule = bool(self.rule and config.rule and config.rule.tune and config.rule.generations)
+        tunes_constant = "constant" in config.baselines and len(config.constant) < len(actions)
+        return tunes_rule or tunes_constant or bool({"mpc", "search", "optimum"} & {*config.baselines})
 
     def run(self, episodes: list[ResetArguments], others: Mapping[str, list[Trace]]) -> None:
         """`others` are the traces that the optimum must match or beat, beside those of the baselines."""
@@ -81,9 +55,9 @@ class Baselines:
         if "constant" in config.baselines:
             with self._optional("constant"):
                 self._run_constant(episodes, config.constant)
-        if self._rule and config.rule:
+        if self.rule and config.rule:
             with self._optional("rule"):
-                self._run_rule(episodes, config.rule, self._rule)
+                self._run_rule(episodes, config.rule, self.rule)
         if "mpc" in config.baselines:
             with self._optional("mpc"):
                 self._run_mpc(episodes)
@@ -138,10 +112,12 @@ class Baselines:
         if any(action.bins for action in actions):
             self.notes.append("For an action with bins, the constant takes the bin nearest to its value.")
         if given:
-            self.notes.append(f"The constant was given, and not tuned in this evaluation: {_listed(given)}.")
+            self.notes.append(
+                f"The constant was given, and not tuned in this evaluation: {listed_values(given)}."
+            )
 
     def _run_rule(self, episodes: list[ResetArguments], rule: Rule, code: Callable[..., Any]) -> None:
-        ranges = rule.tune if rule.generations else {}
+        ranges = rule.tune if rule.generations and self._tuner.has_episodes else {}
         controller = self._evaluator.controller(code)
         self._run_tuned(
             episodes, Tuning("rule", controller, rule.controller, rule.parameters, ranges, rule.generations)
@@ -149,21 +125,17 @@ class Baselines:
         self.notes += caveats.of_controller("The rule", code)
         if not ranges:
             how = " To tune it, set evaluation.rule.generations." if rule.tune else ""
+            how = how if self._tuner.has_episodes else " No training episode is left to tune it on."
             self.notes.append(
                 f"The rule has its stored parameters, and was not tuned in this evaluation.{how}"
             )
 
     def _run_tuned(self, episodes: list[ResetArguments], tuning: Tuning) -> None:
-        name, ranges = tuning.name, tuning.ranges
-        training = _training_episodes(self._rollouts.plan, self._config.tuning_episodes)
-        found = tuning.run(self._evaluator, training, self._cache)
+        found, notes = self._tuner.tuned(tuning, self._evaluator)
+        name = tuning.name
         self.traces[name] = self._evaluator.controller_traces(name, episodes, tuning.controller, found)
         self.parameters[name] = found
-        if ranges:
-            values = _listed({key: found[key] for key in ranges})
-            overridden = ", overrides included" if self._compiled.loaded.problems.overridden else ""
-            where = f"{len(training)} training episodes of this scenario{overridden}"
-            self.notes.append(f"The {name} was tuned on {where}: {values}.")
+        self.notes += notes
 
     def _check_constant(self) -> None:
         problems, ports = self._compiled.loaded.problems, [each.port for each in self._rollouts.agent.actions]

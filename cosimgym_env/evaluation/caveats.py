@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.plan.agent.recorded_topics import stores
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.plan.data import Plan
+from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.fingerprint import changed_files, task_differences
 from cosimgym_env.rollout.declared import declared_by
 from cosimgym_env.rollout.traces import Trace
@@ -58,6 +59,51 @@ def of_controller(name: str, controller: Callable[..., Any]) -> Iterator[str]:
         described.append(f"{entry['topic']} ({settings})" if settings else entry["topic"])
     if described:
         yield f"{name} has observations of its own: {', '.join(described)}."
+
+
+def of_episode_clocks(clocks: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """`clocks` has, for each row, its observations that follow the episode's clock."""
+    rows: dict[str, list[str]] = defaultdict(list)
+    for name, observations in clocks.items():
+        if observations:
+            rows[", ".join(observations[:3]) + ", ..." * (len(observations) > 3)].append(name)
+    for observations, names in rows.items():
+        yield (
+            f"{', '.join(names)}: sees the episode's clock, in {observations}. A real plant has no such "
+            "clock, so a controller that uses it does not carry over to continuous operation."
+        )
+
+
+def of_periods(plan: Plan) -> Iterator[str]:
+    """For a continuous evaluation of a scenario with that plan."""
+    assert plan.agent
+    hours = plan.agent.length * plan.seconds(plan.federates[AGENT].period) / 3600
+    for term in plan.agent.terms:
+        if term.term == "peak":
+            yield (
+                f"The term '{term.name}' is charged once for each period, and shared equally among its days. "
+                f"In training and tuning it is charged once in {hours:.4g} h."
+            )
+
+
+def of_stores(traces: Mapping[str, Sequence[Trace]]) -> Iterator[str]:
+    """Which rows leave less energy in the stores than the rule does or, without a rule, than they found."""
+    layout = next(iter(traces.values()))[0].layout
+    topics = [each for each in stores(layout.plan.federates).values() if layout.units[each] == "kWh"]
+    changes = {
+        name: np.mean(
+            [sum(np.nansum(trace.topics[t][-1] - trace.initial[t]) for t in topics) for trace in own]
+        )
+        for name, own in traces.items()
+        if name not in ("random", "constant")
+    }
+    lacks = {name: changes.get("rule", 0.0) - change for name, change in changes.items()}
+    than = "the rule" if "rule" in changes else "they began with"
+    if listed := ", ".join(f"{name} {lack:.3g} kWh" for name, lack in lacks.items() if lack > 1e-3):
+        yield (
+            f"These end an episode with less stored energy than {than}, "
+            f"and do not pay for it: {listed}. A continuous evaluation makes this small."
+        )
 
 
 def of_runs(

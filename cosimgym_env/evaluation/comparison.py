@@ -3,31 +3,37 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from cosimgym_env.errors import CosimError, ScenarioError
 from cosimgym_env.evaluation import caveats
-from cosimgym_env.evaluation.baselines import Baselines, evaluation_episodes
+from cosimgym_env.evaluation.baselines import Baselines
 from cosimgym_env.evaluation.cache import Cache, code_hashes
+from cosimgym_env.evaluation.episodes import continuous_episodes, held_out_episodes, in_place_of_test_episodes
 from cosimgym_env.evaluation.evaluator import Evaluator
-from cosimgym_env.evaluation.kpis import RETURN, figures
+from cosimgym_env.evaluation.kpis import with_stores
 from cosimgym_env.evaluation.policies import batch_policy, is_one_function
-from cosimgym_env.evaluation.scores import GAIN, Comparison, Estimate, Score
+from cosimgym_env.evaluation.scores import Comparison, ScoreKind
+from cosimgym_env.evaluation.scoring import Scoring
 from cosimgym_env.evaluation.targets import BASELINES, Target, named_code, named_runs, scenario_and_runs
+from cosimgym_env.evaluation.termination import charged, cost_of_worst_step
+from cosimgym_env.evaluation.tuning import Tuner
 from cosimgym_env.model_api import require
-from cosimgym_env.plan.agent.recorded_topics import READ
+from cosimgym_env.plan.agent.recorded_topics import READ, STORES
 from cosimgym_env.plan.build import CompiledScenario, build
-from cosimgym_env.plan.draft import unused
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.progress import Progress
 from cosimgym_env.rollout.batches import most_copies
+from cosimgym_env.rollout.declared import DECLARED
 from cosimgym_env.rollout.episodes import ResetArguments
 from cosimgym_env.rollout.independence import IndependenceCheck
-from cosimgym_env.rollout.policies import predicted
+from cosimgym_env.rollout.policies import at_random, predicted
 from cosimgym_env.rollout.traces import Trace
-from cosimgym_env.scenario.evaluation import AUTO, Kpi
+from cosimgym_env.runners.episode_clock import episode_clock_observations
+from cosimgym_env.scenario.evaluation import AUTO
 from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.policy import load_policy
 from cosimgym_env.user_code import absolute, users_code
@@ -36,7 +42,15 @@ from cosimgym_env.user_code.hashing import file_hash
 
 logger = logging.getLogger("cosimgym_env")
 
-Figures = dict[str, Estimate]
+
+class _Runner(NamedTuple):
+    """What runs the episodes of one length."""
+
+    evaluator: Evaluator
+    baselines: Baselines
+
+
+Episodes = list[tuple[ResetArguments, _Runner]]
 Traces = dict[str, list[Trace]]
 
 
@@ -53,6 +67,7 @@ def evaluate(
 
     All of them run the same episodes with the same seeds. A scenario without test periods is evaluated on
     training episodes, and a note says so. A baseline that fails is left out, and a note gives the reason.
+    With the override `evaluation.continuous`, each test period is one episode, and figures are for a day.
 
     Args:
         targets: Runs, the folders of runs or of studies, and at most one scenario. A list of these counts
@@ -104,8 +119,19 @@ class PlannedEvaluation:
             return build(source, {**(overrides or {}), **more}, list(evaluator.rollouts.layout.topic_names))
 
         self._evaluator = evaluator = Evaluator(compiled, replan, progress)
-        self._episodes = evaluation_episodes(compiled.plan, compiled.loaded.scenario.evaluation.episodes)
-        self._baselines = Baselines(evaluator, cache)
+        config, tuner = compiled.loaded.scenario.evaluation, Tuner(evaluator, cache)
+        self._own = _Runner(evaluator, Baselines(evaluator, tuner))
+        #: Each episode, and what runs it. Without test periods, choosing the episodes may take a simulation.
+        self._episodes: list[tuple[ResetArguments, _Runner]] = []
+        self._runners = {0: self._own}
+        if config.continuous:
+            for episode, steps in continuous_episodes(compiled.plan, config.episodes):
+                if steps not in self._runners:
+                    resized = Evaluator(compiled, replan, progress, steps)
+                    self._runners[steps] = _Runner(resized, Baselines(resized, tuner))
+                self._episodes.append((episode, self._runners[steps]))
+        elif evaluator.rollouts.agent.test:
+            self._episodes = [(each, self._own) for each in held_out_episodes(compiled.plan, config.episodes)]
         controllers = named_code(controllers)
         policies = named_code(policies, list(controllers))
         self._references = controllers | policies
@@ -148,80 +174,169 @@ class PlannedEvaluation:
 
     def run(self, most: int | None = None) -> Comparison:
         """On all episodes, or on the first `most`."""
-        episodes, compiled = self._episodes[:most], self._compiled
-        with closing(self._evaluator):
-            traces, problem = self._checked_traces(episodes)
+        compiled, config = self._compiled, self._compiled.loaded.scenario.evaluation
+        if not self._episodes:
+            with closing(self._evaluator):
+                found = in_place_of_test_episodes(self._evaluator, config.episodes)
+            self._episodes = [(each, self._own) for each in found]
+        episodes = self._episodes[:most]
+        traces, first_notes = self._checked_traces(episodes)
+        baselines = [runner.baselines for _, runner in episodes]
+        last_notes = list(dict.fromkeys(note for each in baselines for note in each.notes))
         if not traces:
             raise CosimError(
-                " ".join(self._baselines.notes) or "There is nothing to evaluate: name a run or a baseline."
+                " ".join(last_notes) or "There is nothing to evaluate: name a run or a baseline."
             )
-        estimates, units = _estimates(traces, compiled.loaded.scenario.evaluation.kpis)
-        scores = {}
-        for name, own in estimates.items():
-            if name in BASELINES:
-                scores[name] = Score("baseline", own, parameters=self._baselines.parameters.get(name, {}))
-            else:
-                scores[name] = Score(
-                    "policy" if name in self._runs else "controller", own, _gap(own, estimates)
-                )
+        traces, of_charges = self._charged(traces, episodes)
+        first_traces = next(iter(traces.values()))
+        scoring = Scoring(traces, with_stores(config.kpis, first_traces[0]), config.continuous)
+        clocks, scores = self._episode_clocks(list(traces)), {}
+        for name in traces:
+            kind: ScoreKind = (
+                "baseline" if name in BASELINES else "policy" if name in self._runs else "controller"
+            )
+            parameters = baselines[0].parameters.get(name, {})
+            scores[name] = replace(
+                scoring.score(name, kind), parameters=parameters, episode_clock=clocks[name]
+            )
         trained = {name: build(run.scenario) for name, run in self._runs.items()}
-        scores |= _over_seeds(trained, scores)
+        scores |= scoring.over_seeds(trained, scores)
         notes = [
-            *([f"{problem} So the episodes ran one at a time, as with gym.make."] if problem else []),
-            *caveats.of_episodes(next(iter(traces.values()))),
+            *first_notes,
+            *caveats.of_episodes(first_traces),
             *caveats.of_runs(self._runs, trained, compiled, traces),
             *(
                 note
                 for name, each in self._controllers.items()
                 for note in caveats.of_controller(name, each.code)
             ),
-            *self._baselines.notes,
+            *caveats.of_episode_clocks(clocks),
+            *(caveats.of_periods(compiled.plan) if config.continuous else caveats.of_stores(traces)),
+            *of_charges,
+            *last_notes,
         ]
-        starts = [episode["options"]["start_time"] for episode in episodes]
-        held_out = bool(self._evaluator.rollouts.agent.test)
-        return Comparison(compiled.plan.name, starts, held_out, scores, units, notes, traces)
+        return Comparison(
+            compiled.plan.name,
+            [episode["options"]["start_time"] for episode, _ in episodes],
+            bool(self._evaluator.rollouts.agent.test),
+            scores,
+            scoring.units,
+            notes,
+            traces,
+            [day.date for day in scoring.days],
+            [day.length for day in scoring.days],
+        )
 
     def mean_returns(self, episodes: list[ResetArguments]) -> dict[str, float]:
         """Of each row, on other episodes than the evaluation's own."""
-        with closing(self._evaluator):
-            traces, _ = self._checked_traces(episodes)
+        traces, _ = self._checked_traces([(each, self._own) for each in episodes])
         return {name: fmean(each.rewards.sum() for each in own) for name, own in traces.items()}
 
-    def _checked_traces(self, episodes: list[ResetArguments]) -> tuple[Traces, str | None]:
-        """The traces, and the reason if the episodes could not run side by side."""
-        evaluator = self._evaluator
-        if most_copies(self._compiled) == 1:
-            return self._traces(episodes), None
-        check = IndependenceCheck(self._compiled, self._episodes)
-        evaluator.rollouts.batched = check.problem is None
+    def _checked_traces(self, episodes: Episodes) -> tuple[Traces, list[str]]:
+        """The traces, and a note if the episodes could not run side by side."""
+        if most_copies(self._compiled) == 1 or (len(episodes) == 1 and not self._own.baselines.need_copies):
+            return self._traces(episodes), []
+        shortest = min(
+            (runner.evaluator for _, runner in episodes), key=lambda each: each.rollouts.agent.length
+        )
+        check = IndependenceCheck(shortest.compiled, [episode for episode, _ in episodes])
+        problem = check.problem
+        self._set_batched(problem is None)
         traces = self._traces(episodes)
-        if check.problem or not check.advice:
-            return traces, check.problem
-        # Random actions may not reach the state that copies share, so the real ones are tried too.
-        for name, own in traces.items():
-            if not evaluator.repeats_alone(episodes[0], own[0]):
-                evaluator.rollouts.batched = False
-                fix = " ".join(dict.fromkeys(check.advice.values()))
-                found = f"The actions of {name} earn other rewards alone than beside other env copies"
-                return self._traces(episodes), f"{found}: check {', '.join(check.advice)}. {fix}"
-        return traces, None
+        if check.advice and not problem and (name := self._differs_alone(episodes, traces)):
+            self._set_batched(False)
+            traces, fix = self._traces(episodes), " ".join(dict.fromkeys(check.advice.values()))
+            found = f"The actions of {name} earn other rewards alone than beside other env copies"
+            problem = f"{found}: check {', '.join(check.advice)}. {fix}"
+        return traces, [f"{problem} So the episodes ran one at a time, as with gym.make."] if problem else []
 
-    def _traces(self, episodes: list[ResetArguments]) -> Traces:
-        evaluator, traces = self._evaluator, {}
+    def _set_batched(self, batched: bool) -> None:
+        for runner in self._runners.values():
+            runner.evaluator.rollouts.batched = batched
+
+    def _differs_alone(self, episodes: Episodes, traces: Traces) -> str | None:
+        """Random actions may not reach the state that copies share, so each row's real ones are tried too."""
+        runners = [runner for _, runner in episodes]
+        for number, (episode, runner) in enumerate(episodes):
+            if runners.count(runner) > 1:  # any other has run alone
+                with closing(runner.evaluator) as evaluator:
+                    rows = traces.items()
+                    return next(
+                        (name for name, own in rows if not evaluator.repeats_alone(episode, own[number])),
+                        None,
+                    )
+        return None
+
+    def _traces(self, episodes: Episodes) -> Traces:
+        """Of the rows that have run in all episodes."""
+        found: dict[str, dict[int, Trace]] = {}
+        for runner, numbers in _by_runner(episodes).items():
+            with closing(runner.evaluator):
+                traces = self._traces_of_one_length(runner, [episodes[number][0] for number in numbers])
+            for name, own in traces.items():
+                found.setdefault(name, {}).update(zip(numbers, own, strict=True))
+        return {
+            name: [own[n] for n in sorted(own)] for name, own in found.items() if len(own) == len(episodes)
+        }
+
+    def _traces_of_one_length(self, runner: _Runner, episodes: list[ResetArguments]) -> Traces:
+        evaluator, traces = runner.evaluator, {}
         for name, controller in self._controllers.items():
             with named(name):
                 traces[name] = evaluator.controller_traces(name, episodes, controller, {})
         for name, policy in self._policies.items():
             with named(name):
                 traces[name] = evaluator.traces(name, episodes, policy, name not in self._one_at_a_time)
-        self._baselines.run(episodes, traces)
-        return self._baselines.traces | traces
+        runner.baselines.run(episodes, traces)
+        return runner.baselines.traces | traces
+
+    def _charged(self, traces: Traces, episodes: Episodes) -> tuple[Traces, list[str]]:
+        """With the charge for the steps that were missed by terminating, and notes on it."""
+        ended = [name for name, own in traces.items() if any(trace.missed for trace in own)]
+        if not ended:
+            return traces, []
+        seen, notes = [trace for own in traces.values() for trace in own], []
+        for runner, numbers in _by_runner(episodes).items() if "random" not in traces else ():
+            own = [episodes[number][0] for number in numbers]
+            with closing(runner.evaluator) as evaluator:
+                try:
+                    seen += evaluator.traces("random", own, at_random(evaluator.rollouts, own))
+                except CosimError as error:
+                    notes.append(f"Random actions failed, and so do not count for the worst step: {error}")
+        cost = cost_of_worst_step(seen)
+        notes.append(
+            f"{', '.join(ended)} ended episodes early. The penalty is then at least {cost:.4g} for each step "
+            "that was missed, which is what the worst step of any row or of random actions cost."
+        )
+        return {name: [charged(trace, cost) for trace in own] for name, own in traces.items()}, notes
+
+    def _episode_clocks(self, names: list[str]) -> dict[str, list[str]]:
+        """For each row, those of its observations that follow the episode's clock."""
+        of_agent = episode_clock_observations(self._compiled)
+        found = {name: of_agent if name in self._policies else [] for name in names}
+        controllers = dict(self._controllers)
+        if "rule" in names and (rule := self._own.baselines.rule):
+            controllers["rule"] = self._evaluator.controller(rule)
+        for name, controller in controllers.items():
+            found[name] = of_agent
+            if controller.compiled:
+                own = episode_clock_observations(controller.compiled)[len(of_agent) :]
+                found[name] = [each.removeprefix(DECLARED) for each in own]
+        return found
+
+
+def _by_runner(episodes: Episodes) -> dict[_Runner, list[int]]:
+    """The numbers of the episodes of each length."""
+    found: dict[_Runner, list[int]] = {}
+    for number, (_, runner) in enumerate(episodes):
+        found.setdefault(runner, []).append(number)
+    return found
 
 
 def _compiled(source: ScenarioLike, overrides: Mapping[str, Any] | None) -> CompiledScenario:
     kpis = load(source, overrides).scenario.evaluation.kpis
     try:
-        return build(source, overrides, [READ, *(kpi.topic for kpi in kpis.values())])
+        return build(source, overrides, [READ, STORES, *(kpi.topic for kpi in kpis.values())])
     except ScenarioError as error:
         build(source, overrides)
         raise ScenarioError(f"{error}\nThat topic is named under evaluation.kpis.") from None
@@ -269,50 +384,3 @@ def each_warning_once() -> Iterator[None]:
         yield
     finally:
         logger.removeFilter(is_new)
-
-
-def _estimates(
-    traces: dict[str, list[Trace]], kpis: Mapping[str, Kpi]
-) -> tuple[dict[str, Figures], dict[str, str | None]]:
-    estimates, units = {}, {}
-    for name, episodes in traces.items():
-        values = {}
-        for column in zip(*(figures(trace, kpis) for trace in episodes), strict=True):
-            values[column[0].name], units[column[0].name] = [each.value for each in column], column[0].units
-        if "rule" in traces:
-            pairs = zip(values[RETURN], traces["rule"], strict=True)
-            values[GAIN], units[GAIN] = [own - float(rule.rewards.sum()) for own, rule in pairs], None
-        estimates[name] = {figure: Estimate.of(each) for figure, each in values.items()}
-    return estimates, units
-
-
-def _gap(own: Figures, estimates: dict[str, Figures]) -> float | None:
-    """The share closed of the gap from rule to optimum, if there is one."""
-    gap = estimates["optimum"][GAIN].mean if {"rule", "optimum"} <= estimates.keys() else 0.0
-    return own[GAIN].mean / gap if gap > 1e-6 else None
-
-
-def _over_seeds(trained: dict[str, CompiledScenario], scores: dict[str, Score]) -> dict[str, Score]:
-    """A score for each set of runs that differ in nothing but their seed."""
-    groups: dict[str, dict[int, str]] = {}
-    for name, compiled in trained.items():
-        scenario = compiled.loaded.scenario
-        settings = scenario.model_dump(
-            exclude={"training": {"seed", "workers", "cluster"}, "evaluation": True}
-        )
-        # A seed counts once: its repeats are not independent, and would narrow the interval.
-        groups.setdefault(repr(settings), {}).setdefault(scenario.training.seed, name)
-    found: dict[str, Score] = {}
-    for names in (list(seeds.values()) for seeds in groups.values() if len(seeds) > 1):
-        members = [scores[name] for name in names]
-        means = {
-            figure: Estimate.of([each.figures[figure].mean for each in members])
-            for figure in members[0].figures
-        }
-        gaps = [each.gap_closed for each in members if each.gap_closed is not None]
-        study = names[0].rpartition("/")[0]
-        label = f"{study or trained[names[0]].loaded.scenario.training.algorithm}, {len(names)} seeds"
-        found[unused(label, [*scores, *found])] = Score(
-            "seeds", means, median(gaps) if gaps else None, members=names
-        )
-    return found

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.progress import Progress
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.declared import Replan, declared_by, with_observations
+from cosimgym_env.rollout.draws import depends_on_seed
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 from cosimgym_env.rollout.in_workers import WorkerRollouts
 from cosimgym_env.rollout.policies import controlled, scripted
@@ -36,18 +38,30 @@ class Controller:
 
 
 class Evaluator:
-    """`rollouts` has the evaluated scenario. A controller that declares observations gets its own."""
+    """`rollouts` has the evaluated scenario. A controller that declares observations gets its own.
 
-    def __init__(self, compiled: CompiledScenario, replan: Replan, progress: Progress) -> None:
-        self.compiled, self._replan, self.progress = compiled, replan, progress
-        self.rollouts = _new_rollouts(compiled)
+    With `steps`, episodes have that length in place of the scenario's.
+    """
+
+    def __init__(
+        self, compiled: CompiledScenario, replan: Replan, progress: Progress, steps: int | None = None
+    ) -> None:
+        self._as_written, self._replan, self.progress, self._steps = compiled, replan, progress, steps
+        self.compiled = self._resized(compiled)
+        self.rollouts = _new_rollouts(self.compiled)
 
     def close(self) -> None:
         self.rollouts.close()
 
+    @cached_property
+    def depends_on_seed(self) -> bool:
+        """Whether episodes with the same start and actions can differ. Finding out may take a simulation."""
+        self.close()
+        return depends_on_seed(self.compiled)
+
     def controller(self, code: Callable[..., Any]) -> Controller:
         if entries := declared_by(code):
-            return Controller(code, *with_observations(self.compiled, entries, self._replan))
+            return Controller(code, *with_observations(self._as_written, entries, self._replan))
         return Controller(code)
 
     @contextmanager
@@ -56,7 +70,7 @@ class Evaluator:
             yield self.rollouts
             return
         self.rollouts.close()
-        with closing(_new_rollouts(controller.compiled)) as rollouts:
+        with closing(_new_rollouts(self._resized(controller.compiled))) as rollouts:
             rollouts.batched = self.rollouts.batched
             yield rollouts
 
@@ -86,11 +100,15 @@ class Evaluator:
 
     def repeats_alone(self, episode: ResetArguments, trace: Trace) -> bool:
         """Whether the trace's actions earn the same rewards in an env without other copies."""
-        missing = self.rollouts.agent.length - len(trace.actions)
-        actions = self.rollouts.actions.from_physical(np.pad(trace.actions, ((0, missing), (0, 0)), "edge"))
+        actions = self.rollouts.actions.from_physical(
+            np.pad(trace.actions, ((0, trace.missed), (0, 0)), "edge")
+        )
         (alone,) = self.rollouts.traces([episode], scripted(actions[None]))
         same_length = len(alone.rewards) == len(trace.rewards)
         return same_length and np.allclose(alone.rewards, trace.rewards, rtol=1e-6, atol=1e-9)
+
+    def _resized(self, compiled: CompiledScenario) -> CompiledScenario:
+        return compiled.with_length(self._steps) if self._steps else compiled
 
     def _traces(
         self, rollouts: Rollouts, name: str, episodes: Sequence[ResetArguments], policy: BatchPolicy

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cosimgym_env.evaluation.scores import FORMAT, Comparison, summary_cells, summary_columns
+from cosimgym_env.evaluation.scores import (
+    FORMAT,
+    Comparison,
+    month_table,
+    months_latex,
+    summary_cells,
+    summary_columns,
+)
 from cosimgym_env.results.tables import Rows, frame_csv, notebook_html, table_html, table_latex, table_text
 
 if TYPE_CHECKING:
@@ -54,18 +61,19 @@ class GridComparison:
         return "; ".join(dict.fromkeys(each.title for each in self.cases.values()))
 
     def to_text(self, figures: Sequence[str] = ()) -> str:
-        """The table of returns, with a column for each of `figures` too, and the notes.
+        """The table of returns, with a column for each of `figures` too, any months, and the notes.
 
         Raises:
             CosimError: One of `figures` is not among the keys of `units`.
         """
-        heading, groups = self._table(figures)
-        table = table_text([heading, *(row for rows in groups for row in rows)], len(self.axes) + 1)
-        return "\n\n".join([self.title, table, "\n".join(self.notes)]).rstrip()
+        tables = [table_text(rows, len(self.axes) + 1) for rows in self._tables(figures)]
+        return "\n\n".join([self.title, *tables, "\n".join(self.notes)]).rstrip()
 
     def to_latex(self, figures: Sequence[str] = ()) -> str:
-        """That table as a `tabular` for the package booktabs, with the notes as comments."""
-        return table_latex(*self._table(figures), len(self.axes) + 1, [self.title, *self.notes])
+        """Each table as a `tabular` for the package booktabs, with the notes as comments."""
+        labels = len(self.axes) + 1
+        summary = table_latex(*self._table(figures), labels, [self.title, *self.notes])
+        return summary + months_latex(self._months(), labels)
 
     def to_csv(self) -> str:
         """`frame`, which has every figure and every run."""
@@ -83,16 +91,27 @@ class GridComparison:
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        heading, groups = self._table(())
-        table = table_html([heading, *(row for rows in groups for row in rows)], len(self.axes) + 1)
-        return notebook_html(self.title, [table], self.notes)
+        tables = [table_html(rows, len(self.axes) + 1) for rows in self._tables(())]
+        return notebook_html(self.title, tables, self.notes)
+
+    def _tables(self, figures: Sequence[str]) -> list[Rows]:
+        heading, groups = self._table(figures)
+        tables = [[heading, *(row for rows in groups for row in rows)], self._months()]
+        return [rows for rows in tables if len(rows) > 1]
+
+    def _months(self) -> Rows:
+        return month_table(self.cases, [*map(_shortened, self.axes)])
 
     def _table(self, figures: Sequence[str]) -> tuple[list[str], list[Rows]]:
         """The heading, and the rows of each case. Only a case's first row has its labels."""
         columns = summary_columns(list(self.cases.values()), figures)
         groups = [
             [
-                [*(labels if number == 0 else [""] * len(labels)), name, *summary_cells(score, columns)]
+                [
+                    *(labels if number == 0 else [""] * len(labels)),
+                    each.label(name),
+                    *summary_cells(score, columns),
+                ]
                 for number, (name, score) in enumerate(each.without_members.items())
             ]
             for labels, each in self.cases.items()

@@ -1,7 +1,7 @@
 """The figures of an episode: its return, each reward term and constraint, and physical quantities."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -9,12 +9,18 @@ from cosimgym_env.env.rewards.terms import BUILT_IN
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan import units
+from cosimgym_env.plan.agent.recorded_topics import stores
 from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.data import AGENT, Term
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import Kpi
 
 RETURN = "return"
+STORED = "stored/"
+#: How the values of several days or episodes make one. A "reward" is a sum that missed steps have too, and a
+#: "share" counts episodes.
+Kind = Literal["reward", "sum", "mean", "min", "max", "peak", "share"]
+_KINDS: dict[str, Kind] = {"change": "sum", "integral": "sum", "mean": "mean", "min": "min", "max": "max"}
 _OF_VALUES: dict[str, Callable[[FloatArray], float]] = {"mean": np.mean, "min": np.min, "max": np.max}
 
 
@@ -24,26 +30,37 @@ class Figure(NamedTuple):
     name: str
     value: float
     units: str | None = None
+    kind: Kind = "sum"
 
 
 def figures(trace: Trace, kpis: Mapping[str, Kpi]) -> list[Figure]:
     agent = trace.layout.plan.agent
     assert agent
-    found = [Figure(RETURN, trace.rewards.sum())]
-    found += [Figure(f"reward/{name}", values.sum()) for name, values in trace.terms.items()]
+    found = [Figure(RETURN, trace.rewards.sum(), None, "reward")]
+    found += [Figure(f"reward/{name}", values.sum(), None, "reward") for name, values in trace.terms.items()]
     found += [Figure(CONSTRAINT + name, values.sum()) for name, values in trace.constraints.items()]
     built_in = [term for term in (*agent.terms, *agent.constraints) if term.term in BUILT_IN]
     found += [each for term in built_in for each in _of_term(trace, term)]
     if agent.conditions:
-        found.append(Figure("terminated", trace.terminated))
+        found.append(Figure("terminated", trace.terminated, None, "share"))
     for name, kpi in kpis.items():
         try:
             if any(name == each.name for each in found):
                 raise CosimError("another figure has this name; choose another")
-            found.append(Figure(name, *_measured(trace, kpi)))
+            found.append(Figure(name, *_measured(trace, kpi), _KINDS[kpi.measure]))
         except CosimError as error:
             raise CosimError(f"evaluation.kpis.{name}: {error}") from None
     return [each._replace(value=float(each.value) + 0.0) for each in found]  # adding 0 turns -0 into 0
+
+
+def with_stores(kpis: Mapping[str, Kpi], trace: Trace) -> dict[str, Kpi]:
+    """And the change of each store that none of them shows, if the trace has its initial value."""
+    names, found = trace.layout.topic_names, {}
+    shown = [names[each.topic] for each in kpis.values() if each.measure == "change"]
+    for name, topic in stores(trace.layout.plan.federates).items():
+        if names[topic] not in shown and np.isfinite(trace.initial[topic]).all():
+            found[STORED + name] = Kpi(topic=topic, measure="change")
+    return found | dict(kpis)
 
 
 def _of_term(trace: Trace, term: Term) -> Iterator[Figure]:
@@ -56,12 +73,12 @@ def _of_term(trace: Trace, term: Term) -> Iterator[Figure]:
     if term.term == "band":
         yield Figure(f"{term.name}/outside", charged.sum(), _times_hours(_difference(own["value"])))
     elif term.term == "peak":
-        yield Figure(f"{term.name}/peak", charged.max(), own["power"])
+        yield Figure(f"{term.name}/peak", charged.max(), own["power"], "peak")
     else:
         power, price = arguments["power"].sum(axis=1), own.get("price")
         yield Figure(f"{term.name}/cost", charged.sum(), price and price.removesuffix("/kWh"))
         yield Figure(f"{term.name}/energy", power.sum() * hours, "kWh")
-        yield Figure(f"{term.name}/peak", power[np.abs(power).argmax()], "kW")
+        yield Figure(f"{term.name}/peak", power[np.abs(power).argmax()], "kW", "peak")
 
 
 def _measured(trace: Trace, kpi: Kpi) -> tuple[float, str | None]:

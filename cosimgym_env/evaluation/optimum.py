@@ -95,6 +95,8 @@ class Optimum:
         best = list(self.traces)
         for name, traces in others.items():
             for episode, (other, bound) in enumerate(zip(traces, self.bounds, strict=True)):
+                if other.terminated:
+                    continue
                 earned, tolerance = other.rewards.sum(), _tolerance(best[episode])
                 if earned > bound + tolerance:
                     raise CosimError(
@@ -116,12 +118,8 @@ class Optimum:
             )
         agent = self.traces[0].layout.plan.agent
         assert agent
-        penalty = min((each.penalty for each in agent.conditions), default=np.inf)
-        if any(trace.rewards.sum() < -penalty and not trace.terminated for trace in self.traces):
-            notes.append(
-                "The optimum is the best that does not terminate. Terminating early may earn more, since "
-                f"its penalty is only {penalty:g}."
-            )
+        if agent.conditions:
+            notes.append("The optimum is the best that does not terminate.")
         return notes
 
 

@@ -3,16 +3,14 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
-from math import floor, log10
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from cosimgym_env.errors import CosimError, suggest
+from cosimgym_env.evaluation.estimates import Estimate, rounded
 from cosimgym_env.evaluation.kpis import RETURN
-from cosimgym_env.model_api import require
 from cosimgym_env.results.picture import with_units
 from cosimgym_env.results.tables import Rows, frame_csv, notebook_html, table_html, table_latex, table_text
 from cosimgym_env.rollout.traces import Trace
@@ -23,32 +21,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 #: The return minus the rule's in the same episode. Pairing takes the weather out of its interval.
 GAIN = "gain_over_rule"
-_GAP = "gap_closed"
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """The mean of one figure, with its uncertainty. `str` gives it as `mean ± ci`."""
-
-    #: The mean of `values`.
-    mean: float
-    #: Half the width of the 95 % confidence interval of the mean, by Student's t. None for a single value.
-    ci: float | None
-    #: The figure in each episode, in the order of `Comparison.starts`. Over seeds, the mean of each run.
-    values: list[float]
-
-    @staticmethod
-    def of(values: Sequence[float]) -> "Estimate":
-        """The estimate from one or more independent values."""
-        count, ci = len(values), None
-        if count > 1:
-            quantile = require("scipy.special", "train").stdtrit(count - 1, 0.975)
-            ci = float(quantile * np.std(np.subtract(values, values[0]), ddof=1) / count**0.5)
-        return Estimate(float(np.mean(values)), ci, list(values))
-
-    def __str__(self) -> str:
-        digits = _decimals(max(abs(self.mean), self.ci or 0))
-        return f"{self.mean:z.{digits}f}" + ("" if self.ci is None else f" ± {self.ci:.{digits}f}")
+_GAP, _GAP_TO_MPC, _WORST_DAY = "gap_closed", "gap_closed_to_mpc", "worst_day"
+ScoreKind = Literal["baseline", "controller", "policy", "seeds"]
 
 
 @dataclass(frozen=True)
@@ -57,16 +31,24 @@ class Score:
 
     #: "policy" is a run, and "controller" is any of the user's `controllers` and `policies`. "seeds" is the
     #: joint row of runs that differ only in their seed.
-    kind: Literal["baseline", "controller", "policy", "seeds"]
+    kind: ScoreKind
     #: By name: "return", "gain_over_rule" if the rule ran, the figures of each reward term, and the KPIs.
     figures: dict[str, Estimate]
     #: 0 is as good as the rule, and 1 as good as the optimum. Over seeds, it is the median. It is None for a
-    #: baseline, without the rule or the optimum, and if the optimum is no better than the rule.
+    #: baseline but the MPC, without the rule or the optimum, and if the optimum is no better than the rule.
     gap_closed: float | None = None
     #: A baseline's parameters, with the values that tuning found.
     parameters: dict[str, Any] = field(default_factory=dict)
     #: The names of the runs in a joint row.
     members: list[str] = field(default_factory=list)
+    #: Like `gap_closed`, but 1 is as good as the MPC.
+    gap_closed_to_mpc: float | None = None
+    #: If continuous, the lowest return of a day.
+    worst_day: float | None = None
+    #: If a period is longer than a month, the figures for a day in each month, by keys such as "2024-01".
+    months: dict[str, dict[str, float]] = field(default_factory=dict)
+    #: Those of its observations that follow the episode's clock, which a real controller does not have.
+    episode_clock: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,17 +72,44 @@ class Comparison:
     notes: list[str]
     #: Every step of each episode, by the name of the row. A joint row has none.
     traces: dict[str, list[Trace]]
+    #: If continuous, the local date of each day of all periods.
+    days: list[date] = field(default_factory=list)
+    #: The length of each of these, in days. The first and the last of a period may be parts of a day.
+    day_lengths: list[float] = field(default_factory=list)
+
+    @property
+    def continuous(self) -> bool:
+        """Whether each period ran as one episode. Figures are then for a day."""
+        return bool(self.days)
+
+    def lead(self, first: str, second: str) -> Estimate:
+        """The return of the row `first` minus that of `second`, in the same episodes or days."""
+        returns = (self.scores[name].figures[RETURN].values for name in (first, second))
+        leads = [own - other for own, other in zip(*returns, strict=True)]
+        return Estimate.of_days(leads, self.day_lengths) if self.continuous else Estimate.of(leads)
 
     @property
     def frame(self) -> "pd.DataFrame":
-        """A new table with a row for each score: each figure's mean and, as `figure/ci`, its interval."""
+        """A new table with a row for each score: each figure's mean and, as `figure/ci`, its interval.
+
+        It also has the gaps closed, and where they apply `worst_day`, `episode_clock` (1 for a row that
+        observes it), and the return in each month, such as `return/2024-01`.
+        """
         import pandas as pd
 
         rows: dict[str, dict[str, float | None]] = {}
+        columns = summary_columns([self], ())
+        has_clock = any(score.episode_clock for score in self.scores.values())
         for name, score in self.scores.items():
             rows[name] = {_GAP: score.gap_closed}
+            rows[name] |= {
+                each: getattr(score, each) for each in (_GAP_TO_MPC, _WORST_DAY) if each in columns
+            }
+            if has_clock:
+                rows[name]["episode_clock"] = bool(score.episode_clock)
             for figure, estimate in score.figures.items():
                 rows[name] |= {figure: estimate.mean, f"{figure}/ci": estimate.ci}
+            rows[name] |= {f"{RETURN}/{month}": each[RETURN] for month, each in score.months.items()}
         frame = pd.DataFrame.from_dict(rows, orient="index", dtype=float).rename_axis("controller")
         frame.attrs["units"] = self.units
         return frame
@@ -109,6 +118,10 @@ class Comparison:
     def title(self) -> str:
         """One line that names the scenario and counts the episodes."""
         count, kind = len(self.starts), "test" if self.held_out else "training"
+        if self.continuous:
+            periods = f"{count} continuous {kind} period{'s' if count > 1 else ''}"
+            days = f"{sum(self.day_lengths):.4g} days in all"
+            return f"{self.scenario}: {periods}, {days}, mean for a day ± 95 % interval"
         return f"{self.scenario}: {count} {kind} episode{'s' if count > 1 else ''}, mean ± 95 % interval"
 
     @property
@@ -119,8 +132,13 @@ class Comparison:
 
     @property
     def tables(self) -> list[Rows]:
-        """The summary and the details, as rows of text. The first row of each is its heading."""
+        """The summary, the details and the months, as rows of text. The first row of each is its heading."""
         return self._tables(())
+
+    def label(self, name: str) -> str:
+        """A row's name in a table. In a continuous one, it tells whether the row has the episode's clock."""
+        is_marked = self.continuous and self.scores[name].episode_clock
+        return f"{name} (sees the episode's clock)" if is_marked else name
 
     def to_text(self, figures: Sequence[str] = ()) -> str:
         """The tables and the notes. The summary also has a column for each of `figures`.
@@ -133,10 +151,16 @@ class Comparison:
         ).rstrip()
 
     def to_latex(self, figures: Sequence[str] = ()) -> str:
-        """The summary as a `tabular` for the package booktabs, with the notes as comments. See `to_text`."""
+        """The summary as a `tabular` for the package booktabs, with the notes as comments. See `to_text`.
+
+        The months, if there are any, follow as a second `tabular`.
+        """
         columns = summary_columns([self], figures)
-        rows = [[name, *summary_cells(score, columns)] for name, score in self.without_members.items()]
-        return table_latex(["controller", *columns.values()], [rows], 1, [self.title, *self.notes])
+        rows = [
+            [self.label(name), *summary_cells(each, columns)] for name, each in self.without_members.items()
+        ]
+        summary = table_latex(["controller", *columns.values()], [rows], 1, [self.title, *self.notes])
+        return summary + months_latex(month_table({(): self}, []), 1)
 
     def to_csv(self) -> str:
         """`frame`, which has every figure and every run."""
@@ -149,6 +173,8 @@ class Comparison:
             "scenario": self.scenario,
             "starts": [start.isoformat() for start in self.starts],
             "held_out": self.held_out,
+            "days": [day.isoformat() for day in self.days],
+            "day_lengths": self.day_lengths,
             "units": self.units,
             "scores": {name: asdict(score) for name, score in self.scores.items()},
             "notes": self.notes,
@@ -175,8 +201,17 @@ class Comparison:
             raise CosimError(f"The comparison has format {data['format']}, which needs a later cosimgym-env.")
         scores = TypeAdapter(dict[str, Score]).validate_python(data["scores"])
         starts = [datetime.fromisoformat(start) for start in data["starts"]]
+        days = [date.fromisoformat(day) for day in data.get("days", [])]
         return Comparison(
-            data["scenario"], starts, data["held_out"], scores, data["units"], data["notes"], {}
+            data["scenario"],
+            starts,
+            data["held_out"],
+            scores,
+            data["units"],
+            data["notes"],
+            {},
+            days,
+            data.get("day_lengths", []),
         )
 
     def __repr__(self) -> str:
@@ -187,21 +222,25 @@ class Comparison:
 
     def _tables(self, figures: Sequence[str]) -> list[Rows]:
         columns, shown = summary_columns([self], figures), self.without_members
-        summary = [[name, *summary_cells(score, columns)] for name, score in self.scores.items()]
+        summary = [[self.label(name), *summary_cells(score, columns)] for name, score in self.scores.items()]
         details = [
             [with_units(figure, units), *(str(score.figures[figure]) for score in shown.values())]
             for figure, units in self.units.items()
             if figure not in (RETURN, GAIN)
         ]
-        return [[["", *columns.values()], *summary]] + [[["", *shown], *details]] * bool(details)
+        tables = [[["", *columns.values()], *summary], [["", *shown], *details], month_table({(): self}, [])]
+        return [rows for rows in tables if len(rows) > 1]
 
 
 def summary_columns(comparisons: Sequence[Comparison], figures: Sequence[str]) -> dict[str, str]:
-    """The heading of each column: the return, the gain and the gap where there is one, and the figures."""
+    """The heading of each column: the return, any worst day, gain and gaps, and the `figures`."""
     units = {figure: units for each in comparisons for figure, units in each.units.items()}
-    columns = {figure: figure.replace("_", " ") for figure in (RETURN, GAIN) if figure in units}
-    if any(score.gap_closed is not None for each in comparisons for score in each.scores.values()):
-        columns[_GAP] = "gap closed"
+    scores = [score for each in comparisons for score in each.scores.values()]
+    columns = {
+        column: column.replace("_", " ")
+        for column in (RETURN, _WORST_DAY, GAIN, _GAP, _GAP_TO_MPC)
+        if column in units or any(getattr(score, column, None) is not None for score in scores)
+    }
     for figure in [figures] if isinstance(figures, str) else figures:
         if figure not in units:
             raise CosimError(f"There is no figure '{figure}'. {suggest(figure, units)}")
@@ -211,12 +250,26 @@ def summary_columns(comparisons: Sequence[Comparison], figures: Sequence[str]) -
 
 def summary_cells(score: Score, columns: Mapping[str, str]) -> list[str]:
     cells = {figure: str(estimate) for figure, estimate in score.figures.items()}
-    if score.gap_closed is not None:
-        cells[_GAP] = f"{'median ' * bool(score.members)}{100 * score.gap_closed:z.1f} %"
+    for column, gap in ((_GAP, score.gap_closed), (_GAP_TO_MPC, score.gap_closed_to_mpc)):
+        if gap is not None:
+            cells[column] = f"{'median ' * bool(score.members)}{100 * gap:z.1f} %"
+    if score.worst_day is not None:
+        cells[_WORST_DAY] = rounded(score.worst_day)
     return [cells.get(column, "") for column in columns]
 
 
-def _decimals(size: float) -> int:
-    if size >= 1:
-        return max(0, 3 - floor(log10(size)))
-    return 6 if 1e-6 <= size < 0.01 else 3
+def month_table(cases: Mapping[tuple[str, ...], Comparison], axes: Sequence[str]) -> Rows:
+    """The return for a day, with a row for each case and month, and a column for each controller."""
+    rows: dict[tuple[str, ...], dict[str, str]] = {}
+    for labels, comparison in cases.items():
+        for name, score in comparison.without_members.items():
+            for month, figures in score.months.items():
+                rows.setdefault((*labels, month), {})[comparison.label(name)] = rounded(figures[RETURN])
+    names = list(dict.fromkeys(name for row in rows.values() for name in row))
+    body = [[*labels, *(row.get(name, "") for name in names)] for labels, row in rows.items()]
+    return [[*axes, "return by month", *names], *body]
+
+
+def months_latex(table: Rows, labels: int) -> str:
+    heading, *rows = table
+    return "\n" + table_latex(heading, [rows], labels, []) if rows else ""

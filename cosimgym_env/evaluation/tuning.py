@@ -1,20 +1,35 @@
 """Finds the parameters with which a controller earns most."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from math import isclose
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
+from cosimgym_env.errors import CosimError
 from cosimgym_env.evaluation.cache import Cache, code_hashes
+from cosimgym_env.evaluation.episodes import training_episodes
 from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.model_api import require
 from cosimgym_env.model_api.arrays import FloatArray
-from cosimgym_env.rollout.episodes import ResetArguments, Rollouts
+from cosimgym_env.plan.episodes import windows
+from cosimgym_env.rollout.episodes import ResetArguments, Rollouts, ranking
 
-#: The best candidate and its mean return, as the cache keeps them.
-_Best = TypedDict("_Best", {"values": list[float], "return": float})
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
+
+_TOLERANCE = 1e-4
+
+
+class _Best(TypedDict):
+    """The best candidate, as the cache keeps it."""
+
+    values: list[float]
+    #: Its mean return and mean missed steps.
+    merits: list[float]
+    #: The error of each candidate that failed.
+    failures: list[str]
 
 
 @dataclass(frozen=True)
@@ -29,63 +44,133 @@ class Tuning:
     ranges: Mapping[str, Sequence[float]]
     generations: int
 
-    def run(self, evaluator: Evaluator, episodes: Sequence[ResetArguments], cache: Cache) -> dict[str, Any]:
-        """All parameters, with the values that were found."""
-        if not self.ranges:
-            return dict(self.parameters)
-        code = code_hashes(self.reference, evaluator.compiled.loaded.folder)
-        starts = [(each["seed"], each["options"]["start_time"].isoformat()) for each in episodes]
-        key = cache.key(evaluator.compiled, code, self.parameters, self.ranges, self.generations, starts)
-        with evaluator.rollouts_for(self.controller) as rollouts:
-            best = cache.read(key)
-            if best and self._still_earns(rollouts, episodes, best):
-                evaluator.progress.say(f"The tuned {self.name} is taken from the cache.")
+
+class Tuner:
+    """Tunes on the scenario's own training episodes, once for all periods that are evaluated."""
+
+    def __init__(self, evaluator: Evaluator, cache: Cache) -> None:
+        self._evaluator, self._cache = evaluator, cache
+        self.has_episodes = bool(windows(evaluator.compiled.plan))
+        self._found: dict[tuple[str, bool], tuple[dict[str, Any], list[str]]] = {}
+
+    def tuned(self, tuning: Tuning, running: Evaluator) -> tuple[dict[str, Any], list[str]]:
+        """All parameters, with the values that were found, and notes on them. `running` may be closed."""
+        key = tuning.name, self._evaluator.rollouts.batched
+        if not tuning.ranges:
+            return dict(tuning.parameters), []
+        if key not in self._found:
+            if running is self._evaluator:
+                self._found[key] = self._tune(tuning)
             else:
-                with evaluator.progress.task(
-                    f"Tuning the {self.name}", self.generations + 1, "generations"
-                ) as advance:
-                    best = self._search(rollouts, episodes, advance)
+                running.close()
+                with closing(self._evaluator):
+                    self._found[key] = self._tune(tuning)
+        return self._found[key]
+
+    def _tune(self, tuning: Tuning) -> tuple[dict[str, Any], list[str]]:
+        evaluator, cache, loaded = self._evaluator, self._cache, self._evaluator.compiled.loaded
+        episodes = training_episodes(evaluator, loaded.scenario.evaluation.tuning_episodes)
+        code = code_hashes(tuning.reference, loaded.folder)
+        starts = [(each["seed"], each["options"]["start_time"].isoformat()) for each in episodes]
+        key = cache.key(
+            evaluator.compiled, code, tuning.parameters, tuning.ranges, tuning.generations, starts
+        )
+        with evaluator.rollouts_for(tuning.controller) as rollouts:
+            search, best = _Search(tuning, rollouts, episodes), cache.read(key)
+            if best and search.still_earns(best):
+                evaluator.progress.say(f"The tuned {tuning.name} is taken from the cache.")
+            else:
+                label = f"Tuning the {tuning.name}"
+                with evaluator.progress.task(label, tuning.generations + 1, "generations") as advance:
+                    best = search.run(advance)
                 cache.write(key, best)
-        return {**self.parameters, **dict(zip(self.ranges, best["values"], strict=True))}
+        found = dict(zip(tuning.ranges, best["values"], strict=True))
+        count = f"{len(episodes)} training episode{'s' * (len(episodes) > 1)}"
+        where = f"{count} of this scenario{', overrides included' * bool(loaded.problems.overridden)}"
+        notes = [f"The {tuning.name} was tuned on {where}: {listed_values(found)}."]
+        if failures := best["failures"]:
+            notes.append(
+                f"In tuning the {tuning.name}, {len(failures)} of the candidates failed, and so lost. "
+                f"The first had {failures[0].removesuffix('.')}."
+            )
+        return {**tuning.parameters, **found}, notes
 
-    def _still_earns(self, rollouts: Rollouts, episodes: Sequence[ResetArguments], best: _Best) -> bool:
+
+def listed_values(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} = {value:.4g}" for name, value in values.items())
+
+
+class _Search:
+    """Differential evolution for the fewest missed steps and, among those, the highest return."""
+
+    def __init__(self, tuning: Tuning, rollouts: Rollouts, episodes: Sequence[ResetArguments]) -> None:
+        self._tuning, self._rollouts, self._episodes = tuning, rollouts, list(episodes)
+        #: The mean return and the mean missed steps of each candidate so far. One that failed has NaN.
+        self._tried: dict[tuple[float, ...], FloatArray] = {}
+        self._failures: list[str] = []
+
+    def still_earns(self, best: _Best) -> bool:
         """A model may depend on more than the cache's key covers, such as a file that it opens itself."""
-        (earned,) = self._returns(rollouts, episodes, np.array(best["values"])[:, None])
-        return isclose(earned, best["return"], rel_tol=1e-9, abs_tol=1e-12)
+        return np.allclose(self._merits([tuple(best["values"])]), best["merits"], rtol=1e-9, atol=1e-12)
 
-    def _returns(
-        self, rollouts: Rollouts, episodes: Sequence[ResetArguments], candidates: FloatArray
-    ) -> FloatArray:
-        """A whole generation runs as one batch: each candidate, which is a column, in every episode."""
-        varying = dict(zip(self.ranges, candidates.repeat(len(episodes), axis=1), strict=True))
-        count = candidates.shape[1]
-        returns = rollouts.returns(list(episodes) * count, self.controller.policy(self.parameters, varying))
-        return returns.reshape(count, -1).mean(axis=1)
-
-    def _search(
-        self, rollouts: Rollouts, episodes: Sequence[ResetArguments], advance: Callable[[int], None]
-    ) -> _Best:
-        def losses(candidates: FloatArray) -> FloatArray:
-            returns = self._returns(rollouts, episodes, candidates)
+    def run(self, advance: Callable[[int], None]) -> _Best:
+        def losses(columns: FloatArray) -> FloatArray:
+            merits = self._merits([*map(tuple, columns.T.tolist())])
             advance(1)
-            return -returns
+            if all(np.isnan(each[0]) for each in self._tried.values()):
+                raise CosimError(f"every candidate failed. The first had {self._failures[0]}")
+            return np.nan_to_num(-ranking(merits), nan=np.inf)
 
-        low, high = np.array(list(self.ranges.values())).T
+        def has_converged(intermediate_result: "OptimizeResult") -> bool:
+            """SciPy's own test is relative to the losses, which missed steps make huge."""
+            found, best_return = intermediate_result.population_energies, self._best()["merits"][0]
+            return bool(np.isfinite(found).all() and found.std() <= _TOLERANCE * abs(best_return))
+
+        ranges, parameters = self._tuning.ranges, self._tuning.parameters
+        low, high = np.array(list(ranges.values())).T
         # A Latin hypercube that includes the ends, since the best constant is often "off" or "full".
         shares = np.random.default_rng(0).permuted(
             np.linspace(np.zeros(len(low)), 1, 3 + 3 * len(low)), axis=0
         )
-        start = [self.parameters.get(name, sum(ends) / 2) for name, ends in self.ranges.items()]
-        best = require("scipy.optimize", "train").differential_evolution(
+        start = [parameters.get(name, sum(ends) / 2) for name, ends in ranges.items()]
+        require("scipy.optimize", "train").differential_evolution(
             losses,
-            list(self.ranges.values()),
+            list(ranges.values()),
             init=np.vstack([start, low + shares * (high - low)]),
-            maxiter=self.generations,
-            tol=1e-4,
+            maxiter=self._tuning.generations,
+            tol=0,
+            callback=has_converged,
             mutation=(0.4, 0.9),
             seed=0,
             polish=False,
             vectorized=True,
             updating="deferred",
         )
-        return {"values": best.x.tolist(), "return": -float(best.fun)}
+        return self._best()
+
+    def _best(self) -> _Best:
+        working = {values: merits for values, merits in self._tried.items() if not np.isnan(merits[0])}
+        best = min(working, key=lambda values: (working[values][1], -working[values][0]))
+        return _Best(values=list(best), merits=working[best].tolist(), failures=self._failures)
+
+    def _merits(self, candidates: list[tuple[float, ...]]) -> FloatArray:
+        """A whole generation runs as one batch, with each candidate in every episode.
+
+        One candidate that fails ends the whole batch. Each then runs by itself.
+        """
+        tuning, episodes = self._tuning, self._episodes
+        varying = dict(
+            zip(tuning.ranges, np.transpose(candidates).repeat(len(episodes), axis=1), strict=True)
+        )
+        try:
+            policy = tuning.controller.policy(tuning.parameters, varying)
+            merits = self._rollouts.merits(episodes * len(candidates), policy)
+        except CosimError as error:
+            if len(candidates) > 1:
+                return np.vstack([self._merits([each]) for each in candidates])
+            values = listed_values(dict(zip(tuning.ranges, candidates[0], strict=True)))
+            self._failures.append(f"{values}: {error}")
+            merits = np.full((len(episodes), 2), np.nan)
+        means: FloatArray = merits.reshape(len(candidates), -1, 2).mean(axis=1)
+        self._tried |= zip(candidates, means, strict=True)
+        return means

@@ -37,6 +37,12 @@ class CompiledScenario:
     def redis_url(self) -> str | None:
         return self.loaded.scenario.redis_url
 
+    def with_length(self, steps: int) -> "CompiledScenario":
+        """With episodes of that length, which need not fit a training period. Reset with a `start_time`."""
+        assert self.plan.agent
+        agent = replace(self.plan.agent, length=steps, reset="full")
+        return replace(self, plan=replace(self.plan, agent=agent))
+
     def __deepcopy__(self, memo: dict[int, object]) -> "CompiledScenario":
         return self
 

@@ -22,6 +22,7 @@ Span = tuple[float, float]
 
 _PLACE = (AGENT, "episode")
 _WHOLE_SPAN = "To use the whole span, set agent.episode.train and agent.episode.test to []."
+NO_TRAINING_EPISODE = "No episode fits outside the test periods. Shorten agent.episode.test."
 TIME_TOLERANCE = 1e-6  # seconds, against rounding
 _FIRST_TRAINING_SEED = 1_000_000
 _MOST_CANDIDATES = 7 * 24  # a week of episodes of an hour
@@ -73,9 +74,13 @@ def length(draft: Draft, config: EpisodeConfig, train: list[Span], period: int, 
     steps = config.length or max(room, 1)
     if frame.end <= frame.start or ("real_period",) in problems.dropped:
         return steps
+    if steps > room and config.test and draft.scenario.evaluation.continuous:
+        return steps  # stored controllers can be evaluated without any training episode
     if not train:
         problems.add(
-            _PLACE, f"`train` and `test` leave nothing of start_time to end_time to train on. {_WHOLE_SPAN}"
+            _PLACE,
+            f"`train` and `test` leave nothing of start_time to end_time to train on. {_WHOLE_SPAN} "
+            "To evaluate controllers in all of it, set evaluation.continuous to true.",
         )
     elif steps > room:
         is_cut = train != [(frame.start, frame.end)]
@@ -191,6 +196,19 @@ def listed(plan: Plan, period: str, most: int | None = None) -> list[dict[str, A
     starts = _spread(start, count, firsts[-2], most) if most and most < count else map(start, range(count))
     first_seed = _FIRST_TRAINING_SEED if period == "train" else 0
     return [{"seed": seed, "options": {"start_time": each}} for seed, each in enumerate(starts, first_seed)]
+
+
+def whole_periods(plan: Plan) -> list[tuple[datetime, int]]:
+    """The start and the steps of one episode for each test period or, without any, each training period."""
+    agent = plan.agent
+    assert agent
+    step = plan.seconds(plan.federates[AGENT].period)
+    warmup, found = agent.warmup * step, []
+    for start, end in agent.test or [(start + warmup, end) for start, end in agent.train]:
+        first = max(agent.warmup, ceil((start - plan.start - TIME_TOLERANCE) / step))
+        if (steps := floor((end - plan.start + TIME_TOLERANCE) / step) - first) > 0:
+            found.append((plan.time(plan.start + first * step), steps))
+    return found
 
 
 def _spread(start: Callable[[int], datetime], count: int, last_period: int, most: int) -> Iterator[datetime]:

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from cosimgym_env.evaluation.kpis import RETURN
-from cosimgym_env.evaluation.scores import GAIN, Comparison, Estimate
+from cosimgym_env.evaluation.scores import GAIN, Comparison
 from cosimgym_env.plan.agent.terms import PENALTY
 from cosimgym_env.plan.data import AGENT, Plan, Term
 from cosimgym_env.scenario.evaluation import Kpi
@@ -41,7 +39,7 @@ def best(comparison: Comparison) -> tuple[str | None, str]:
     if len(returns) < 2:
         return None, ""
     first, second, *_ = sorted(returns, key=lambda name: -returns[name].mean)
-    lead = Estimate.of(np.subtract(returns[first].values, returns[second].values).tolist())
+    lead = comparison.lead(first, second)
     foreseeing = " and the ".join(name for name in _FORESEEING if name in comparison.scores)
     apart = foreseeing and f"Apart from the {foreseeing}, "
     if not lead.mean:

@@ -12,6 +12,8 @@ from cosimgym_env.plan.data import AGENT, Observation, Plan
 
 #: Plans the evaluated scenario again, with further overrides.
 Replan = Callable[[Mapping[str, Any]], CompiledScenario]
+#: It stands before the name of each declared observation in that plan.
+DECLARED = "declared "
 
 
 def declared_by(controller: Callable[..., Any]) -> list[dict[str, Any]]:
@@ -99,7 +101,5 @@ def _shifted_leads(plan: Plan, observation: Observation) -> list[int]:
 
 def _with_other_names(observations: list[Observation], first: int) -> list[Observation]:
     """A warm-up's controller reads by name, and must get the agent's entry where both have a topic."""
-    added = [
-        replace(each, names=[f"declared {name}" for name in each.names]) for each in observations[first:]
-    ]
+    added = [replace(each, names=[DECLARED + name for name in each.names]) for each in observations[first:]]
     return [*observations[:first], *added]

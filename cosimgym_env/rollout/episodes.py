@@ -1,8 +1,8 @@
 """Runs listed episodes with a given policy, as many at once as the scenario allows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import partial
 from math import gcd
 from typing import Any
 
@@ -31,6 +31,8 @@ ResetArguments = dict[str, Any]
 #: It is called when the engine's copies have begun those episodes, and gives what acts in them.
 BatchPolicy = Callable[[Engine, EpisodeNumbers], ChooseActions]
 
+_COST_OF_A_MISSED_STEP = 1e12
+
 
 class Rollouts:
     """Gives the returns or the traces of episodes. Unless it is `batched`, they run one after another."""
@@ -52,8 +54,18 @@ class Rollouts:
         )
 
     def returns(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> FloatArray:
-        copies = self._resize_engine(len(episodes))
-        return returns_in_batches(len(episodes), copies, partial(self._begin, episodes, policy))
+        return self.merits(episodes, policy)[:, 0]
+
+    def merits(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> FloatArray:
+        """A row for each episode, with its return and the steps that it missed by terminating."""
+        rows = []
+        for numbers, live in batches(len(episodes), self._resize_engine(len(episodes))):
+            returns, missed = np.zeros(len(live)), np.full(len(live), self.agent.length)
+            for _, rewards, _, _ in self._begin(episodes, policy, numbers, live):
+                returns += np.where(live, rewards, 0.0)
+                missed -= live
+            rows.append(np.column_stack([returns, missed]))
+        return np.concatenate(rows)[: len(episodes)]
 
     def traces(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> list[Trace]:
         traces: list[Trace] = []
@@ -84,17 +96,26 @@ class Rollouts:
 
     def _trace(self, outcomes: Iterator[StepOutcome], live: Mask) -> Iterator[Trace]:
         engine, copies, wanted = self._engine, len(live), np.flatnonzero(live)
-        starts, initial, lengths = engine.time.timestamps(), self._topics(), np.zeros(copies, int)
-        seen, applied, earned, of_terms, of_topics = [engine.observations.rows.copy()], [], [], [], []
-        for action, reward, parts, _ in outcomes:
+        starts, lengths = engine.time.timestamps(), np.zeros(copies, int)
+        shape = (copies, engine.length)
+        observations = np.empty((*shape, len(engine.observations.names)), np.float32)
+        actions, rewards = np.empty((*shape, len(engine.actions.names))), np.empty(shape)
+        of_terms: dict[str, FloatArray] = defaultdict(lambda: np.empty(shape))
+        topics = {
+            each.topic: np.empty((*shape, self.layout.intervals_a_step, len(each.names)))
+            for each in engine.recorded.topics
+        }
+        self._read_topics(topics, 0)
+        initial = {topic: values[:, 0, -1].copy() for topic, values in topics.items()}
+        observations[:, 0] = engine.observations.rows
+        for step, (action, reward, parts, _) in enumerate(outcomes):
             lengths += live
-            seen.append(engine.observations.rows.copy())
-            applied.append(action.reshape(copies, -1))
-            earned.append(np.full(copies, reward))
-            of_terms.append({name: np.full(copies, value) for name, value in parts.items()})
-            of_topics.append(self._topics())
-        observations, actions, rewards = (np.stack(steps, axis=1) for steps in (seen, applied, earned))
-        (terms, constraints), topics = split_terms(_stacked(of_terms)), _stacked(of_topics)
+            observations[:, step + 1 : step + 2] = engine.observations.rows[:, None]
+            actions[:, step], rewards[:, step] = action, reward
+            for name, value in parts.items():
+                of_terms[name][:, step] = value
+            self._read_topics(topics, step)
+        terms, constraints = split_terms(of_terms)
         for copy in wanted:
             own = copy, slice(lengths[copy])
             yield Trace(
@@ -105,26 +126,23 @@ class Rollouts:
                 rewards[own],
                 {name: values[own] for name, values in terms.items()},
                 {topic: values[own].reshape(-1, values.shape[-1]) for topic, values in topics.items()},
-                {topic: each[copy, -1] for topic, each in initial.items()},
+                {topic: each[copy] for topic, each in initial.items()},
                 terminated=not live[copy],
                 constraints={name: values[own] for name, values in constraints.items()},
             )
 
-    def _topics(self) -> dict[str, FloatArray]:
-        """Over the last step, as copies by intervals by instances."""
-        engine, found = self._engine, {}
-        for recorded, series in zip(
-            engine.recorded.topics, engine.recorded.series(engine.time.tick), strict=True
-        ):
-            shape = (engine.copies, len(recorded.names))
-            values = np.stack([np.broadcast_to(value, shape) for value in series], axis=1, dtype=float)
-            found[recorded.topic] = values.repeat(self.layout.intervals_a_step // len(series), axis=1)
-        return found
+    def _read_topics(self, topics: dict[str, FloatArray], step: int) -> None:
+        """Store those of the last step. Each has the axes copies, steps, intervals and instances."""
+        engine = self._engine
+        for values, series in zip(topics.values(), engine.recorded.series(engine.time.tick), strict=True):
+            count = self.layout.intervals_a_step // len(series)
+            for number, value in enumerate(series):
+                values[:, step, number * count : (number + 1) * count].swapaxes(0, 1)[...] = value
 
 
-def _stacked(steps: list[dict[str, FloatArray]]) -> dict[str, FloatArray]:
-    """From a dict for each step to one dict of arrays, which go by copy and then by step."""
-    return {name: np.stack([step[name] for step in steps], axis=1) for name in steps[0]}
+def ranking(merits: FloatArray) -> FloatArray:
+    """A number for each row of `merits`, in which any missed step outweighs the return."""
+    return merits[:, 0] - _COST_OF_A_MISSED_STEP * merits[:, 1]
 
 
 def returns_in_vector_env(

@@ -24,8 +24,8 @@ class WorkerRollouts(Rollouts):
         self._workers = workers
         self._group = WorkerGroup(partial(_EpisodeShare, compiled), [()] * workers, cluster, compiled.plan)
 
-    def returns(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> FloatArray:
-        return np.concatenate(self._run("returns", episodes, policy))
+    def merits(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> FloatArray:
+        return np.concatenate(self._run("merits", episodes, policy))
 
     def traces(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> list[Trace]:
         parts = self._run("traces", episodes, policy)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from cosimgym_env.env.vector import make_vector_env
 from cosimgym_env.errors import CosimError
 from cosimgym_env.importers.cosimgym.checkout.model import CheckoutModel
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.episodes import windows
 from cosimgym_env.rollout.episodes import ResetArguments
 from cosimgym_env.scenario.load import bundled_folder
 
@@ -70,6 +72,11 @@ class IndependenceCheck:
     """
 
     def __init__(self, compiled: CompiledScenario, episodes: Sequence[ResetArguments]) -> None:
+        agent = compiled.plan.agent
+        assert agent
+        if not windows(compiled.plan):  # a copy whose episode has ended begins a training episode
+            whole_span = replace(agent, train=[(compiled.plan.start, compiled.plan.end)])
+            compiled = replace(compiled, plan=replace(compiled.plan, agent=whole_span))
         self._compiled = compiled
         self._starts = [episodes[index]["options"]["start_time"] for index in (0, -1)]
         self.problem: str | None = None

@@ -1,6 +1,6 @@
 """What happened in one episode."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -53,6 +53,28 @@ class Trace:
     initial: dict[str, FloatArray]
     terminated: bool
     constraints: dict[str, FloatArray] = field(default_factory=dict)
+
+    @property
+    def missed(self) -> int:
+        """The steps that it did not take, because it terminated."""
+        assert self.layout.plan.agent
+        return self.layout.plan.agent.length - len(self.rewards)
+
+    def part(self, first: int, stop: int) -> "Trace":
+        """The steps from `first` up to `stop`."""
+        steps, count = slice(first, stop), self.layout.intervals_a_step
+        before = {topic: values[first * count - 1] for topic, values in self.topics.items()}
+        return replace(
+            self,
+            start=self.start + first * self.layout.step_seconds,
+            observations=self.observations[steps],
+            actions=self.actions[steps],
+            rewards=self.rewards[steps],
+            terms={name: values[steps] for name, values in self.terms.items()},
+            topics={topic: values[first * count : stop * count] for topic, values in self.topics.items()},
+            initial=before if first else self.initial,
+            constraints={name: values[steps] for name, values in self.constraints.items()},
+        )
 
     def arguments(self, term: Term) -> dict[str, FloatArray]:
         """Those of a built-in reward term, in the term's units, as intervals by instances."""

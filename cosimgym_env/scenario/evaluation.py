@@ -66,6 +66,7 @@ class Mpc(Budget):
 class Evaluation(Config):
     baselines: list[Baseline] = ["random", "constant", "rule", "optimum"]
     episodes: Annotated[int, Field(ge=1)] | None = None
+    continuous: bool = False
     constant: dict[str, Number] = {}
     rule: Rule | None = None
     tuning_episodes: Annotated[int, Field(ge=1)] = 16

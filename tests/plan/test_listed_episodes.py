@@ -72,6 +72,9 @@ class Signals(Source):
 class Copy(Model):
     inputs, outputs = {"x": Port()}, {"y": Port()}
 
+    def step(self, inputs, clock):
+        return {"y": inputs["x"]}
+
 
 def test_the_observations_that_follow_the_episodes_clock_are_found():
     def fed_by(topic):

@@ -13,7 +13,8 @@ from reports import HOSTILE, RUN, SETTINGS, trained
 
 from cosimgym_env import evaluate, load_policy
 from cosimgym_env.cli import main
-from cosimgym_env.evaluation.scores import Comparison, Estimate, Score
+from cosimgym_env.evaluation.estimates import Estimate
+from cosimgym_env.evaluation.scores import Comparison, Score
 from cosimgym_env.report.episodes import episodes
 from cosimgym_env.report.explanations import best
 from cosimgym_env.scenario.training import NO_STEP_LIMIT

@@ -14,7 +14,7 @@ from cosimgym_env.evaluation.sampling.mpc import FIRST_PLAN, SamplingMPC
 from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.rollout.batches import needs_single_federation
-from cosimgym_env.rollout.episodes import ResetArguments, Rollouts
+from cosimgym_env.rollout.episodes import ResetArguments, Rollouts, ranking
 from cosimgym_env.rollout.policies import scripted
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import Budget
@@ -100,15 +100,13 @@ def _best_actions(rollouts: Rollouts, traces: list[Trace]) -> FloatArray:
     """For all steps, also where the episode terminated before its end."""
     if not traces:
         return np.zeros((rollouts.agent.length, len(rollouts.actions.names)))
-    actions = max(traces, key=lambda trace: trace.rewards.sum()).actions
+    actions = max(traces, key=lambda trace: (-trace.missed, trace.rewards.sum())).actions
     return np.pad(actions, ((0, rollouts.agent.length - len(actions)), (0, 0)), "edge")
 
 
 def _returns(
     rollouts: Rollouts, episode: ResetArguments, advance: Callable[[int], None], sequences: FloatArray
 ) -> FloatArray:
-    returns = rollouts.returns(
-        [episode] * len(sequences), scripted(rollouts.actions.from_physical(sequences))
-    )
+    merits = rollouts.merits([episode] * len(sequences), scripted(rollouts.actions.from_physical(sequences)))
     advance(1)
-    return returns
+    return ranking(merits)

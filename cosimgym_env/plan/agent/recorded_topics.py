@@ -1,6 +1,6 @@
 """Topics that the agent federate reads only so that they can be recorded or measured."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cosimgym_env.errors import CosimError
@@ -10,6 +10,19 @@ from cosimgym_env.scenario.schema import StartupSync
 
 #: Among the topics to record: all numbers that the observations, the reward and `terminate` read.
 READ = "#read"
+#: Among the topics to record: those of `stores`.
+STORES = "#stores"
+_CONTENTS = ("E_stored", "soc", "T_water")
+
+
+def stores(federates: Mapping[str, FederatePlan]) -> dict[str, str]:
+    """For each federate that stores energy, the topic that tells how much. It is known by its name."""
+    found = {}
+    for name, federate in federates.items():
+        keys = [key for key in _CONTENTS if key in federate.outputs and federate.outputs[key].is_number]
+        if keys and federate.model and not federate.flags.observer:
+            found[name] = f"{name}.{'*' if federate.n_instances > 1 else 0}/{keys[0]}"
+    return found
 
 
 def add_recorded_topics(draft: Draft, agent: AgentPlan, topics: Sequence[str]) -> AgentPlan:
@@ -19,8 +32,8 @@ def add_recorded_topics(draft: Draft, agent: AgentPlan, topics: Sequence[str]) -
         for each in draft.requests
         if each.reader == AGENT and draft.federates[each.link.source].outputs[each.link.port].is_number
     ]
-    recorded = {}
-    for topic in dict.fromkeys(each for given in topics for each in (read if given == READ else [given])):
+    recorded, several = {}, {READ: read, STORES: list(stores(draft.federates).values())}
+    for topic in dict.fromkeys(each for given in topics for each in several.get(given, [given])):
         with draft.at() as place:
             link, port = draft.output(topic)
             if not port.is_number:
