@@ -9,6 +9,7 @@ from string import Template
 from typing import Any
 
 from cosimgym_env.errors import public
+from cosimgym_env.evaluation.kpis import with_stores
 from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.model_api import require
 from cosimgym_env.report import explanations
@@ -42,8 +43,8 @@ def report_html(
     """The other arguments are those from which `comparison` was made, with `runs` in their order."""
     policies = [name for name, score in comparison.scores.items() if score.kind == "policy"]
     named_runs = dict(zip(policies, runs, strict=True))
-    plan = next(iter(comparison.traces.values()))[0].layout.plan
-    kpis = load(scenario, overrides).scenario.evaluation.kpis
+    trace = next(iter(comparison.traces.values()))[0]
+    plan, kpis = trace.layout.plan, with_stores(load(scenario, overrides).scenario.evaluation.kpis, trace)
     best, verdict = explanations.best(comparison)
     data = {
         "scenario": comparison.scenario,
