@@ -125,13 +125,17 @@ def _notes(plan: Plan, link: Link, combine: str | None) -> str:
     return ", ".join(str(note) for note in notes if note)
 
 
+def lag(plan: Plan, link: Link) -> int:
+    """In ticks: the reader gets the output of the step that covers the time so long before its own."""
+    source = plan.federates[link.source]
+    return link.lag + source.period * source.is_published_at_end(link.port)
+
+
 def imperfections(plan: Plan, link: Link) -> list[str]:
     """The link's delay beyond what its causality implies, its loss and its noise, in words."""
-    source, delay = plan.federates[link.source], link.lag
+    delay = lag(plan, link)
     if link.causality == "next_step" and not link.span:
-        delay -= source.period
-    if source.foreign and link.port in source.foreign.published_at_end:
-        delay += source.period
+        delay -= plan.federates[link.source].period
     return [*([f"delayed by {duration(plan, delay)}"] if delay > 0 else []), *_random_effects(plan, link)]
 
 

@@ -1,13 +1,15 @@
 """The federation as SVG: a column for each stage, and an arrow for what one federate reads from another."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from statistics import fmean
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from cosimgym_env.plan.data import AGENT, Plan
-from cosimgym_env.plan.describe import duration, imperfections
+from cosimgym_env.plan.data import AGENT, Link, Plan
+from cosimgym_env.plan.describe import duration, imperfections, lag
 
 #: The colour and dashes of each kind of arrow.
 _STYLES = {
@@ -18,6 +20,23 @@ _STYLES = {
     "reward or terminate": ("#2e7d4f", "1.5 3.5"),
 }
 _MARGIN, _HEADER, _GAP, _BEND, _LETTER, _LABEL_HEIGHT = 16, 34, 14, 34, 6.6, 14
+#: Between the ends of arrows on a box. It is more than a head is wide, so no head touches another line.
+_END_GAP = 13
+#: Columns stand so far apart that no arrow rises more than this for each pixel that it goes sideways.
+_STEEPEST = 2.5
+
+
+class _Read(NamedTuple):
+    """A link with its reader, the reader's input, and the kind of its arrow."""
+
+    link: Link
+    reader: str
+    key: str
+    kind: str
+
+    @property
+    def port(self) -> str:
+        return self.key if self.link.source == AGENT else self.link.port
 
 
 @dataclass(eq=False)
@@ -38,18 +57,20 @@ class _Arrow:
 
     kind: str
     ports: list[str]
+    lag: str
     imperfections: str
     cells: list[_Cell]
 
     @property
     def label(self) -> str:
         shown = ", ".join(self.ports[:2])
-        more = f" +{len(self.ports) - 2}" if len(self.ports) > 2 else ""
+        more = f" and {len(self.ports) - 2} more" if len(self.ports) > 2 else ""
         return f"{shown}{more}{self.remark}"
 
     @property
     def remark(self) -> str:
-        return f" ({self.imperfections})" if self.imperfections else ""
+        said = ", ".join(filter(None, (self.lag and f"lag {self.lag}", self.imperfections)))
+        return said and f" ({said})"
 
     @property
     def style(self) -> str:
@@ -64,8 +85,8 @@ def federation_svg(plan: Plan) -> str:
         for name, each in plan.federates.items()
     }
     arrows = [
-        _route(kind, list(ports), imperfect, boxes[source], boxes[reader])
-        for (source, reader, kind, imperfect), ports in _reads(plan).items()
+        _route(_Arrow(kind, list(ports), late, imperfect, [boxes[source], boxes[reader]]))
+        for (source, reader, kind, late, imperfect), ports in _grouped(plan).items()
     ]
     width, height = _place([*boxes.values(), *(cell for arrow in arrows for cell in arrow.cells[1:-1])])
     legend = [style for style in _STYLES if any(arrow.style == style for arrow in arrows)]
@@ -97,34 +118,65 @@ def federation_svg(plan: Plan) -> str:
     return tostring(svg, "unicode")
 
 
+def link_rows(plan: Plan) -> list[list[str]]:
+    """The links of the drawing as a table, with its heading."""
+    assert plan.agent
+    uses = {each.link: "observation" for each in plan.agent.observations}
+    uses |= {each.link: "terminate" for each in plan.agent.conditions}
+    terms = (*plan.agent.terms, *plan.agent.constraints)
+    uses |= {key: f"term {term.name}" for term in terms for key in term.topics.values()}
+    rows = [["from", "to", "kind", "lag", "remarks"]]
+    for link, reader, key, kind in _reads(plan):
+        instance = "" if link.reader_instance is None else f".{link.reader_instance}"
+        remarks = [f"over the last {duration(plan, link.span)}"] * bool(link.span) + imperfections(plan, link)
+        rows.append(
+            [
+                "agent: action" if link.source == AGENT else link.topic,
+                f"agent: {uses[key]}" if reader == AGENT else f"{reader}{instance}/{key}",
+                kind,
+                duration(plan, ticks) if (ticks := lag(plan, link)) else "none",
+                ", ".join(remarks),
+            ]
+        )
+    return rows
+
+
 def _caption(plan: Plan, name: str) -> str:
     federate = plan.federates[name]
     period = f"every {duration(plan, federate.period)}"
     return f"{federate.n_instances:,} instances, {period}" if federate.n_instances > 1 else period
 
 
-def _reads(plan: Plan) -> dict[tuple[str, str, str, str], dict[str, None]]:
-    """The ports that go from a source to a reader, for each kind of arrow and set of imperfections."""
+def _reads(plan: Plan) -> Iterator[_Read]:
     observed = {each.link for each in plan.agent.observations} if plan.agent else set()
     only_recorded = set(plan.agent.recorded.values()) if plan.agent else set()
-    reads: dict[tuple[str, str, str, str], dict[str, None]] = defaultdict(dict)
     for reader, federate in plan.federates.items():
         for key, links in federate.links.items():
             if reader == AGENT and key in only_recorded:
                 continue
             for link in links:
                 kind = "reward or terminate" if reader == AGENT and key not in observed else link.causality
-                imperfect = ", ".join(imperfections(plan, link))
-                reads[link.source, reader, kind, imperfect][key if link.source == AGENT else link.port] = None
-    return reads
+                yield _Read(link, reader, key, kind)
 
 
-def _route(kind: str, ports: list[str], imperfect: str, source: _Cell, reader: _Cell) -> _Arrow:
+def _grouped(plan: Plan) -> dict[tuple[str, ...], dict[str, None]]:
+    """The ports that go from a source to a reader, for each kind of arrow, lag and set of imperfections."""
+    ports: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
+    for read in _reads(plan):
+        link = read.link
+        ticks = lag(plan, link) if link.causality == "next_step" else 0
+        late, imperfect = duration(plan, ticks) if ticks else "", ", ".join(imperfections(plan, link))
+        ports[link.source, read.reader, read.kind, late, imperfect][read.port] = None
+    return ports
+
+
+def _route(arrow: _Arrow) -> _Arrow:
     """A cell in each column on the way keeps the arrow clear of boxes. The first one holds the label."""
+    source, reader = arrow.cells
     direction = 1 if reader.column > source.column else -1
     columns = range(source.column + direction, reader.column, direction) or [source.column + 1]
-    arrow = _Arrow(kind, ports, imperfect, [source, *(_Cell(column, 0, 2) for column in columns), reader])
-    arrow.cells[1].width, arrow.cells[1].height = len(arrow.label) * _LETTER, _LABEL_HEIGHT
+    arrow.cells[1:1] = [_Cell(column, 0, 2) for column in columns]
+    arrow.cells[1].width, arrow.cells[1].height = len(arrow.label) * _LETTER + 8, _LABEL_HEIGHT
     for one, other in pairwise(arrow.cells):
         one.neighbours.append(other)
         other.neighbours.append(one)
@@ -136,15 +188,11 @@ def _place(cells: list[_Cell]) -> tuple[float, float]:
     by_column = defaultdict(list)
     for cell in cells:
         if cell.height > _LABEL_HEIGHT:  # a federate's box grows with the arrows that end on it
-            cell.height = max(cell.height, 5 * len(cell.neighbours))
+            left = sum(each.column < cell.column for each in cell.neighbours)
+            cell.height = max(cell.height, _END_GAP * (1 + max(left, len(cell.neighbours) - left)))
         by_column[cell.column].append(cell)
     columns = [by_column[column] for column in sorted(by_column)]
-    left = float(_MARGIN)
     for column in columns:
-        width = max(cell.width for cell in column)
-        for cell in column:
-            cell.x, cell.width = left + width / 2, width
-        left += width + _BEND
         _stack(column, [0.0] * len(column))
     for side in (-1, 1, -1, 1, -1, 0, 0):
         for column in reversed(columns) if side == 1 else columns:
@@ -152,7 +200,16 @@ def _place(cells: list[_Cell]) -> tuple[float, float]:
     top = min(cell.y - cell.height / 2 for cell in cells) - _MARGIN - _HEADER
     for cell in cells:
         cell.y -= top
-    return left - _BEND + _MARGIN, max(cell.y + cell.height / 2 for cell in cells)
+    right = float(_MARGIN - _BEND)
+    for column in columns:
+        rises = [
+            abs(cell.y - each.y) for cell in column for each in cell.neighbours if each.column < cell.column
+        ]
+        width = max(cell.width for cell in column)
+        right += max(_BEND, max(rises, default=0) / _STEEPEST) + width
+        for cell in column:
+            cell.x, cell.width = right - width / 2, width
+    return right + _MARGIN, max(cell.y + cell.height / 2 for cell in cells)
 
 
 def _neighbours_height(cell: _Cell, side: int) -> float:
@@ -201,10 +258,15 @@ def _draw_arrow(svg: Element, arrow: _Arrow, start: tuple[float, float], end: tu
         f"C{(x0 + x1) / 2:.1f} {y0:.1f} {(x0 + x1) / 2:.1f} {y1:.1f} {x1:.1f} {y1:.1f}"
         for (x0, y0), (x1, y1) in pairwise(points)
     )
+    # A white edge breaks the lines below, so two that cross do not seem to join.
+    _add(svg, "path", d=path, fill="none", stroke="white", stroke_width=5)
     group = _add(svg, "g")
     _add(group, "title", f"{arrow.kind}: {', '.join(arrow.ports)}{arrow.remark}")
     _line(group, path, arrow.style)
-    _add(group, "path", d=f"M{end[0]:.1f} {end[1]:.1f}l{-8 * arrives} -3.5v7z", fill=colour)
+    _add(group, "circle", cx=start[0], cy=start[1], r=3.5, fill=colour)
+    heads = [(end, arrives)] + [(points[2], arrives)] * (leaves == arrives)
+    for (x, y), direction in heads:
+        _add(group, "path", d=f"M{x:.1f} {y:.1f}l{-8 * direction} -3.5v7z", fill=colour)
     _text(group, arrow.label, label.x, label.y + (-5 if leaves == arrives else 4), colour)
 
 

@@ -82,7 +82,7 @@ def test_next_step_links_are_set_apart(make, tmp_path):
     assert arrows(svg).items() >= {
         ("same_step: Q_heat", True),
         ("same_step: modulation", True),
-        ("next_step: T_indoor, T_mass", False),
+        ("next_step: T_indoor, T_mass (lag 15min)", False),
         ("reward or terminate: P_elec", False),
     }
     assert make(record=tmp_path).unwrapped._repr_svg_() == make(num_envs=2)._repr_svg_() == svg
@@ -100,8 +100,8 @@ def test_a_delayed_link_is_set_apart_and_says_how_long():
     }
     assert arrows(ScenarioManager(scenario(federates, real_period="15min"))._repr_svg_()) == {
         "same_step: y (delayed by 30min)": False,
-        "next_step: y (delayed by 15min, 10 % lost)": False,
-        "next_step: y": False,
+        "next_step: y (lag 30min, delayed by 15min, 10 % lost)": False,
+        "next_step: y (lag 15min)": False,
         "same_step: y (delayed by 45min)": False,
         "same_step: y": True,
     }
