@@ -15,6 +15,7 @@ from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.data import AGENT, Link, Plan
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.results.graph import federation_svg
+from cosimgym_env.results.states import is_state, states_over_time
 from cosimgym_env.scenario.load import ScenarioLike
 
 if TYPE_CHECKING:
@@ -26,8 +27,12 @@ class Result:
     """What `ScenarioManager.run` gives."""
 
     #: A row for each tick, under the time at which it begins, and a column for each topic, such as
-    #: `spring.0/position`. A federate with a longer period repeats its value. `attrs["units"]` has the units.
+    #: `spring.0/position`. It holds the outputs of the steps that cover the tick, so a state is that of the
+    #: step's end. A federate with a longer period repeats its value. `attrs["units"]` has the units.
     frame: "pd.DataFrame"
+    #: A column for each state, with its value at the row's time. The first row is the initial state, and the
+    #: last is at the end of the last tick.
+    states: "pd.DataFrame"
 
 
 class ScenarioManager:
@@ -88,42 +93,45 @@ class ScenarioManager:
         with closing(Engine(replace(self._compiled, plan=plan), copies=1)) as engine:
             drawn = int(np.random.default_rng(seed).integers(2**63))
             engine.begin(single_episode(drawn, plan.start, engine.length))
-            series: list[list[Any]] = [[] for _ in engine.recorded.topics]
+            series = [[initial] for initial in engine.recorded.means(engine.time.tick)]
             no_action = np.empty(0)
             for _ in range(engine.length):
                 tick = engine.advance(no_action)
                 for values, mean in zip(series, engine.recorded.means(tick), strict=True):
                     values.append(mean)
-        return Result(self._frame(plan.federates[AGENT].links, series, engine.length))
+        return self._result(plan.federates[AGENT].links, series, engine.length)
 
     def _repr_svg_(self) -> str:
         return federation_svg(self.plan)
 
-    def _frame(
-        self, links: Mapping[str, Sequence[Link]], series: list[list[Any]], ticks: int
-    ) -> "pd.DataFrame":
+    def _result(self, links: Mapping[str, Sequence[Link]], series: list[list[Any]], ticks: int) -> Result:
         import pandas as pd
 
         plan = self.plan
         columns: dict[str, NDArray[np.generic]] = {}
-        for (link,), values in zip(links.values(), series, strict=True):
+        states: dict[str, NDArray[np.float64]] = {}
+        for (link,), (initial, *values) in zip(links.values(), series, strict=True):
             source = plan.federates[link.source]
             table = np.array(values).reshape(ticks, source.n_instances)
             if source.is_published_at_end(link.port):  # each row takes the last tick of its step
                 table = table[np.minimum((np.arange(ticks) // source.period + 1) * source.period, ticks) - 1]
+            names = [f"{link.source}.{instance}/{link.port}" for instance in range(source.n_instances)]
+            if is_state(source, link.port):
+                over_time = states_over_time(source, table, np.resize(initial, len(names)))
+                states |= zip(names, over_time.T, strict=True)
             kinds = {"integer": int, "boolean": bool, "complex": complex}
             table = table.astype(kinds.get(source.outputs[link.port].type, table.dtype), copy=False)
-            columns |= {f"{link.source}.{i}/{link.port}": table[:, i] for i in range(source.n_instances)}
-        microseconds = round(plan.start * 1e6) + np.arange(ticks) * plan.tick_microseconds
+            columns |= zip(names, table.T, strict=True)
+        microseconds = round(plan.start * 1e6) + np.arange(ticks + 1) * plan.tick_microseconds
         index = pd.DatetimeIndex(microseconds.astype("datetime64[us]"), name="time")
         if plan.timezone:
             index = index.tz_localize("UTC").tz_convert(timezones.zone(plan.timezone))
-        frame = pd.DataFrame(columns, index)
-        frame.attrs["units"] = {
+        result = Result(pd.DataFrame(columns, index[:-1]), pd.DataFrame(states, index))
+        result.frame.attrs["units"] = result.states.attrs["units"] = {
             f"{name}.{instance}/{key}": port.units
             for name, federate in plan.federates.items()
             for key, port in federate.outputs.items()
             for instance in range(federate.n_instances)
             if port.units
         }
-        return frame
+        return result

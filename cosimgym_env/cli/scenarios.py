@@ -66,7 +66,10 @@ def _run(arguments: argparse.Namespace) -> None:
     if compiled.plan.agent:
         frame = _random_episode(compiled, arguments.seed)
     else:
-        frame = ScenarioManager(compiled).run(arguments.seed).frame
+        result = ScenarioManager(compiled).run(arguments.seed)
+        frame, states = result.frame, result.states
+        if not states.empty:
+            frame = frame.reindex(states.index).assign(**{str(name): states[name] for name in states})
     print(frame.to_string(max_rows=12, max_cols=12))
     if compiled.plan.agent:
         print(f"Return of random actions: {frame['reward'].sum():.6g}")

@@ -42,6 +42,10 @@ class Port:
     size: int | None = None
     #: `cosimgym models` shows it.
     description: str = ""
+    #: The output is a value at the end of its step, and not one for the whole step, so plots and tables put
+    #: it under that time. Left at None, this holds for a temperature, a length, a pressure and `soc`, unless
+    #: the output is `known_ahead` or the model has no inputs.
+    is_state: bool | None = None
 
     def __post_init__(self) -> None:
         if self.type not in get_args(ValueType):

@@ -21,7 +21,7 @@ class Spring(Model):
     states = ()
     outputs = {
         "position": Port("m", -_ANY_MOTION, _ANY_MOTION, description="from where the spring is relaxed"),
-        "velocity": Port("m/s", -_ANY_MOTION, _ANY_MOTION, description="of the mass"),
+        "velocity": Port("m/s", -_ANY_MOTION, _ANY_MOTION, description="of the mass", is_state=True),
     }
 
     def prepare(self, setting: Setting) -> None:

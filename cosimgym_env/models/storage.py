@@ -21,7 +21,7 @@ from cosimgym_env.model_api.quantities import (
 )
 
 _HOUR = 3600.0
-_SOC = Port("1", 0, 1, description="state of charge")
+_SOC = Port("1", 0, 1, description="state of charge", is_state=True)
 
 
 def _initial_soc(episode: Episode, default: FloatOrArray) -> FloatOrArray:
@@ -50,7 +50,7 @@ class Battery(Model):
             "W", -ANY_POWER, ANY_POWER, description="power at the terminals; charging is positive"
         ),
         "soc": _SOC,
-        "E_stored": Port("kWh", 0, ANY_POWER, description="soc times capacity"),
+        "E_stored": Port("kWh", 0, ANY_POWER, description="soc times capacity", is_state=True),
     }
 
     def prepare(self, setting: Setting) -> None:
@@ -111,8 +111,10 @@ class EVCharger(Model):
         "P_elec": Port("W", 0, ANY_POWER, description="electrical power drawn"),
         "P_shortfall": Port("W", 0, ANY_POWER, description="charge missing at departure, over the step"),
         "soc": _SOC,
-        "connected": Port("1", 0, 1, type="boolean", description="the car can charge in the coming step"),
-        "time_left": Port("h", 0, 48, description="until departure; 0 while the car is away"),
+        "connected": Port(
+            "1", 0, 1, type="boolean", description="the car can charge in the coming step", is_state=True
+        ),
+        "time_left": Port("h", 0, 48, description="until departure; 0 while the car is away", is_state=True),
     }
 
     def prepare(self, setting: Setting) -> None:

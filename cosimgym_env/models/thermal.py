@@ -47,7 +47,11 @@ class Building(Model):
         "T_indoor": Port("degC", -60, 150, description="air temperature"),
         "T_mass": Port("degC", -60, 150, description="temperature of walls and floors"),
         "E_stored": Port(
-            "kWh", -ANY_POWER, ANY_POWER, description="heat in the air and the mass, above 0 degC"
+            "kWh",
+            -ANY_POWER,
+            ANY_POWER,
+            description="heat in the air and the mass, above 0 degC",
+            is_state=True,
         ),
     }
 

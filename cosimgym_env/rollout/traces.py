@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.plan.data import AGENT, Plan, Term
+from cosimgym_env.results.states import is_state, states_over_time
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,25 +87,43 @@ class Trace:
             found[role] = self.topics[link.topic] * link.scale + link.offset
         return found
 
+    def states(self, topic: str) -> FloatArray | None:
+        """If the topic is a state: its values from the start to the end, with one row more than intervals."""
+        plan = self.layout.plan
+        assert plan.agent
+        agent = plan.federates[AGENT]
+        (link,) = agent.links[plan.agent.recorded[topic]]
+        if not is_state(source := plan.federates[link.source], link.port):
+            return None
+        start, interval = plan.agent.warmup * agent.period, agent.period // self.layout.intervals_a_step
+        return states_over_time(source, self.topics[topic], self.initial[topic], start, interval)
+
     @property
     def frame(self) -> "pd.DataFrame":
         """A new table with a row for each step. Its index is the `time` at which the step began.
 
-        The columns are named as in a recording. Each topic that the agent or a KPI reads has its mean over
-        the step. Then follow `action/NAME` as applied in physical units, `reward`, `reward/NAME` for each
-        term, and `constraints/NAME` for each constraint. `attrs["units"]` has each column's units, or None.
+        The columns are named as in a recording. Of the topics that the agent or a KPI reads, a state has its
+        value at the row's time, and any other its mean over the step. Then follow `action/NAME` as applied in
+        physical units, `reward`, `reward/NAME` for each term, and `constraints/NAME` for each constraint.
+        `attrs["units"]` has each column's units, or None, and `attrs["final"]` each state at the end.
         """
         import pandas as pd
 
         layout, steps = self.layout, len(self.rewards)
         columns: dict[str, FloatArray] = {}
+        final: dict[str, float] = {}
         for topic, values in self.topics.items():
-            means = values.reshape(steps, layout.intervals_a_step, -1).mean(axis=1)
-            columns |= zip(layout.topic_names[topic], means.T, strict=True)
+            if (states := self.states(topic)) is None:
+                by_step = values.reshape(steps, layout.intervals_a_step, -1).mean(axis=1)
+            else:
+                by_step = states[: -1 : layout.intervals_a_step]
+                final |= zip(layout.topic_names[topic], states[-1].tolist(), strict=True)
+            columns |= zip(layout.topic_names[topic], by_step.T, strict=True)
         columns |= zip((f"action/{name}" for name in layout.action_names), self.actions.T, strict=True)
         columns |= {"reward": self.rewards} | {f"reward/{name}": each for name, each in self.terms.items()}
         columns |= {CONSTRAINT + name: each for name, each in self.constraints.items()}
         times = [layout.plan.time(self.start + step * layout.step_seconds) for step in range(steps)]
         frame = pd.DataFrame(columns, index=pd.DatetimeIndex(times, name="time"))
         frame.attrs["units"] = {name: layout.units.get(name) for name in columns}
+        frame.attrs["final"] = final
         return frame

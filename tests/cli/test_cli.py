@@ -23,7 +23,7 @@ def test_plan_as_json(capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "column"), [("spring", 500, "spring.0/position"), ("house", 96, "reward")]
+    ("name", "rows", "column"), [("spring", 501, "spring.0/position"), ("house", 96, "reward")]
 )
 def test_run_writes_every_row(tmp_path, name, rows, column):
     shorter = ["--set", "agent.terminate=[]"] if name == "house" else []

@@ -2,7 +2,7 @@
 
 import re
 from cmath import isinf, isnan
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from math import nan
 from typing import Annotated, Any, Self
@@ -168,7 +168,7 @@ class Output(Input, frozen=True):
             raise ParameterError(
                 f"{place}.mean", f"'{self.property}' is not a continuous number; remove this key"
             )
-        return found
+        return replace(found, port=replace(found.port, is_state=False)) if self.mean else found
 
 
 def _units(units: str, part: str) -> str | None:
