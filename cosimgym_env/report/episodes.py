@@ -1,7 +1,7 @@
 """The episodes of a comparison as the data of the report's plots."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from datetime import UTC, timedelta
 from itertools import chain
 from math import ceil, isfinite
@@ -11,13 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.model_api.arrays import FloatArray
+from cosimgym_env.plan.describe import duration
 from cosimgym_env.report.panels import Panel, panels
+from cosimgym_env.report.series import PackedSeries, Reference, extremes
+from cosimgym_env.report.worst import worst_cases
 from cosimgym_env.rollout.traces import Trace
 
-#: What a browser still opens and draws at once. Half of the values may go to single instances.
-_MOST_PANELS, _MOST_VALUES, _MOST_INSTANCES = 24, 2_000_000, 200
+#: What a browser still opens and draws at once. A quarter of the values may go to single instances.
+_MOST_PANELS, _MOST_VALUES, _MOST_INSTANCES = 24, 6_000_000, 200
 #: Clocks change only at multiples of so many seconds.
 _QUARTER_HOUR = 900
+
+_Store = Callable[[FloatArray], Reference]
 
 
 @dataclass(frozen=True)
@@ -34,34 +39,59 @@ class _Ranking:
 
 
 def episodes(traces: Mapping[str, Sequence[Trace]]) -> dict[str, Any]:
-    """An episode's `lines` go by panel, and then by controller."""
+    """An episode's `lines` go by panel, and then by controller. Their values are in `series`."""
     every = [trace for own in traces.values() for trace in own]
-    layout, steps = every[0].layout, sum(len(trace.rewards) for trace in every)
+    first, steps = every[0], sum(len(trace.rewards) for trace in every)
+    layout = first.layout
     *others, total = panels(layout)
     drawn = [*others[: _MOST_PANELS - 1], total]
-    sizes = [len(panel.names) for panel in drawn if len(panel.names) > 1]
-    room = min(_MOST_INSTANCES, _MOST_VALUES // 2 // max(1, len(sizes) * steps))
+    rows_a_step = [len(panel.values(first)) // len(first.rewards) for panel in drawn]
+    sizes = [(len(panel.names), rows * steps) for panel, rows in zip(drawn, rows_a_step, strict=True)]
+    room = min(_MOST_INSTANCES, _MOST_VALUES // 4 // max(1, sum(rows for size, rows in sizes if size > 1)))
 
     by_episode = list(zip(*traces.values(), strict=True))
+    worst = [worst_cases(drawn, own) for own in traces.values()]
+    pointed_to = [
+        each for cases in worst for case in cases.values() if case for each in case.instances.items()
+    ]
     rankings = [[[_rank(panel, trace) for trace in same] for panel in drawn] for same in by_episode]
-    kept = [_kept(drawn, each, room) for each in rankings]
-    lines = len(drawn) + sum(2 + max(len(each[size]) for each in kept) for size in sizes)
-    merged = ceil(lines * steps / _MOST_VALUES)
+    kept = [_kept(drawn, each, room, pointed_to) for each in rankings]
+    count = sum(rows * (3 + max(len(each[size]) for each in kept) if size > 1 else 1) for size, rows in sizes)
+    thinning = ceil(count / _MOST_VALUES)
 
     remarks = []
-    if merged > 1:
-        remarks.append(f"Each value is the mean of {merged} steps.")
+    if thinning > 1:
+        span = duration(layout.plan, 2 * thinning * layout.plan.ticks_within(layout.step_seconds))
+        remarks.append(
+            f"To keep this file small, it has only the lowest and the highest value of each {span}."
+        )
     if any(len(instances) < size for each in kept for size, instances in each.items() if size > 1):
         remarks.append(
             "To keep this file small, only the worst and the most extreme instances can be chosen."
         )
     if left_out := len(others) + 1 - len(drawn):
         remarks.append(f"{left_out} more topics are not drawn.")
+    packed = PackedSeries()
+
+    def store(values: FloatArray) -> Reference:
+        return packed.add(extremes(values, 2 * thinning))
+
     return {
-        "panels": [{"title": panel.title, "size": len(panel.names)} for panel in drawn],
-        "interval": layout.step_seconds * merged,
+        "panels": [
+            {
+                "title": panel.title,
+                "size": len(panel.names),
+                "interval": layout.step_seconds / rows * thinning,
+                "isState": panel.states(first) is not None,
+                "isThinned": thinning > 1,
+            }
+            for panel, rows in zip(drawn, rows_a_step, strict=True)
+        ],
+        "interval": layout.step_seconds / layout.intervals_a_step,
         "remarks": " ".join(remarks),
-        "episodes": [_episode(drawn, *each, merged) for each in zip(by_episode, rankings, kept, strict=True)],
+        "worst": [{heading: case and asdict(case) for heading, case in each.items()} for each in worst],
+        "episodes": [_episode(drawn, *each, store) for each in zip(by_episode, rankings, kept, strict=True)],
+        "series": packed.text(),
     }
 
 
@@ -74,9 +104,8 @@ def plain(values: ArrayLike | Sequence[float | None]) -> list[float | None]:
 
 def _rank(panel: Panel, trace: Trace) -> _Ranking:
     if panel.bands:
-        by_band = [band.outside(trace) for band in panel.bands]
-        distance = np.sum([each.sum(axis=0) for each in by_band], axis=0)
-        (furthest,) = plain([max(each.max() for each in by_band)])
+        distance = panel.outside(trace).sum(axis=0)
+        (furthest,) = plain([max(band.outside(trace).max() for band in panel.bands)])
         order, count = np.argsort(-distance, kind="stable"), int(np.count_nonzero(distance))
         return _Ranking(order, {"worst": int(order[0])} if count else {}, count, furthest)
     values = panel.values(trace)
@@ -86,7 +115,9 @@ def _rank(panel: Panel, trace: Trace) -> _Ranking:
     return _Ranking(order, {"highest": int(order[0]), "lowest": int(lowest)} if differ else {})
 
 
-def _kept(drawn: Sequence[Panel], rankings: list[list[_Ranking]], room: int) -> dict[int, list[int]]:
+def _kept(
+    drawn: Sequence[Panel], rankings: list[list[_Ranking]], room: int, pointed_to: list[tuple[int, int]]
+) -> dict[int, list[int]]:
     """For each number of instances, those with a line of their own: all notable ones, and more that fit."""
     kept = {}
     for size in {len(panel.names) for panel in drawn}:
@@ -97,6 +128,7 @@ def _kept(drawn: Sequence[Panel], rankings: list[list[_Ranking]], room: int) -> 
             for each in row
         ]
         notable = [index for each in own for index in each.notable.values()]
+        notable += [index for of_size, index in pointed_to if of_size == size]
         by_rank = np.column_stack([each.order[:room] for each in own]).ravel().tolist()
         kept[size] = sorted(list(dict.fromkeys(chain(notable, by_rank)))[: max(room, len(set(notable)))])
     return kept | {1: []}
@@ -107,23 +139,29 @@ def _episode(
     traces: Sequence[Trace],
     rankings: list[list[_Ranking]],
     kept: dict[int, list[int]],
-    merged: int,
+    store: _Store,
 ) -> dict[str, Any]:
     longest = max(traces, key=lambda trace: len(trace.rewards))
     start = longest.layout.plan.time(longest.start)
     plots = []
     for panel, row in zip(drawn, rankings, strict=True):
         instances = kept[len(panel.names)]
+        values = [panel.drawn(trace) for trace in traces]
         lines = [
-            _lines(panel.values(trace), trace, instances, merged)
+            _lines(own, instances, store)
             | {"notable": ranking.notable, "outside": ranking.outside, "furthest": ranking.furthest}
-            for trace, ranking in zip(traces, row, strict=True)
+            | ({"marks": _marks(panel, trace, instances, store)} if ranking.outside else {})
+            for own, trace, ranking in zip(values, traces, row, strict=True)
         ]
         bands = [
-            {end: _lines(limit, longest, instances, merged) for end, limit in band.limits(longest).items()}
+            {end: _lines(limit, instances, store) for end, limit in limits.items()}
             for band in panel.bands
+            if (limits := band.limits(longest))
         ]
-        plots.append({"names": {n: panel.names[n] for n in instances}, "lines": lines, "bands": bands})
+        whole = max(values, key=len)
+        is_shared = len(values) > 1 and all(np.array_equal(own, whole[: len(own)], True) for own in values)
+        names = {index: panel.names[index] for index in instances}
+        plots.append({"names": names, "lines": lines, "bands": bands, "isShared": is_shared})
     return {
         "label": f"{start:%a} {start.isoformat(' ', 'auto' if start.second else 'minutes')}",
         "clocks": _clocks(longest),
@@ -134,20 +172,30 @@ def _episode(
     }
 
 
-def _lines(values: FloatArray, trace: Trace, instances: Sequence[int], merged: int) -> dict[str, Any]:
+def _lines(values: FloatArray, instances: Sequence[int], store: _Store) -> dict[str, Any]:
     """The mean of the columns and, if there are several, their range and those of `instances`."""
-    starts = np.arange(0, len(values), merged * len(values) // len(trace.rewards))
-
-    def means(column: FloatArray) -> list[float | None]:
-        return plain(np.add.reduceat(column, starts) / np.diff(starts, append=len(column)))
-
     if values.shape[1] == 1:
-        return {"mean": means(values[:, 0])}
+        return {"mean": store(values[:, 0])}
     return {
-        "mean": means(values.mean(axis=1)),
-        "min": plain(np.minimum.reduceat(values.min(axis=1), starts)),
-        "max": plain(np.maximum.reduceat(values.max(axis=1), starts)),
-        "instances": {index: means(values[:, index]) for index in instances if index < values.shape[1]},
+        "mean": store(values.mean(axis=1)),
+        "min": store(values.min(axis=1)),
+        "max": store(values.max(axis=1)),
+        "instances": {index: store(values[:, index]) for index in instances},
+    }
+
+
+def _marks(panel: Panel, trace: Trace, instances: Sequence[int], store: _Store) -> dict[str, Any]:
+    """The values that are outside a band, and NaN for the others.
+
+    They are series of their own, since a value outside a band that moves need not be an extreme.
+    """
+    outside = panel.outside(trace)
+    values = np.where(outside > 0, panel.values(trace), np.nan)
+    if panel.states(trace) is not None:  # no term judges the initial state
+        outside, values = np.insert(outside, 0, 0, axis=0), np.insert(values, 0, np.nan, axis=0)
+    return {
+        "furthest": store(values[np.arange(len(values)), outside.argmax(axis=1)]),
+        "instances": {index: store(values[:, index]) for index in instances},
     }
 
 

@@ -1,12 +1,17 @@
 """What the rows and figures of a comparison mean, in words."""
 
 from collections.abc import Iterator, Mapping
+from math import isclose
 
 from cosimgym_env.evaluation.kpis import RETURN
 from cosimgym_env.evaluation.scores import GAIN, Comparison
 from cosimgym_env.plan.agent.terms import PENALTY
 from cosimgym_env.plan.data import AGENT, Plan, Term
+from cosimgym_env.plan.describe import duration
+from cosimgym_env.plan.units import conversion
 from cosimgym_env.scenario.evaluation import Kpi
+from cosimgym_env.scenario.load import load
+from cosimgym_env.training.runs import Run
 
 _BASELINES = {
     "random": "Draws each action uniformly at random.",
@@ -49,7 +54,18 @@ def best(comparison: Comparison) -> tuple[str | None, str]:
     return first, text if is_certain else f"{text} With so few episodes, that may be chance."
 
 
-def of_summary(comparison: Comparison) -> Iterator[tuple[str, str]]:
+def of_episodes(comparison: Comparison) -> str:
+    """How long they are. One that a controller ended early counts with its longest trace."""
+    layout = next(iter(comparison.traces.values()))[0].layout
+    plan, period = layout.plan, layout.plan.federates[AGENT].period
+    assert plan.agent
+    steps = [plan.agent.length]
+    lengths = " to ".join(dict.fromkeys(duration(plan, pick(steps) * period) for pick in (min, max)))
+    counts = " to ".join(dict.fromkeys(f"{pick(steps):,}" for pick in (min, max)))
+    return f"An episode lasts {lengths}, which is {counts} steps of {duration(plan, period)}."
+
+
+def of_summary(comparison: Comparison, runs: Mapping[str, Run]) -> Iterator[tuple[str, str]]:
     yield RETURN, "The sum of an episode's rewards. Higher is better."
     if GAIN in comparison.units:
         yield (
@@ -65,8 +81,16 @@ def of_summary(comparison: Comparison) -> Iterator[tuple[str, str]]:
     for name, score in comparison.scores.items():
         if score.kind == "baseline" and name in _BASELINES:
             yield name, _BASELINES[name]
+        elif name in runs:
+            yield name, _of_run(runs[name])
         elif score.members:
             yield name, f"The mean of {', '.join(score.members)}. Its interval is over these runs."
+
+
+def _of_run(run: Run) -> str:
+    training = load(run.scenario).scenario.training
+    start = f" It first imitated the {training.imitate}." if training.imitation_episodes else ""
+    return f"A policy that was trained with {training.algorithm}.{start}"
 
 
 def of_details(comparison: Comparison, plan: Plan, kpis: Mapping[str, Kpi]) -> Iterator[tuple[str, str]]:
@@ -86,7 +110,22 @@ def of_details(comparison: Comparison, plan: Plan, kpis: Mapping[str, Kpi]) -> I
 
 
 def _weighted(term: Term) -> str:
-    return f"the term {term.term.rpartition(':')[2]}, with its weight of {term.weight:g}"
+    given = ", ".join(f"{key}={value}" for key, value in term.parameters.items() if ":" in term.term)
+    name = term.term.rpartition(":")[2]
+    return f"the term {name}{given and f' ({given})'}, with its weight of {term.weight:g}"
+
+
+def _price(plan: Plan, term: Term) -> str:
+    """The plan has a term's `scale` in its constant price, or in the link that also converts the units."""
+    if "price" in term.parameters:
+        return f"the price {term.parameters['price']:g} for each kWh"
+    agent, key = plan.federates[AGENT], term.topics["price"]
+    (link,) = agent.links[key]
+    scale = (
+        link.scale
+        / conversion(plan.federates[link.source].outputs[link.port].units, agent.inputs[key].units)[0]
+    )
+    return f"{'' if isclose(scale, 1) else f'{scale:g} times '}the price {link.topic}"
 
 
 def _of_term(plan: Plan, term: Term) -> dict[str, str]:
@@ -95,16 +134,18 @@ def _of_term(plan: Plan, term: Term) -> dict[str, str]:
     meanings: dict[str, str] = {}
     if term.term == "cost":
         meanings |= {
-            f"{name}/cost": f"The cost of {given['power']} at the price {given['price']}, unweighted.",
+            f"{name}/cost": f"The cost of {given['power']} at {_price(plan, term)}, unweighted.",
             f"{name}/energy": f"The energy of {given['power']}.",
             f"{name}/peak": f"The total of {given['power']} that is furthest from zero.",
         }
     elif term.term == "band":
+        units = plan.federates[AGENT].inputs[term.topics["value"]].units
         sides = [
             f"{word} {given[end]}" for end, word in (("low", "below"), ("high", "above")) if end in given
         ]
         meanings[f"{name}/outside"] = (
-            f"How far {given['value']} was {' or '.join(sides)}, times the hours, summed over instances. "
+            f"How far {given['value']} was {' or '.join(sides)}"
+            f"{f' (in {units})' if units else ''}, times the hours, summed over instances. "
             "Lower is better."
         )
     elif term.term == "peak":

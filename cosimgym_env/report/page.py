@@ -15,7 +15,7 @@ from cosimgym_env.model_api import require
 from cosimgym_env.report import explanations
 from cosimgym_env.report.curves import curves
 from cosimgym_env.report.episodes import episodes
-from cosimgym_env.results.graph import federation_svg
+from cosimgym_env.results.graph import federation_svg, link_rows
 from cosimgym_env.results.tables import table_html
 from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.runs import Run
@@ -30,7 +30,7 @@ _BASELINE_COLOURS = {
     "optimum": "#1b9e77",
 }
 _COLOURS = ("#3b7dd8", "#c04fc4", "#14a3bd", "#d9413a", "#b9a400", "#a5673f")
-_SCRIPTS = ("dom.js", "saving.js", "figure.js", "clock.js", "curves.js", "episodes.js", "report.js")
+_SCRIPTS = ("dom", "series", "saving", "touch", "figure", "clock", "curves", "panel", "episodes", "report")
 
 
 def report_html(
@@ -61,17 +61,19 @@ def report_html(
         title=escape(comparison.title),
         summary=summary,
         verdict=escape(verdict),
-        summary_meanings=_definitions(explanations.of_summary(comparison)),
+        lengths=escape(explanations.of_episodes(comparison)),
+        summary_meanings=_definitions(explanations.of_summary(comparison, named_runs)),
         details="".join(details),
         details_meanings=_definitions(explanations.of_details(comparison, plan, kpis)),
         notes="".join(f"<li>{escape(note)}</li>" for note in comparison.notes),
         settings=_definitions(_settings(comparison, named_runs, scenario, overrides, checkpoint)),
         graph=federation_svg(plan),
+        links=table_html(link_rows(plan), labels=5),
         style=(folder / "report.css").read_text("utf-8"),
         # Without a "<", nothing in a name can end the script element that holds the data.
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
         plotly=require("plotly.offline", "train").get_plotlyjs(),
-        script="\n".join((folder / "scripts" / name).read_text("utf-8") for name in _SCRIPTS),
+        script="\n".join((folder / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
     )
 
 

@@ -25,7 +25,7 @@ class Band:
     def limits(self, trace: Trace) -> dict[str, FloatArray]:
         """`low`, `high` or both, in the units of the topic."""
         arguments = trace.arguments(self.term)
-        ends = [end for end in ("low", "high") if end in arguments]
+        ends = [end for end in ("low", "high") if end in arguments and np.isfinite(arguments[end]).any()]
         return {end: (arguments[end] - self.link.offset) / self.link.scale for end in ends}
 
     def outside(self, trace: Trace) -> FloatArray:
@@ -45,6 +45,16 @@ class Panel:
     names: Sequence[str]
     values: Callable[[Trace], FloatArray]
     bands: Sequence[Band] = ()
+    #: If it shows a state, which has one more row: the values from the episode's start to its end.
+    states: Callable[[Trace], FloatArray | None] = lambda _: None
+
+    def drawn(self, trace: Trace) -> FloatArray:
+        states = self.states(trace)
+        return self.values(trace) if states is None else states
+
+    def outside(self, trace: Trace) -> FloatArray:
+        """The sum of the distances from its bands."""
+        return np.sum([band.outside(trace) for band in self.bands], axis=0)
 
 
 def panels(layout: TraceLayout) -> Iterator[Panel]:
@@ -70,8 +80,13 @@ def panels(layout: TraceLayout) -> Iterator[Panel]:
         if names and names not in drawn and topic not in clock:
             drawn.append(names)
             own = [band for band in bands if layout.topic_names[band.link.topic] == names]
-            yield Panel(with_units(topic, layout.units[topic]), names, partial(_topic, topic), own)
-    yield Panel("return so far", ["return"], lambda trace: trace.rewards.cumsum()[:, None])
+            title, states = with_units(topic, layout.units[topic]), partial(Trace.states, topic=topic)
+            yield Panel(title, names, partial(_topic, topic), own, states)
+    yield Panel("return so far", ["return"], lambda trace: _return_so_far(trace)[1:], (), _return_so_far)
+
+
+def _return_so_far(trace: Trace) -> FloatArray:
+    return np.append(0.0, trace.rewards.cumsum())[:, None]
 
 
 def _action(columns: slice, trace: Trace) -> FloatArray:

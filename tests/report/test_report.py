@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shutil
+import zlib
+from base64 import b64decode
 from html.parser import HTMLParser
 
 import numpy as np
@@ -57,6 +59,12 @@ def data_of(report):
     return json.loads(Page(report.read_text("utf-8")).texts["script"][0])
 
 
+def series(data, reference):
+    (first, length), packed = reference, zlib.decompress(b64decode(data["series"]))
+    by_byte = np.frombuffer(packed, np.uint8, 4 * length, first).reshape(4, -1)
+    return by_byte.T.copy().view("<u4").cumsum(dtype="<u4").view("<f4")
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("runs"))
@@ -79,7 +87,7 @@ def test_it_holds_the_figures_that_evaluate_gives(run, report, capsys):
     for number, episode in enumerate(data["episodes"]):
         returns = [score["figures"]["return"]["values"][number] for score in scores.values()]
         assert episode["returns"] == pytest.approx(returns, rel=1e-6)
-        assert [each["mean"][-1] for each in episode["plots"][-1]["lines"]] == pytest.approx(
+        assert [series(data, each["mean"])[-1] for each in episode["plots"][-1]["lines"]] == pytest.approx(
             returns, rel=1e-6
         )
     assert [each["label"][:14] for each in data["episodes"]] == ["Thu 2024-01-25", "Fri 2024-02-23"]
@@ -183,16 +191,16 @@ def test_a_crowd_keeps_its_range_and_its_worst_instance_in_a_small_file(monkeypa
     settings = {f"federate_configs.{name}.n_instances": 300 for name in ("building", "heat_pump")}
     settings["evaluation"] = {"baselines": ["random"], "episodes": 1}
     traces = evaluate("district", overrides=settings).traces
-    data, indoor = episodes(traces), traces["random"][0].topics["building.*/T_indoor"]
-    outside = np.abs(indoor - indoor.clip(20, 23)).sum(axis=0)
+    data, indoor = episodes(traces), traces["random"][0].states("building.*/T_indoor")
+    outside = np.abs(indoor - indoor.clip(20, 23))[1:].sum(axis=0)
     position = [panel["title"] for panel in data["panels"]].index("building.*/T_indoor [degC]")
     (lines,) = data["episodes"][0]["plots"][position]["lines"]
 
     assert (lines["outside"], lines["notable"]) == (np.count_nonzero(outside), {"worst": outside.argmax()})
     assert outside.argmax() in lines["instances"] and len(lines["instances"]) < 10
-    assert (min(lines["min"]), max(lines["max"])) == pytest.approx((indoor.min(), indoor.max()))
-    merged = int(re.search(r"mean of (\d+) steps", data["remarks"])[1])
-    assert merged > 1 and lines["mean"][1] == pytest.approx(indoor[merged : 2 * merged].mean())
+    assert len(lowest := series(data, lines["min"])) < len(indoor) / 2
+    assert (lowest.min(), series(data, lines["max"]).max()) == pytest.approx((indoor.min(), indoor.max()))
+    assert "only the lowest and the highest value of each" in data["remarks"]
     assert "only the worst" in data["remarks"]
 
 

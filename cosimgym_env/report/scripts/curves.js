@@ -23,8 +23,11 @@ function baselineLevels() {
   });
 }
 
+const isWithin = (range, steps) => !range || (range[0] <= steps && steps <= range[1]);
+
 // The first returns are often far below the rest, and would make a curve that still rises look flat.
-function curveRange(levels) {
+function curveRange(levels, xRange) {
+  if (xRange) return rangeOf(data.curves.map((curve) => curve.eval_return.filter((_, n) => isWithin(xRange, curve.steps[n]))));
   if (byId("whole").checked) {
     const returns = data.curves.flatMap((curve) => [curve.eval_return, curve.train_return]);
     return rangeOf([...returns, levels.map((each) => each.level)]);
@@ -40,7 +43,7 @@ function curveFigure() {
   let xRange = null;
 
   function content(yRange) {
-    const range = yRange ?? curveRange(levels);
+    const range = yRange ?? curveRange(levels, xRange);
     const baselines = levels
       .filter(({ level }) => range[0] <= level && level <= range[1])
       .map(({ name, label, level }) => ({
@@ -63,7 +66,7 @@ function curveFigure() {
     ["run", "steps", "train_return", "eval_return"],
     ...data.curves.flatMap((curve) =>
       curve.steps.map((steps, n) => [curve.name, steps, curve.train_return[n], curve.eval_return[n]]),
-    ),
+    ).filter(([, steps]) => isWithin(xRange, steps)),
   ];
 
   function onZoom(range) {
@@ -73,10 +76,7 @@ function curveFigure() {
 
   const header = document.querySelector("#learning header");
   const figure = new Figure({ header, element: byId("curve"), height: 290, content, rows, onZoom });
-  byId("whole").onchange = () => {
-    figure.yRange = null;
-    onZoom(null);
-  };
+  byId("whole").onchange = () => figure.zoom(null);
   for (const curve of data.curves) add(byId("runs"), "li", { textContent: `${curve.name}: ${curve.remarks}` });
   return figure;
 }

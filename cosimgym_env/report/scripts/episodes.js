@@ -1,6 +1,4 @@
-// The plots of one episode, and their controls.
-
-const [SHARED_COLOUR, BAND_COLOUR] = ["#808b9c", "#3fa34d"];
+// What is shown of which episode, and the controls that choose it.
 
 // What the reader has chosen. `instances` has the chosen instance for each number of instances.
 // It is kept in the browser's history, so that Back and Reload show the same again.
@@ -10,96 +8,11 @@ const view = {
   instances: {},
   seconds: null,
 };
-const viewName = JSON.stringify([data.controllers, data.panels, data.episodes.map((each) => each.label)]);
+const viewName = JSON.stringify([data.controllers, data.panels, data.episodes.map((each) => [each.label, each.seconds])]);
 if (history.state?.viewName === viewName) Object.assign(view, history.state.view);
 
 const currentEpisode = () => data.episodes[view.episode];
-const currentPlot = (panel) => currentEpisode().plots[data.panels.indexOf(panel)];
-const longer = (one, other) => (other.mean.length > one.mean.length ? other : one);
-
-function chosenInstance(panel) {
-  const chosen = view.instances[panel.size];
-  return chosen in currentPlot(panel).names ? chosen : null;
-}
-
-function panelTitle(panel) {
-  const chosen = chosenInstance(panel);
-  if (chosen !== null) return `${panel.title}: instance ${chosen}`;
-  return panel.size > 1 ? `${panel.title}: mean and range of ${panel.size.toLocaleString("en")}` : panel.title;
-}
-
-// Those of the controllers that are shown, or one for all if they are the same.
-function visibleLines(panel) {
-  const { lines } = currentPlot(panel);
-  const longest = lines.reduce(longer);
-  const isSame = (each) =>
-    ["mean", "min", "max"].every((part) => (each[part] ?? []).every((value, n) => value === longest[part][n]));
-  if (lines.length > 1 && lines.every(isSame)) return [{ ...longest, name: "every controller", colour: SHARED_COLOUR }];
-  return lines.map((each, n) => ({ ...each, ...data.controllers[n] })).filter((_, n) => view.shown[n]);
-}
-
-const valuesOf = (lines, instance) => lines.instances?.[instance] ?? lines.mean;
-
-// A value holds until the next one begins, so the last is repeated at its end.
-function steps(values, line, more) {
-  const y = [...values, values.at(-1)];
-  const x = y.map((_, n) => Math.min(n * data.interval, currentEpisode().seconds));
-  return { x, y, mode: "lines", line: { shape: "hv", ...line }, ...more };
-}
-
-function area(low, high, colour, { name, edge = 0 }) {
-  const line = { color: colour, width: edge };
-  const unlisted = { hoverinfo: "skip", showlegend: false };
-  const filled = { fill: "tonexty", fillcolor: `${colour}26`, name, showlegend: Boolean(name) };
-  return [steps(low, line, unlisted), steps(high, line, { ...unlisted, ...filled })];
-}
-
-function panelContent(panel, yRange) {
-  const [episode, instance, lines] = [currentEpisode(), chosenInstance(panel), visibleLines(panel)];
-  const bands = currentPlot(panel).bands.map((band) => [band.low, band.high].map((end) => end && valuesOf(end, instance)));
-  const spreads = instance === null ? lines.filter((each) => each.min) : [];
-  const values = lines.map((each) => valuesOf(each, instance));
-  const range = yRange ?? rangeOf([...values, ...spreads.flatMap((each) => [each.min, each.max]), ...bands.flat()]);
-
-  // A band with one limit reaches to the edge of the plot.
-  const shades = bands.flatMap(([low, high]) => [
-    ...area(
-      low ?? high.map((limit) => Math.min(limit, range[0])),
-      high ?? low.map((limit) => Math.max(limit, range[1])),
-      BAND_COLOUR,
-      { name: "band" },
-    ),
-    ...[low, high].filter(Boolean).map((limit) =>
-      steps(limit, { color: BAND_COLOUR, width: 1, dash: "dot" }, { name: "limit", showlegend: false }),
-    ),
-  ]);
-  const times = steps(currentPlot(panel).lines.reduce(longer).mean.map(() => range[0]), { width: 0 }, { showlegend: false });
-  Object.assign(times, { text: times.x.map((x) => timeText(episode, x)), hovertemplate: "<b>%{text}</b><extra></extra>" });
-  return {
-    title: `${panelTitle(panel)}, ${episode.label}`,
-    traces: [
-      ...shades,
-      ...spreads.flatMap((each) => area(each.min, each.max, each.colour, { edge: 0.5 })),
-      ...lines.map((each, n) => steps(values[n], { color: each.colour, width: 1.6 }, { name: asText(each.name) })),
-      times,
-    ],
-    xaxis: timeAxis(episode, view.seconds ?? [0, episode.seconds]),
-    yaxis: { range: [...range] },
-  };
-}
-
-function panelRows(panel) {
-  const instance = chosenInstance(panel);
-  const columns = visibleLines(panel).flatMap((each) =>
-    instance === null && each.min
-      ? ["mean", "min", "max"].map((part) => [`${each.name}, ${part}`, ...each[part]])
-      : [[each.name, ...valuesOf(each, instance)]],
-  );
-  return Array.from({ length: Math.max(1, ...columns.map((each) => each.length)) }, (_, row) => [
-    row ? timeText(currentEpisode(), (row - 1) * data.interval) : "time",
-    ...columns.map((each) => each[row]),
-  ]);
-}
+const shownSeconds = () => view.seconds ?? [0, currentEpisode().seconds];
 
 // For each controller, how many instances leave the band, and buttons for the worst or the most extreme ones.
 function listInstances(panel) {
@@ -139,11 +52,52 @@ function drawEpisode() {
   }
 }
 
-function change(choices) {
+// Each plot fits its vertical axis to what it then shows, apart from one in which a box was just drawn.
+function change(choices, boxed = null) {
   Object.assign(view, choices);
-  if (!view.seconds) for (const panel of data.panels) panel.figure.yRange = null;
+  for (const panel of data.panels) if (panel !== boxed) panel.figure.yRange = null;
   history.replaceState({ viewName, view }, "");
   drawEpisode();
+}
+
+// That span of time, moved into the episode. It is null for the whole episode.
+function withinEpisode(span) {
+  const { seconds } = currentEpisode();
+  const length = span ? Math.max(span[1] - span[0], data.interval) : seconds;
+  if (length >= seconds) return null;
+  const from = Math.max(0, Math.min(span[0], seconds - length));
+  return [from, from + length];
+}
+
+function addZoomButtons() {
+  // The new span, in shares of the one that is shown.
+  const moves = { "Zoom in": [0.25, 0.75], "Zoom out": [-0.5, 1.5], Earlier: [-1, 0], Later: [1, 2], "Whole episode": null };
+  for (const [textContent, shares] of Object.entries(moves)) {
+    function onclick() {
+      const [from, to] = shownSeconds();
+      change({ seconds: withinEpisode(shares?.map((share) => from + share * (to - from))) });
+    }
+    add(byId("zoom"), "button", { textContent, onclick });
+  }
+}
+
+function addWorstCases() {
+  const heading = add(add(byId("cases"), "thead"), "tr");
+  for (const textContent of ["", ...Object.keys(data.worst[0])]) add(heading, "th", { textContent });
+  const body = add(byId("cases"), "tbody");
+  data.controllers.forEach(({ name }, number) => {
+    const row = add(body, "tr");
+    add(row, "th").append(key(name), name);
+    for (const found of Object.values(data.worst[number])) {
+      const cell = add(row, "td", { textContent: found ? "" : "never outside" });
+      function onclick() {
+        const { episode, seconds, instances } = found;
+        change({ episode, seconds, instances, shown: view.shown.with(number, true) });
+        byId("episodes").scrollIntoView();
+      }
+      if (found) add(cell, "button", { textContent: found.text, title: "Show it in the plots", onclick });
+    }
+  });
 }
 
 function addEpisodeControls() {
@@ -164,6 +118,7 @@ function addEpisodeControls() {
     const onchange = ({ target }) => change({ instances: { ...view.instances, [size]: target.value } });
     panels[0].select = add(label, "select", { autocomplete: "off", onchange });
   }
+  addZoomButtons();
   byId("remarks").textContent = data.remarks;
 }
 
@@ -178,7 +133,7 @@ function addPanels() {
       height: 170,
       content: (yRange) => panelContent(panel, yRange),
       rows: () => panelRows(panel),
-      onZoom: (seconds) => change({ seconds }),
+      onZoom: (seconds) => change({ seconds: withinEpisode(seconds) }, panel),
     });
     panel.list = add(cell, "ul");
   }

@@ -38,7 +38,7 @@ class Figure {
     const isNew = !this.element.on;
     const { data, layout } = this.styled(darkScreen.matches && !isPrinting() ? THEMES.dark : THEMES.light);
     Object.assign(layout, { width: this.element.clientWidth, height: this.height });
-    // A finger that is dragged over a plot should scroll the page.
+    // Plotly's own zoom would keep a finger from scrolling the page.
     layout.dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
     Plotly.react(this.element, data, layout, { displayModeBar: false, doubleClick: false, showTips: false });
     if (isNew) this.listen();
@@ -48,13 +48,15 @@ class Figure {
     this.element.on("plotly_relayout", (change) => {
       const [x, y] = ["x", "y"].map((axis) => [0, 1].map((end) => change[`${axis}axis.range[${end}]`]));
       const { xaxis, yaxis } = this.element.layout;
-      if (y.some(Number.isFinite)) this.yRange = [...yaxis.range];
-      if ([...x, ...y].some(Number.isFinite)) this.onZoom([...xaxis.range]);
+      if ([...x, ...y].some(Number.isFinite)) this.zoom([...xaxis.range], y.some(Number.isFinite) ? [...yaxis.range] : null);
     });
-    this.element.on("plotly_doubleclick", () => {
-      this.yRange = null;
-      this.onZoom(null);
-    });
+    this.element.on("plotly_doubleclick", () => this.zoom(null));
+    listenToTouch(this.element, (xRange) => this.zoom(xRange));
+  }
+
+  zoom(xRange, yRange = null) {
+    this.yRange = yRange;
+    this.onZoom(xRange);
   }
 
   styled(theme) {
@@ -75,12 +77,13 @@ class Figure {
     return { title, data: traces, layout };
   }
 
-  // Away from the page, a plot needs a title and a legend of its own.
+  // Away from the page, a plot needs a title and a legend of its own, which has each name once.
   forSaving() {
     const { title, data, layout } = this.styled(THEMES.light);
     Object.assign(layout, { showlegend: true, title: { text: asText(title), font: { size: 14 } } });
     layout.font.size = 13;
     layout.margin.t = 40;
-    return { data, layout };
+    const isListed = ({ name }, n) => Boolean(name) && n === data.findIndex((each) => each.name === name);
+    return { data: data.map((each, n) => ({ ...each, showlegend: isListed(each, n) })), layout };
   }
 }

@@ -7,6 +7,9 @@ for (const cell of document.querySelectorAll("#summary tbody th")) {
 for (const header of document.querySelectorAll("#summary header, #details header")) {
   addSaveButtons(header, () => "comparison", { csv: () => csv(data.figures) });
 }
+addSaveButtons(document.querySelector("#links header"), () => "links", {
+  csv: () => csv(Array.from(document.querySelectorAll("#links tr"), (row) => Array.from(row.cells, (cell) => cell.textContent))),
+});
 addSaveButtons(document.querySelector("#federation header"), () => "federation", {
   svg: () => new XMLSerializer().serializeToString(document.querySelector("#federation svg")),
 });
@@ -14,6 +17,7 @@ byId("learning").hidden = !data.curves.length;
 const learning = data.curves.length ? curveFigure() : null;
 addEpisodeControls();
 addPanels();
+addWorstCases();
 
 let drawnWidth;
 
@@ -28,10 +32,13 @@ function setPrinting(isOn) {
   drawAll();
 }
 
-drawAll();
-new ResizeObserver(() => {
-  if (document.body.clientWidth !== drawnWidth) requestAnimationFrame(drawAll);
-}).observe(document.body);
-darkScreen.onchange = drawAll;
-addEventListener("beforeprint", () => setPrinting(true));
-addEventListener("afterprint", () => setPrinting(false));
+inflateSeries().then(() => {
+  drawAll();
+  new ResizeObserver(() => {
+    if (document.body.clientWidth !== drawnWidth) requestAnimationFrame(drawAll);
+  }).observe(document.body);
+  darkScreen.onchange = drawAll;
+  addEventListener("beforeprint", () => setPrinting(true));
+  addEventListener("afterprint", () => setPrinting(false));
+  document.body.ariaBusy = false;
+});

@@ -30,7 +30,7 @@ function csvCell(value) {
 }
 
 async function image(figure, format) {
-  const url = await Plotly.toImage(figure, { format, width: 720, height: 400, scale: format === "png" ? 3 : 1 });
+  const url = await Plotly.toImage(figure, { format, width: 800, height: 480, scale: format === "png" ? 3 : 1 });
   const content = url.slice(url.indexOf(",") + 1);
   return format === "svg" ? decodeURIComponent(content) : Uint8Array.from(atob(content), (each) => each.charCodeAt(0));
 }
