@@ -64,7 +64,8 @@ def _prepared(harness: ModelHarness, trial: Trial, first: int) -> Iterator["_Win
     episodes.begin(ResetCommand(0, 0, single_episode(trial.number, harness.start(trial), harness.steps)))
     feed = {key: values[:, None] for key, values in harness.feed(trial).items()}
     with closing(Predictor(harness.plan, harness.federate, harness.model, 1)) as predictor:
-        predictor.follow(CurrentState(0, episodes, np.array([harness.steps]), {}, {}), hides_draws=False)
+        ends = np.array([harness.steps])
+        predictor.follow(CurrentState(0, episodes, ends, 0 * ends, ends, {}, {}), hides_draws=False)
         for tick in range(first):
             predictor.step({key: values[tick] for key, values in feed.items()}, tick)
         ticks = np.arange(first, first + harness.steps // 2)

@@ -1,5 +1,6 @@
 """The parameters that name and describe a data file, for every model that reads one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from functools import lru_cache
@@ -10,6 +11,8 @@ from zoneinfo import available_timezones
 from pydantic import Field
 
 from cosimgym_env.datafiles.alignment import StampOptions, align
+from cosimgym_env.datafiles.forecaster import Forecaster
+from cosimgym_env.datafiles.lookup import steps_of_history
 from cosimgym_env.datafiles.reading import weather
 from cosimgym_env.datafiles.reading.cells import to_table
 from cosimgym_env.datafiles.reading.delimited import read_csv
@@ -18,7 +21,8 @@ from cosimgym_env.datafiles.reading.workbook import read_workbook
 from cosimgym_env.datafiles.table import ReadOptions, StampPosition, Table
 from cosimgym_env.datafiles.timeline import Timeline
 from cosimgym_env.errors import ParameterError, suggest
-from cosimgym_env.model_api import Setting, Source, timezones
+from cosimgym_env.model_api import Clock, Setting, Source, timezones
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.model_api.quantities import Finite
 
 Fill = Literal["hold", "interpolate"] | Finite
@@ -66,7 +70,26 @@ class FileModel(Source):
         """The file along the scenario's time. `timestamps` is the model's default for that parameter."""
         zone, position = _find_zone(self.timezone), self.timestamps or timestamps
         timing = StampOptions(zone, position, self.repeat, fills, self.time_column is not None)
-        return _align(self.read(), timing, setting, setting.timezone)
+        timeline = _align(self.read(), timing, setting, setting.timezone)
+        earliest = setting.span[0] - steps_of_history(setting.dt) * setting.dt
+        #: The time from which the file has the values of whole steps, also before the scenario's start.
+        self.first_time = max(float(timeline.edges[0]), earliest)
+        return timeline
+
+    def forecasters(self, given: Collection[str]) -> dict[str, tuple[str, Forecaster]]:
+        """The key and the value of each output's `forecaster`. With only `forecast_noise`, it is `exact`.
+
+        `given` are the parameters that the scenario writes.
+        """
+        return {}
+
+    def published_lead(self, output: str, clock: Clock) -> FloatOrArray:
+        """The seconds from `clock` to the last step whose value is public by then."""
+        return 0.0
+
+    def with_errors(self, output: str, clock: Clock, lead: FloatArray, values: FloatOrArray) -> FloatOrArray:
+        """A forecast, with its `forecast_noise`."""
+        return values
 
 
 def _as_texts(given: object) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from cosimgym_env.datafiles.table import Array
 from cosimgym_env.datafiles.timeline import TOLERANCE
 from cosimgym_env.model_api import Setting
 from cosimgym_env.model_api.arrays import FloatOrArray
+from cosimgym_env.model_api.clock import DAY
 
 #: 32 MB: a year at ten seconds. Beyond it, values are computed when they are asked for.
 MAX_VALUES = 4_000_000
@@ -19,17 +20,23 @@ _CHUNK = 65_536
 Index = int | NDArray[np.intp]
 
 
+def steps_of_history(dt: float) -> int:
+    """The steps before a scenario's start that a forecaster may read from a file."""
+    return min(int(7 * DAY / dt), 10_000)
+
+
 class StepGrid:
-    """The steps from a scenario's start to its end, and a few more for the last forecasts."""
+    """The steps from a scenario's start to its end, and a few before and after it for forecasts."""
 
     def __init__(self, setting: Setting) -> None:
         self.start, end = setting.span
         self.dt = float(setting.dt)
-        self.steps = ceil((end - self.start) / self.dt) + 100
+        self.before = steps_of_history(self.dt)
+        self.steps = self.before + ceil((end - self.start) / self.dt) + 100
 
     def index(self, times: FloatOrArray) -> Index | None:
         """The steps that begin at `times`, or None if one lies between steps or beyond them."""
-        position = (times - self.start) / self.dt
+        position = (times - self.start) / self.dt + self.before
         if not isinstance(position, np.ndarray):
             step = round(position)
             return step if 0 <= step < self.steps and abs(position - step) * self.dt < TOLERANCE else None
@@ -41,9 +48,9 @@ class StepGrid:
     def index_ahead(self, times: FloatOrArray, lead: FloatOrArray) -> Index | None:
         """`index(times + lead)`, without a check of each of the many sums."""
         now, ahead = self.index(times), self.index(self.start + lead)
-        if now is None or ahead is None or np.max(now) + np.max(ahead) >= self.steps:
+        if now is None or ahead is None or np.max(now) + np.max(ahead) - self.before >= self.steps:
             return self.index(times + lead)
-        return now + ahead
+        return now + (ahead - self.before)
 
 
 class Lookup:
@@ -58,7 +65,7 @@ class Lookup:
             values, variants, size = np.empty((grid.steps, width)), np.arange(width), ceil(_CHUNK / width)
             for first in range(0, grid.steps, size):
                 steps = np.arange(first, min(first + size, grid.steps))
-                values[steps] = compute(grid.start + steps[:, None] * grid.dt, variants)
+                values[steps] = compute(grid.start + (steps[:, None] - grid.before) * grid.dt, variants)
             self._values = values if self._is_wide else values[:, 0]
 
     def at(

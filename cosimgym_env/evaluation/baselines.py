@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from cosimgym_env.errors import CosimError, NoProgramme, suggest
-from cosimgym_env.evaluation import caveats
+from cosimgym_env.evaluation import caveats, knowledge
 from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.evaluation.optimum import by_function, by_programme
 from cosimgym_env.evaluation.sampling import baselines as sampling
@@ -67,6 +67,7 @@ class Baselines:
         if "optimum" in config.baselines and config.optimum is not None:
             with self._optional("optimum"):
                 self._run_optimum(episodes, others)
+        self.notes += knowledge.of_foresight([*self.traces, *others])
 
     def _run_mpc(self, episodes: list[ResetArguments]) -> None:
         """On the programme if there is one, and else by sampling."""
@@ -93,6 +94,7 @@ class Baselines:
         self.traces["mpc"] = self._evaluator.traces("mpc", episodes, optimal_control.predictive(seconds))
         hours = plan.seconds(optimal_control.planning_horizon(plan, seconds).length) / 3600
         self.notes.append(f"The mpc has the true models and their state, and forecasts for {hours:.3g} h.")
+        self.notes += knowledge.of_mpc(self._compiled)
 
     def _run_optimum(self, episodes: list[ResetArguments], others: Mapping[str, list[Trace]]) -> None:
         """Raises `NoProgramme` if it is `auto`."""
@@ -122,7 +124,7 @@ class Baselines:
         self._run_tuned(
             episodes, Tuning("rule", controller, rule.controller, rule.parameters, ranges, rule.generations)
         )
-        self.notes += caveats.of_controller("The rule", code)
+        self.notes += caveats.of_controller("The rule", code, self._compiled)
         if not ranges:
             how = " To tune it, set evaluation.rule.generations." if rule.tune else ""
             how = how if self._tuner.has_episodes else " No training episode is left to tune it on."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.evaluation.knowledge import forecaster_of
 from cosimgym_env.plan.agent.recorded_topics import stores
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, Plan
@@ -51,11 +52,15 @@ def _came_true(window: NDArray[np.float32], leads: Sequence[int]) -> bool:
     )
 
 
-def of_controller(name: str, controller: Callable[..., Any]) -> Iterator[str]:
+def of_controller(name: str, controller: Callable[..., Any], compiled: CompiledScenario) -> Iterator[str]:
     """One that declares observations may know more than the others do."""
     described = []
     for entry in declared_by(controller):
         settings = ", ".join(f"{key}: {value}" for key, value in entry.items() if key != "topic")
+        if entry.get("forecast"):
+            source, _, output = entry["topic"].partition("/")
+            source = source if source in compiled.plan.federates else source.rpartition(".")[0]
+            settings += f", forecaster: {forecaster_of(compiled, source, output)}"
         described.append(f"{entry['topic']} ({settings})" if settings else entry["topic"])
     if described:
         yield f"{name} has observations of its own: {', '.join(described)}."

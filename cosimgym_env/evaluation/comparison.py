@@ -208,7 +208,7 @@ class PlannedEvaluation:
             *(
                 note
                 for name, each in self._controllers.items()
-                for note in caveats.of_controller(name, each.code)
+                for note in caveats.of_controller(name, each.code, compiled)
             ),
             *caveats.of_episode_clocks(clocks),
             *(caveats.of_periods(compiled.plan) if config.continuous else caveats.of_stores(traces)),

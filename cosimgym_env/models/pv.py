@@ -1,6 +1,7 @@
 """A photovoltaic system, computed from a weather file by pvlib."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, NamedTuple, get_args
@@ -9,12 +10,15 @@ import numpy as np
 from pydantic import Field
 
 from cosimgym_env.datafiles import Array, FileModel, Fill, Lookup, StepGrid, Timeline
+from cosimgym_env.datafiles.forecaster import ForecastColumn, Forecaster
 from cosimgym_env.datafiles.noise import Noise, forecast_error, is_exact
+from cosimgym_env.datafiles.resampling import Resampler
 from cosimgym_env.datafiles.table import Site, StampPosition, Table
 from cosimgym_env.errors import ParameterError, suggest
 from cosimgym_env.model_api import Clock, Port, Setting, require
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.model_api.quantities import ANY_POWER, Fraction, NonNegative, Positive
+from cosimgym_env.models.timeseries import find_sources
 
 Quantity = Literal["ghi", "dni", "dhi", "T_ext", "wind_speed"]
 
@@ -29,8 +33,10 @@ _OTHER_NAMES = {
     "wind_speed": ("WS10m", "Wind Speed", "wind_speed_10m", "windspeed_10m"),
 }
 _UNITS_IN_HEADER = re.compile(r" [(\[](.*)[)\]]$")
-# The factor and the offset that lead from units in a header to degC or m/s.
+# The factor and the offset that lead from units in a header to degC, m/s or W.
 _CONVERSIONS = {
+    "kW": (1e3, 0.0),
+    "MW": (1e6, 0.0),
     "°F": (5 / 9, -160 / 9),
     "km/h": (1 / 3.6, 0.0),
     "mp/h": (0.44704, 0.0),
@@ -56,6 +62,7 @@ class PV(FileModel):
     longitude: Annotated[float, Field(ge=-180, le=180)] | None = None
     #: The file's names for quantities, where they differ.
     columns: dict[Quantity, str] = field(default_factory=dict)
+    forecaster: Forecaster | None = None
     forecast_noise: Noise = 0.0
 
     outputs = {"P_elec": Port("W", -ANY_POWER, 0, description="AC power; generation is negative")}
@@ -71,22 +78,33 @@ class PV(FileModel):
         self._variant = variants.reshape(designs.shape[:-1])
         self._lookup = _tabulate(sky, distinct.astype(float).tobytes())
         self._grid = StepGrid(setting)
+        if isinstance(self.forecaster, ForecastColumn):
+            self._forecast = _read_forecast(timeline, self.forecaster.column, self.fill)
 
     def value(self, output: str, clock: Clock) -> FloatOrArray:
         times = clock.timestamp
         return 0.0 - self.peak_power * self._lookup.at(times, self._grid.index(times), self._variant)
 
+    def forecasters(self, given: Collection[str]) -> dict[str, tuple[str, Forecaster]]:
+        is_written = self.forecaster or "forecast_noise" in given
+        return {"P_elec": ("forecaster", self.forecaster or "exact")} if is_written else {}
+
     def has_exact_forecast(self, output: str) -> bool:
-        return is_exact(self.forecast_noise)
+        return self.forecaster in (None, "exact") and is_exact(self.forecast_noise)
 
     def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         times = clock.timestamp
         index = self._grid.index_ahead(times, lead)
         power = 0.0 - self.peak_power * self._lookup.at(times, index, self._variant, lead)
-        if is_exact(self.forecast_noise):
-            return power
-        noisy = power * (1 + forecast_error(self.forecast_noise, output, clock, lead, needed=power != 0))
-        return np.clip(noisy, -self.peak_power / self.dc_ac_ratio, 0)
+        if isinstance(self.forecaster, ForecastColumn):
+            foreseen = self._forecast.at(times, index, clock.episode.instance, lead)
+            power = np.where(lead > 0, 0.0 - foreseen, power)
+        return power if self.has_exact_forecast(output) else self.with_errors(output, clock, lead, power)
+
+    def with_errors(self, output: str, clock: Clock, lead: FloatArray, values: FloatOrArray) -> FloatOrArray:
+        if not is_exact(noise := self.forecast_noise):
+            values = values * (1 + forecast_error(noise, output, clock, lead, needed=values != 0))
+        return np.clip(values, -self.peak_power / self.dc_ac_ratio, 0)
 
     def _site(self, timeline: Timeline) -> Site:
         stated, place = timeline.table.metadata.site, []
@@ -191,12 +209,26 @@ def _observe(
 
 
 def _read_quantity(timeline: Timeline, quantity: str, source: str, fill: Fill | None) -> Array:
+    return timeline.bounded(_converted(timeline, source, fill), _PLAUSIBLE.get(quantity, _IRRADIANCE), source)
+
+
+def _converted(timeline: Timeline, source: str, fill: Fill | None) -> Array:
     values = timeline.values(source, fill)
     units = _UNITS_IN_HEADER.search(source)
     if units and units[1] in _CONVERSIONS:
         factor, offset = _CONVERSIONS[units[1]]
         values = values * factor + offset
-    return timeline.bounded(values, _PLAUSIBLE.get(quantity, _IRRADIANCE), source)
+    return values
+
+
+@lru_cache(maxsize=8)
+def _read_forecast(timeline: Timeline, column: str | tuple[str, ...], fill: Fill | None) -> Lookup:
+    """The generated power, which files give with either sign."""
+    sources = find_sources("P_elec", column, timeline.table, timeline.setting.instances)
+    values = np.stack([abs(_converted(timeline, each, fill)) for each in sources], axis=1)
+    return Lookup(
+        Resampler(timeline, values).method(None), StepGrid(timeline.setting), len(sources), _MAX_VALUES
+    )
 
 
 @lru_cache(maxsize=8)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -11,6 +12,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from cosimgym_env.datafiles import MAX_VALUES, Array, FileModel, Fill, Lookup, StepGrid, Table, Timeline
+from cosimgym_env.datafiles.forecaster import ForecastColumn, Forecaster
 from cosimgym_env.datafiles.noise import Noise, forecast_error, is_exact
 from cosimgym_env.datafiles.resampling import Method, Resampler
 from cosimgym_env.errors import ParameterError
@@ -41,6 +43,7 @@ class Column(BaseModel):
     known_ahead: bool = False
     resample: Method | None = None
     fill: Fill | None = None
+    forecaster: Forecaster | None = None
     forecast_noise: Noise = 0.0
     #: The local time of day at which the next day's values become known.
     published_at: Annotated[str, AfterValidator(_check_time_of_day)] | None = None
@@ -62,34 +65,71 @@ class TimeSeries(FileModel):
             self._columns = listed or _every_column(timeline.table)
         self._grid = StepGrid(setting)
         self.outputs, self._lookups = _build(timeline, tuple(self._columns.items()), self.fill)
+        # A forecast may be beyond the bounds of what it foresees, and is then clipped.
+        forecasts = tuple(
+            (name, column.model_copy(update={"source": column.forecaster.column, "low": None, "high": None}))
+            for name, column in self._columns.items()
+            if isinstance(column.forecaster, ForecastColumn)
+        )
+        self._forecasts = _build(timeline, forecasts, self.fill)[1] if forecasts else {}
 
     def value(self, output: str, clock: Clock) -> FloatOrArray:
         return self._at(output, clock.timestamp, clock.episode.instance)
 
+    def forecasters(self, given: Collection[str]) -> dict[str, tuple[str, Forecaster]]:
+        return {
+            name: (f"columns.{name}.forecaster", column.forecaster or "exact")
+            for name, column in self._columns.items()
+            if column.forecaster or "forecast_noise" in column.model_fields_set
+        }
+
     def has_exact_forecast(self, output: str) -> bool:
         column = self._columns[output]
-        return not column.published_at and is_exact(column.forecast_noise)
+        is_true = column.forecaster in (None, "exact") and not column.published_at
+        return is_true and is_exact(column.forecast_noise)
 
     def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
-        column, port = self._columns[output], self.outputs[output]
+        column, port, instance = self._columns[output], self.outputs[output], clock.episode.instance
         times = clock.timestamp + lead
         if column.published_at:
             times = _latest_published(times, clock, column.published_at)
-        values = self._at(output, times, clock.episode.instance)
-        if is_exact(column.forecast_noise):
+        values = self._at(output, times, instance)
+        if output in self._forecasts:
+            foreseen = self._forecasts[output].at(times, self._grid.index(times), instance)
+            values = np.where(lead > 0, _within(port, foreseen), values)
+        return self.with_errors(output, clock, lead, values)
+
+    def published_lead(self, output: str, clock: Clock) -> FloatOrArray:
+        if not (published_at := self._columns[output].published_at):
+            return 0.0
+        end = _end_of_published(clock, published_at)
+        ahead = end - clock.local
+        ahead = ahead - (clock.after(ahead).local - end)  # the clocks may change until then
+        return (np.ceil(ahead / clock.dt - 1e-9) - 1) * clock.dt
+
+    def with_errors(self, output: str, clock: Clock, lead: FloatArray, values: FloatOrArray) -> FloatOrArray:
+        if is_exact(noise := self._columns[output].forecast_noise):
             return values
-        noisy = values + forecast_error(column.forecast_noise, output, clock, lead)
-        return noisy if port.low is None and port.high is None else noisy.clip(port.low, port.high)
+        return _within(self.outputs[output], values + forecast_error(noise, output, clock, lead))
 
     def _at(self, output: str, times: Any, instance: Any) -> Any:
         return self._lookups[output].at(times, self._grid.index(times), instance)
 
 
+def _within(port: Port, values: FloatOrArray) -> FloatOrArray:
+    return values if port.low is None and port.high is None else np.clip(values, port.low, port.high)
+
+
+def _end_of_published(clock: Clock, published_at: str) -> FloatOrArray:
+    """The local midnight up to which values are public."""
+    hour, minute = map(int, published_at.split(":"))
+    return (np.floor((clock.local - hour * 3600 - minute * 60) / DAY) + 2) * DAY
+
+
 def _latest_published(times: Array, clock: Clock, published_at: str) -> Array:
     """Each time, moved back by whole days until its value is public."""
-    hour, minute = map(int, published_at.split(":"))
-    horizon = (np.floor((clock.local - hour * 3600 - minute * 60) / DAY) + 2) * DAY
-    while (hidden := timezones.to_local(times, clock.episode.timezone) >= horizon).any():
+    end = _end_of_published(clock, published_at)
+    while (hidden := timezones.to_local(times, clock.episode.timezone) >= end).any():
         times = times - DAY * hidden
     return times
 
@@ -131,7 +171,8 @@ def _build(
 ) -> tuple[dict[str, Port], dict[str, Lookup]]:
     ports, lookups = {}, {}
     for name, column in columns:
-        sources = _find_sources(name, column, timeline.table, timeline.setting.instances)
+        source = name if column.source is None else column.source
+        sources = find_sources(name, source, timeline.table, timeline.setting.instances)
         ports[name] = _port(name, column, timeline.table.ports.get(sources[0], Port()))
         are_directions = column.scale == 1 and all(_is_direction(timeline.table, each) for each in sources)
         variants = (
@@ -164,9 +205,8 @@ def _is_direction(table: Table, header: str) -> bool:
     return table.is_weather or bool(is_degrees)
 
 
-def _find_sources(name: str, column: Column, table: Table, instances: int) -> list[str]:
+def find_sources(name: str, source: str | tuple[str, ...], table: Table, instances: int) -> list[str]:
     """One column for all instances, or one for each."""
-    source = name if column.source is None else column.source
     if isinstance(source, str) and (source in table.columns or "*" not in source):
         return [source]
     if isinstance(source, str):

@@ -17,7 +17,6 @@ from cosimgym_env.optimisation.rewards import RewardStatements
 from cosimgym_env.optimisation.scope import Scope
 from cosimgym_env.optimisation.signals import Series, Signals, Ticks
 from cosimgym_env.plan.data import AGENT, Action, Plan
-from cosimgym_env.plan.forecasts import Forecaster
 
 
 class Assembly:
@@ -92,8 +91,7 @@ class Assembly:
         first = earliest - (earliest - federate.first_tick) % federate.period
         ticks = np.arange(first, max(self._end, first + 1), federate.period)
         for key in self._scope.outputs[federate.name]:
-            forecaster = self._scope.forecasters[federate.name, key]
-            values = source_values(predictor, key, ticks, self._current, self._horizon, forecaster)
+            values = source_values(predictor, key, ticks, self._current, self._horizon)
             self._signals.put(federate, key, first, values)
 
     def _simulate(self, group: list[str]) -> None:
@@ -130,13 +128,13 @@ class Assembly:
     def _hide_future(self, predictor: Predictor, values: Values, horizon: Horizon) -> None:
         """A model without inputs may replay data, so not even its simulation counts beyond the horizon."""
         federate, ticks = predictor.federate, self._ticks(predictor)
-        known = horizon.repeated_ticks(ticks, self._current.tick, federate.period, predictor.next_tick)
+        known = horizon.repeated_ticks(ticks, self._current, federate.period, predictor.next_tick)
         for key, series in values.items():
-            if self._scope.forecasters[federate.name, key] is Forecaster.OWN:
+            if (federate.name, key) in self._scope.forecast:
                 predictor.restart()
                 series[...] = forecast(predictor, key, predictor.next_tick - federate.period, known)
             elif not federate.links:
-                series[...] = series[(known.ravel() - predictor.next_tick) // federate.period]
+                series[...] = np.take_along_axis(series, (known - predictor.next_tick) // federate.period, 0)
 
     def _state_driven(self, group: list[str]) -> None:
         """A cycle is stated twice. The first time only gives the ranges of its outputs."""

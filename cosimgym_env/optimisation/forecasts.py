@@ -1,8 +1,7 @@
 """The coming values of a source, or a model's own forecast. `plan/forecasts.py` says which an MPC gets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -10,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from cosimgym_env.model_api import Clock, Source
 from cosimgym_env.model_api.expressions import Array
-from cosimgym_env.optimisation.predictor import OTHER_SEED, CurrentState, Predictor
+from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.optimisation.signals import Ticks
-from cosimgym_env.plan.forecasts import Forecaster, issue_tick
+from cosimgym_env.plan.forecasts import issue_tick
 from cosimgym_env.runners.base import ServingObject
 
 
@@ -23,32 +22,28 @@ class Horizon:
     length: int
     cycle: int
 
-    def repeated_ticks(self, ticks: Ticks, now: int, period: int, earliest: int | Array) -> Ticks:
+    def repeated_ticks(
+        self, ticks: Ticks, current: CurrentState, period: int, earliest: int | Ticks
+    ) -> Ticks:
         """For each step, the one whose value it is given: itself, or beyond the horizon one a cycle earlier.
 
         Where that is before `earliest`, it is the horizon's last step. The result has all three axes.
         """
-        end, ticks = now + self.length, ticks[:, None, None]
-        earlier = ticks - -(-self.cycle // period) * period
-        last = ticks[max(int(np.searchsorted(ticks.ravel(), end)) - 1, 0)]
+        end, ticks = np.minimum(current.tick + self.length, current.data_ends[:, None]), ticks[:, None, None]
+        cycle = -(-self.cycle // period) * period
+        earlier = ticks - ((ticks - end) // cycle + 1) * cycle
+        last = np.maximum(end - 1 - (end - 1 - ticks[0]) % period, ticks[0])
         return np.where(ticks < end, ticks, np.where(earlier >= earliest, earlier, last))
 
 
 def source_values(
-    predictor: Predictor,
-    key: str,
-    ticks: Ticks,
-    current: CurrentState,
-    horizon: Horizon | None,
-    forecaster: Forecaster,
+    predictor: Predictor, key: str, ticks: Ticks, current: CurrentState, horizon: Horizon | None
 ) -> Array:
     """A source's output at those ticks: the true one, or with a `horizon` as a controller can know it."""
-    plan, federate, episodes = predictor.plan, predictor.federate, current.episodes
-    wanted = ticks[:, None, None]
+    federate, wanted = predictor.federate, ticks[:, None, None]
     if horizon:
-        since_start = (episodes.starts["start"][:, None] - plan.start) / plan.seconds(1)
-        wanted = horizon.repeated_ticks(ticks, current.tick, federate.period, episodes.origins - since_start)
-    last = current.ends[:, None] - 1
+        wanted = horizon.repeated_ticks(ticks, current, federate.period, current.data_starts[:, None])
+    last = current.data_ends[:, None] - 1
     wanted = np.minimum(wanted, last - (last - federate.first_tick) % federate.period)
 
     def true(served: ServingObject) -> ArrayLike:
@@ -57,11 +52,7 @@ def source_values(
     if horizon is None:
         return _gathered(predictor, len(ticks), true)
     issued = issue_tick(federate, key, current.tick)
-    if forecaster is Forecaster.OWN:
-        ahead = forecast(predictor, key, issued, wanted)
-    else:
-        ahead = _gathered(predictor, len(ticks), partial(_with_other_draws, predictor, key, wanted))
-    is_known = wanted <= issued
+    ahead, is_known = forecast(predictor, key, issued, wanted), wanted <= issued
     return np.where(is_known, _gathered(predictor, len(ticks), true), ahead) if is_known.any() else ahead
 
 
@@ -79,11 +70,6 @@ def forecast(predictor: Predictor, key: str, issued: int, wanted: Ticks) -> Arra
         return np.reshape(values, (-1, 1, 1))
 
     return _gathered(predictor, len(wanted), predicted)
-
-
-def _with_other_draws(predictor: Predictor, key: str, wanted: Ticks, served: ServingObject) -> ArrayLike:
-    other = replace(served, episode=replace(served.episode, seed=OTHER_SEED.item()))
-    return cast(Source, served.model).value(key, predictor.clock(other, wanted))
 
 
 def _gathered(predictor: Predictor, steps: int, compute: Callable[[ServingObject], ArrayLike]) -> Array:

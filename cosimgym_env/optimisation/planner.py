@@ -19,6 +19,7 @@ from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.optimisation.solver import solve, solve_first_step
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
+from cosimgym_env.plan.forecasts import as_known_to_mpc
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Planner:
     """
 
     def __init__(self, compiled: CompiledScenario, copies: int, horizon: Horizon | None = None) -> None:
+        compiled = as_known_to_mpc(compiled) if horizon else compiled
         self._plan, self._horizon, self._scope = compiled.plan, horizon, find_scope(compiled)
         self._predictors = {
             name: Predictor(self._plan, self._plan.federates[name], compiled.models[name], copies)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.model_api import Clock, Model, Values, randomness
+from cosimgym_env.model_api import Clock, Model, Values
 from cosimgym_env.model_api.arrays import FloatOrArray
 from cosimgym_env.model_api.base import implements
 from cosimgym_env.model_api.expressions import Array
@@ -19,11 +19,10 @@ from cosimgym_env.runners.base import SavedObject, ServingObject
 from cosimgym_env.runners.choice import runner_for
 from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.factory import ModelFactory
+from cosimgym_env.runners.forecasters.draws import OTHER_SEED
 from cosimgym_env.runners.plain import ScalarRunner
 
 _TYPES = {"double": float, "integer": int, "boolean": bool}
-#: It owes nothing to an episode's own seed, so the draws that it gives cannot tell the real ones.
-OTHER_SEED = randomness.derive(np.zeros(1, np.uint64), "other draws")
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,11 @@ class CurrentState:
 
     tick: int
     episodes: RunningEpisodes
-    #: The tick at which each copy's episode ends.
+    #: The tick at which each copy's plan must end.
     ends: NDArray[np.int64]
+    #: For each copy, the ticks between which a plan may read its sources.
+    data_starts: NDArray[np.int64]
+    data_ends: NDArray[np.int64]
     #: By federate, the agent included. It is empty before the first step.
     states: Mapping[str, FederateState]
     #: For each `peak` term, the highest value so far: by copy, and in a group of agents then by agent.

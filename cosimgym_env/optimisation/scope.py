@@ -7,7 +7,7 @@ from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api import Model
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan
-from cosimgym_env.plan.forecasts import Forecaster, forecaster
+from cosimgym_env.plan.forecasts import uses_forecast
 from cosimgym_env.plan.links import graph
 
 _LINEAR_TERMS = ("cost", "band", "peak")
@@ -26,8 +26,8 @@ class Scope:
     driven: set[str]
     #: The most ticks by which a link reads back.
     reach: int
-    #: For each federate and output of `outputs`, where an MPC gets its coming values.
-    forecasters: dict[tuple[str, str], Forecaster]
+    #: The federates and outputs of `outputs` for which an MPC calls `forecast`.
+    forecast: set[tuple[str, str]]
 
 
 def find_scope(compiled: CompiledScenario) -> Scope:
@@ -39,17 +39,10 @@ def find_scope(compiled: CompiledScenario) -> Scope:
     for term in plan.agent.terms:
         if term.term not in _LINEAR_TERMS:
             raise NoProgramme(f"the reward term '{term.name}' is a function, and not cost, band or peak")
-    keys = [key for term in plan.agent.terms for key in term.topics.values()]
-    keys += [condition.link for condition in plan.agent.conditions]
-    links = [link for key in keys for link in plan.federates[AGENT].links[key]]
-
-    outputs: dict[str, list[str]] = {}
-    for link in links:  # it grows meanwhile
-        if link.source != AGENT and link.source not in outputs:
-            _check_federate(plan.federates[link.source], compiled.models)
-            links += plan.federates[link.source].all_links
-        if link.source != AGENT:
-            outputs[link.source] = sorted({*outputs.get(link.source, ()), link.port})
+    outputs = rewarded_outputs(plan)
+    for name in outputs:
+        _check_federate(plan.federates[name], compiled.models)
+    links = [*_links_of_reward(plan), *(link for name in outputs for link in plan.federates[name].all_links)]
 
     groups = _in_order(plan, list(outputs))
     driven = {AGENT}
@@ -60,8 +53,28 @@ def find_scope(compiled: CompiledScenario) -> Scope:
         elif any(link.causality == "iterate" for link in own_links):
             raise NoProgramme(f"the loop of {', '.join(group)} iterates")
     reach = max((each.lag + each.span for each in links), default=0)
-    forecasters = {(name, key): forecaster(compiled, name, key) for name in outputs for key in outputs[name]}
-    return Scope(groups, outputs, driven - {AGENT}, reach, forecasters)
+    forecast = {
+        (name, key) for name in outputs for key in outputs[name] if uses_forecast(compiled, name, key)
+    }
+    return Scope(groups, outputs, driven - {AGENT}, reach, forecast)
+
+
+def rewarded_outputs(plan: Plan) -> dict[str, list[str]]:
+    """Each federate that the reward depends on, with those of its outputs."""
+    links, outputs = _links_of_reward(plan), dict[str, list[str]]()
+    for link in links:  # it grows meanwhile
+        if link.source != AGENT and link.source not in outputs:
+            links += plan.federates[link.source].all_links
+        if link.source != AGENT:
+            outputs[link.source] = sorted({*outputs.get(link.source, ()), link.port})
+    return outputs
+
+
+def _links_of_reward(plan: Plan) -> list[Link]:
+    assert plan.agent
+    keys = [key for term in plan.agent.terms for key in term.topics.values()]
+    keys += [condition.link for condition in plan.agent.conditions]
+    return [link for key in keys for link in plan.federates[AGENT].links[key]]
 
 
 def _in_order(plan: Plan, names: list[str]) -> list[list[str]]:

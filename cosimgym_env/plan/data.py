@@ -141,6 +141,9 @@ class FederatePlan:
     #: The model is a `Source`, and the outputs that it forecasts exactly.
     is_source: bool = False
     exact_forecasts: Sequence[str] = field(default_factory=list)
+    #: For each output with a `forecaster` or `forecast_noise`: `exact`, `column`, `persistence`, `learnt`,
+    #: or a function or its reference. An MPC adds `expected`, which is the mean over other random draws.
+    forecasters: Mapping[str, Any] = field(default_factory=dict)
     blend: Blend | None = None
     #: These four are those of `Model`.
     vectorised: bool = False

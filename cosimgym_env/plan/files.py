@@ -98,11 +98,14 @@ def _holds(path: Path, *folders: Path) -> bool:
 
 
 def _references(compiled: CompiledScenario) -> Iterator[str]:
-    """The module or the file of each model, reward function and warm-up controller."""
+    """The module or the file of each model, forecaster, reward function and warm-up controller."""
     plan, settings = compiled.plan, compiled.loaded.scenario.agent_settings
     assert plan.agent and settings
     code = [*compiled.models.values(), *compiled.functions.values(), *(compiled.warmup or ())[:1]]
     written = [federate.model for federate in plan.federates.values()]
+    forecasters = [each for federate in plan.federates.values() for each in federate.forecasters.values()]
+    code += filter(callable, forecasters)
+    written += forecasters
     written += [
         term.term.removeprefix(reward.PREFIX) for term in (*plan.agent.terms, *plan.agent.constraints)
     ]

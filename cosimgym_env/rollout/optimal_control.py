@@ -6,7 +6,7 @@ from contextlib import closing
 from math import ceil
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.errors import NoProgramme
@@ -51,10 +51,13 @@ class MPC:
 
     `horizon` is in seconds. It may be asked at any step, whoever has chosen the actions before. Making one
     and `act` raise `NoProgramme`.
+
+    With `continuous` it plans as if the episode went on. Where a test period follows, it repeats the day
+    before it in place of its data.
     """
 
-    def __init__(self, engine: Engine, horizon: float | None = None) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, horizon: float | None = None, *, continuous: bool = False) -> None:
+        self._engine, self._is_continuous = engine, continuous
         self._planner = Planner(engine.compiled, engine.copies, planning_horizon(engine.plan, horizon))
         self.close = weakref.finalize(self, self._planner.close)
 
@@ -65,7 +68,7 @@ class MPC:
         live = is_running if live is None else live & is_running
         physical = np.zeros((engine.copies, len(engine.actions.names)))
         if live.any():
-            for copy, planned in self._planner.plan(_current_state(engine), live):
+            for copy, planned in self._planner.plan(_current_state(engine, self._is_continuous), live):
                 physical[copy] = planned.actions[0]
         return engine.actions.from_physical(physical)
 
@@ -84,15 +87,27 @@ def planning_horizon(plan: Plan, seconds: float | None) -> Horizon:
     return Horizon(steps * period, (steps_a_day if steps_a_day <= _MOST_STEPS_A_DAY else steps) * period)
 
 
-def _current_state(engine: Engine) -> CurrentState:
-    federation, agent = engine.federation, engine.plan.agent
-    assert federation and agent
+def _current_state(engine: Engine, is_continuous: bool = False) -> CurrentState:
+    federation, plan = engine.federation, engine.plan
+    assert federation and plan.agent
+    episodes, ends = federation.io.episodes, engine.ends.copy()
+
+    def ticks(times: ArrayLike) -> NDArray[np.int64]:
+        """For each copy, along the first axis."""
+        seconds = np.subtract(times, episodes.starts["start"][:, None])
+        return episodes.origins + np.floor(np.round(seconds / plan.seconds(1), 6)).astype(np.int64)
+
+    # Outside its own episode, a plan reads nothing of a test period that the episode does not reach into.
+    firsts, lasts = ticks([each[0] for each in plan.agent.test]), ticks([each[1] for each in plan.agent.test])
+    start, end = ticks(plan.start), ticks(plan.end)
+    data_starts = np.hstack([start, np.where(lasts <= episodes.origins, lasts, start)]).max(axis=1)
+    data_ends = ends
+    if is_continuous:
+        later = np.hstack([end, np.where(firsts >= ends[:, None], firsts, end)])
+        ends, data_ends = np.maximum(ends, end[:, 0]), np.maximum(ends, later.min(axis=1))
+    states = _states(engine) if federation.tick else {}
     return CurrentState(
-        federation.tick,
-        federation.io.episodes,
-        engine.ends.copy(),
-        _states(engine) if federation.tick else {},
-        engine.rewards.peaks(),
+        federation.tick, episodes, ends, data_starts, data_ends, states, engine.rewards.peaks()
     )
 
 

@@ -7,9 +7,11 @@ import numpy as np
 from cosimgym_env.model_api import Clock, Episode, Model, Source, Values, timezones
 from cosimgym_env.model_api.arrays import BoolOrArray, FloatArray, FloatOrArray, IntOrArray, Seeds
 from cosimgym_env.plan.data import Plan
-from cosimgym_env.plan.federates.parameters import fields_of
+from cosimgym_env.plan.federates.parameters import fields_of, typical
 from cosimgym_env.plan.wiring import FederateWiring
 from cosimgym_env.runners.draws import InitState
+from cosimgym_env.runners.forecasters.learnt import Weights
+from cosimgym_env.runners.forecasters.source import ForecastedSource
 from cosimgym_env.runners.source_wrappers import BlendedSource, Chosen, ChosenSources
 from cosimgym_env.runners.values import ModelFault
 
@@ -30,11 +32,31 @@ class ModelFactory:
         #: The keys of `init_state` that a model has asked for.
         self.asked: set[str] = set()
         self._timezone = timezones.zone(plan.timezone)
+        #: What `learnt` has fitted, for each set of parameters and each output.
+        self._weights: dict[str, dict[str, Weights]] = {}
 
     def make(self, parameters: Values) -> Model:
         """A prepared object. An array of parameters is valid if its extremes are."""
         if any(isinstance(value, Chosen) for value in parameters.values()):
             return ChosenSources(self.make, parameters)
+        federate, model = self.wiring.plan, self._prepared(parameters)
+        if federate.forecasters:
+            model = self._with_forecasters(cast(Source, model), parameters)
+        return BlendedSource(cast(Source, model), federate.blend) if federate.blend else model
+
+    def _with_forecasters(self, source: Source, parameters: Values) -> Source:
+        federate = self.wiring.plan
+        drawn = {
+            name: round(typical(value)) if self.fields.is_whole(name) else typical(value)
+            for name, value in federate.parameters.items()
+            if value.kind not in ("plain", "per_instance") and value.fits_an_array
+        }
+        fixed = parameters | drawn
+        make = (lambda: cast(Source, self._prepared(fixed))) if drawn else None
+        key = repr([value for name, value in fixed.items() if federate.parameters[name].kind != "plain"])
+        return ForecastedSource(source, self.plan, federate, make, self._weights.setdefault(key, {}))
+
+    def _prepared(self, parameters: Values) -> Model:
         federate, checked = self.wiring.plan, {}
         for name, value in parameters.items():
             if isinstance(value, np.ndarray) and federate.parameters[name].kind != "plain":
@@ -44,7 +66,7 @@ class ModelFactory:
                 checked[name] = self.fields.validate(name, value)
         model = self.model(**checked)
         model.prepare(self.plan.setting(federate.period, federate.n_instances))
-        return BlendedSource(cast(Source, model), federate.blend) if federate.blend else model
+        return model
 
     def episode(
         self,

@@ -1,7 +1,7 @@
 """The runner of a `Source`, which computes many steps in one call."""
 
 import reprlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple, cast
@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.model_api import Clock, Episode, Source, Values, randomness
+from cosimgym_env.model_api import Clock, Source, Values, randomness
 from cosimgym_env.model_api.arrays import FloatArray, Mask, Seeds
 from cosimgym_env.runners.base import SavedObject, Warn
 from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.factory import ModelFactory
+from cosimgym_env.runners.forecasters.draws import WatchedEpisode
 from cosimgym_env.runners.values import PLACEHOLDER, ModelFault
 from cosimgym_env.runners.vectorised import VectorisedRunner
 
@@ -38,21 +39,6 @@ class _Times(NamedTuple):
     starts: FloatArray
     elapsed: FloatArray
     seeds: Seeds
-
-
-class _SourceEpisode(Episode):
-    """Notes whether anything has read its seed."""
-
-    is_seed_read = False
-
-    @property
-    def seed(self) -> Seeds:
-        self.is_seed_read = True
-        return self._seed
-
-    @seed.setter
-    def seed(self, seed: Seeds) -> None:
-        self._seed = seed
 
 
 class SourceRunner(VectorisedRunner):
@@ -125,7 +111,7 @@ class SourceRunner(VectorisedRunner):
         self, key: str, steps: NDArray[np.int64], lookahead: int, rows: NDArray[np.intp]
     ) -> list[FloatArray]:
         starts, elapsed, seeds = self._times(steps, lookahead, rows)
-        episode = _SourceEpisode(**{each.name: getattr(self._episode, each.name) for each in fields(Episode)})
+        episode = WatchedEpisode.like(self._episode)
         numbers_in_step = len(self._leads.get(key, [0])) * max(len(starts), seeds.shape[-2]) * self.shape[1]
         length = max(1, _NUMBERS_IN_CALL // numbers_in_step)
         parts = []

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from cosimgym_env.errors import CosimError
+from cosimgym_env.evaluation import knowledge
 from cosimgym_env.evaluation.evaluator import Evaluator
-from cosimgym_env.evaluation.sampling.forecast_models import known_exactly
 from cosimgym_env.evaluation.sampling.local_search import LocalSearch
 from cosimgym_env.evaluation.sampling.mpc import FIRST_PLAN, SamplingMPC
 from cosimgym_env.model_api.arrays import FloatArray
@@ -75,12 +75,7 @@ def mpc(
         f"{min(horizon, rollouts.agent.length)} steps, and {FIRST_PLAN * rounds} rounds before the first. "
         "It plans with forecasts, and with other random draws than the episode's."
     ]
-    if exact := known_exactly(compiled):
-        notes.append(
-            f"There is no forecast for {', '.join(exact)}, so the mpc knows in advance any data that is "
-            "read there, such as a weather file."
-        )
-    return traces, notes
+    return traces, [*notes, *knowledge.of_mpc(compiled)]
 
 
 def _samples(compiled: CompiledScenario, budget: Budget) -> int:

@@ -5,8 +5,9 @@ may be restored by replaying them.
 """
 
 from collections.abc import Collection
-from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import wraps
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +18,9 @@ from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.model_api.base import implements
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, FederatePlan, Plan
-from cosimgym_env.plan.forecasts import Forecaster, forecaster, issue_tick, step_at
+from cosimgym_env.plan.forecasts import as_known_to_mpc, issue_tick, step_at, uses_forecast
+from cosimgym_env.plan.wiring import FederateWiring
+from cosimgym_env.runners.factory import ModelFactory
 
 
 @dataclass
@@ -37,10 +40,12 @@ def with_forecasts(compiled: CompiledScenario, window: ForecastWindow) -> Compil
     """Up to the `window` it runs as the scenario does, so it takes that one's snapshots."""
     plan, models = compiled.plan, dict(compiled.models)
     federates, before_action = dict(plan.federates), _read_before_action(plan)
+    known = as_known_to_mpc(compiled).plan
     read = {(link.source, link.port) for each in federates.values() for link in each.all_links}
     for name, model in compiled.models.items():
-        federate = federates[name]
+        federate = known.federates[name]
         outputs = [key for key in _with_own_forecast(compiled, name) if (name, key) in read]
+        outputs = [key for key in outputs if key not in federate.exact_forecasts]
         redraws = implements(model, "redraw") and not federate.is_source
         if not (outputs or redraws):
             continue
@@ -53,25 +58,14 @@ def with_forecasts(compiled: CompiledScenario, window: ForecastWindow) -> Compil
             models[name] = (_source_class if federate.is_source else _model_class)(model, past, outputs)
         if redraws:
             models[name] = _redrawing_class(models[name], past)
-        federates[name] = replace(federate, placement="inprocess")  # so that it sees the window move
+        # It must see the window move, and its class holds the forecasters.
+        federates[name] = replace(federates[name], placement="inprocess", forecasters={})
     return replace(compiled, plan=replace(plan, federates=federates), models=models)
-
-
-def known_exactly(compiled: CompiledScenario) -> list[str]:
-    """The federates that may read data of their own, for which there is no forecast."""
-    found = []
-    for name, federate in compiled.plan.federates.items():
-        model = compiled.models.get(name)
-        if federate.foreign or (model and not federate.is_source and not _with_own_forecast(compiled, name)):
-            is_simulator = model is None or model.__module__.startswith("cosimgym_env.models.simulators")
-            if federate.model != "pandapower" and (is_simulator or not federate.links):
-                found.append(name)
-    return found
 
 
 def _with_own_forecast(compiled: CompiledScenario, name: str) -> list[str]:
     numbers = [key for key, port in compiled.plan.federates[name].outputs.items() if port.is_number]
-    return [key for key in numbers if forecaster(compiled, name, key) is Forecaster.OWN]
+    return [key for key in numbers if uses_forecast(compiled, name, key)]
 
 
 def _read_before_action(plan: Plan) -> set[tuple[str, str]]:
@@ -103,24 +97,29 @@ class _Past:
 
 def _source_class(model: type[Model], past: _Past, outputs: list[str]) -> type[Model]:
     plan, federate = past.plan, past.federate
-    inexact = set(outputs) - set(federate.exact_forecasts)
+    factory = ModelFactory(plan, FederateWiring(federate), model)
 
     class Forecast(model):  # type: ignore[misc, valid-type]
-        def prepare(self, setting: Setting) -> None:
-            super().prepare(setting)
+        @wraps(model.__init__)  # type: ignore[misc]
+        def __init__(self, **parameters: Any) -> None:
             # A model's `forecast` may call its `value`, and must then get the true one.
-            self._true = copy(self)
-            self._true.__class__ = model  # type: ignore[assignment]
+            self._true = cast(Source, factory.make(parameters))
+
+        def prepare(self, setting: Setting) -> None:
+            self.outputs = self._true.outputs
+
+        def close(self) -> None:
+            self._true.close()
 
         def forecast(self, output: str, clock: Clock, lead: FloatArray) -> ArrayLike:
             return self._true.forecast(output, clock, lead)
 
         def value(self, output: str, clock: Clock) -> ArrayLike:
-            true: Source = self._true
+            true = self._true
             values = true.value(output, clock)
             issued = plan.seconds(issue_tick(federate, output, past.window.tick))
             is_ahead = clock.elapsed > max(issued, past.latest_step(output))
-            if output not in inexact or not np.any(is_ahead):
+            if output not in outputs or not np.any(is_ahead):
                 return values
             lead, then = np.maximum(clock.elapsed - issued, clock.dt), Clock(clock.episode, issued, clock.dt)
             if np.ndim(lead) == 3:  # a block of steps

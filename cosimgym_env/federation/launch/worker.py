@@ -19,6 +19,7 @@ from cosimgym_env.federation.launch import remote
 from cosimgym_env.federation.launch.processes import HEARTBEAT, ChildFederates, FederateJob
 from cosimgym_env.federation.status import Activity, StatusMessage
 from cosimgym_env.models.catalog import CHECKOUT_MODEL, catalog
+from cosimgym_env.plan.data import FederatePlan, Plan
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -80,11 +81,12 @@ class Worker:
         for text in self._redis.lrange(jobs, 0, -1) if plan else ():
             try:
                 job = FederateJob.model_validate_json(text)
+                federate = Plan.from_json(plan).federates.get(job.federate)
             except ValidationError as error:
                 logger.warning("Left a job that is not in this version's form: %s", error)
                 continue
             model = self._own_reference(job.model)
-            if why := self._reason_to_refuse(job, model):
+            if why := self._reason_to_refuse(job, model, federate):
                 self._publish(
                     run,
                     StatusMessage("refused", job.federate, f"The worker on {socket.gethostname()} {why}."),
@@ -92,9 +94,13 @@ class Worker:
             elif self._redis.lrem(jobs, 1, text):
                 self._start(run, job.model_copy(update={"model": model, "interface": self._interface}), plan)
 
-    def _reason_to_refuse(self, job: FederateJob, model: str | None) -> str | None:
+    def _reason_to_refuse(
+        self, job: FederateJob, model: str | None, federate: FederatePlan | None
+    ) -> str | None:
         if model is None:
             return f"lacks --allow for {job.model}"
+        if federate and any(":" in str(each) for each in federate.forecasters.values()):
+            return "does not run the code of a forecaster"
         if _is_loopback(self._interface) and not _is_loopback(job.interface):
             return f"listens on loopback only; give it an --interface that {job.interface} can reach"
         if _is_loopback(job.interface) and not _is_loopback(self._interface):

@@ -7,6 +7,8 @@ from functools import reduce
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from cosimgym_env.datafiles import FileModel
+from cosimgym_env.datafiles.forecaster import NAMED_FORECASTERS, ForecastColumn
 from cosimgym_env.errors import CosimError, ParameterError, suggest
 from cosimgym_env.model_api import Model, Port, Source
 from cosimgym_env.model_api.base import implements
@@ -19,6 +21,7 @@ from cosimgym_env.plan.draft import AlreadyReported, Draft
 from cosimgym_env.plan.federates import foreign
 from cosimgym_env.plan.federates.choices import group_choices
 from cosimgym_env.plan.federates.parameters import cases, fields_of, is_number, read_value, samples
+from cosimgym_env.plan.references import find_code
 from cosimgym_env.scenario.problems import Place
 from cosimgym_env.scenario.schema import FederateConfig
 from cosimgym_env.user_code import absolute, users_code
@@ -117,11 +120,33 @@ def _with_ports(draft: Draft, place: Place, federate: FederatePlan, model: type[
         try:
             with users_code(model.__name__), closing(model(**parameters)) as sample:
                 sample.prepare(draft.frame.setting(federate.period, federate.n_instances))
-                found.append(_as_prepared(federate, sample))
+                forecasters = _forecasters(draft, federate, sample)
+                found.append(_as_prepared(replace(federate, forecasters=forecasters), sample))
         except ParameterError as error:
             draft.problems.add((*place, "parameters", *error.parameter.split(".")), error.message)
             raise AlreadyReported from None
     return reduce(_for_both, found)
+
+
+def _forecasters(draft: Draft, federate: FederatePlan, sample: Model) -> dict[str, object]:
+    found: dict[str, object] = {}
+    named = sample.forecasters(federate.parameters) if isinstance(sample, FileModel) else {}
+    for output, (key, written) in named.items():
+        found[output] = "column" if isinstance(written, ForecastColumn) else written
+        if found[output] in ("exact", "column"):
+            continue
+        if not is_source(type(sample)):
+            raise ParameterError(key, "a model with a step or a reset of its own has none; remove this")
+        if written in NAMED_FORECASTERS:
+            continue
+        if federate.placement == "remote":
+            raise ParameterError(key, "a worker does not run this code; choose another placement")
+        try:
+            find_code(written, draft.folder)
+        except CosimError as error:
+            raise ParameterError(key, str(error)) from error
+        found[output] = absolute(written, draft.folder) if isinstance(written, str) else written
+    return found
 
 
 def _as_prepared(federate: FederatePlan, sample: Model) -> FederatePlan:
@@ -159,6 +184,8 @@ def _can_save_state(sample: Model) -> bool:
 
 def _for_both(first: FederatePlan, second: FederatePlan) -> FederatePlan:
     """What holds for two sets of parameters."""
+    if first.forecasters != second.forecasters:
+        raise CosimError("its parameters give it several forecasters; choose one, or split the federate")
     return replace(
         first,
         inputs=_widest(first.inputs, second.inputs),

@@ -70,6 +70,13 @@ def samples(value: Value) -> list[Any]:
     return value.given[:1] if value.kind == "normal" else value.given
 
 
+def typical(value: Value) -> Any:
+    """A number that stands for a drawn one: the middle of its range, its mean, or its middle option."""
+    if value.kind == "choice":
+        return sorted(value.given)[len(value.given) // 2]
+    return sum(value.given) / 2 if value.kind == "uniform" else value.given[0]
+
+
 def cases(parameters: Mapping[str, Value]) -> list[dict[str, Any]]:
     """A few sets of plain parameters that between them reach the extremes of all that vary."""
     instances = {0}

@@ -1,0 +1,125 @@
+"""A source with the forecasters that its plan names."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from cosimgym_env.datafiles import FileModel
+from cosimgym_env.model_api import Clock, Episode, Source, timezones
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
+from cosimgym_env.plan.data import FederatePlan, Plan
+from cosimgym_env.runners.forecasters.draws import OTHER_SEED, expected_value, follows_the_episode
+from cosimgym_env.runners.forecasters.learnt import Weights, learnt
+from cosimgym_env.runners.forecasters.past import Past, Steps, are_within
+from cosimgym_env.runners.forecasters.simple import by_function, persistence
+from cosimgym_env.user_code import load
+
+
+class ForecastedSource(Source):
+    """`typical` makes the source with fixed values for its drawn parameters, for `learnt` to be fitted on.
+
+    The fit is then the same for every copy and episode. `weights` keeps it, by output, for later objects.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        plan: Plan,
+        federate: FederatePlan,
+        typical: Callable[[], Source] | None,
+        weights: dict[str, Weights],
+    ) -> None:
+        self._source, self._plan, self._federate = source, plan, federate
+        self._make_typical, self._weights = typical, weights
+        self._file = source if isinstance(source, FileModel) else None
+        self._first_times: dict[str, float] = {}
+        self._opened = ExitStack()
+        self._opened.callback(source.close)
+        self.outputs = source.outputs
+
+    def value(self, output: str, clock: Clock) -> FloatOrArray:
+        return self._source.value(output, clock)
+
+    def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
+        name, port = self._federate.forecasters.get(output, "exact"), self.outputs[output]
+        if name in ("exact", "column"):
+            return self._source.forecast(output, clock, lead)
+        if name == "expected":
+            values = expected_value(self._source, output, clock.after(lead)) + 0 * lead
+        elif np.ndim(clock.episode.instance):
+            values = self._from_the_past(output, clock, lead)
+        else:
+            values = self._from_the_past(output, clock, np.reshape(lead, (-1, 1, 1))).reshape(np.shape(lead))
+        if port.type != "double":
+            values = np.rint(values)
+        if port.low is not None or port.high is not None:
+            values = np.clip(values, port.low, port.high)
+        return self._file.with_errors(output, clock, lead, values) if self._file else values
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _from_the_past(self, output: str, clock: Clock, lead: FloatArray) -> FloatArray:
+        public = self._file.published_lead(output, clock) if self._file else 0.0
+        issued = clock.elapsed + public + np.zeros((1,) * np.ndim(lead))
+        origin = Clock(clock.episode, issued.reshape(-1, *issued.shape[-2:]).min(axis=0), clock.dt)
+        now = np.rint((issued - origin.elapsed) / clock.dt).astype(np.intp)
+        leads = np.rint((lead - public) / clock.dt).astype(np.intp)
+        values = self._forecaster(output)(self._past(output, origin), now, np.maximum(leads, 1))
+        values = np.where(np.isnan(values), 0.0, values)
+        if (leads > 0).all():
+            return values
+        return np.where(leads > 0, values, self._source.value(output, clock.after(np.minimum(lead, public))))
+
+    def _forecaster(self, output: str) -> Callable[[Past, Steps, Steps], FloatArray]:
+        name = self._federate.forecasters[output]
+        if name == "persistence":
+            return persistence
+        if name != "learnt":
+            return partial(by_function, name if callable(name) else load(name))
+        if output not in self._weights:
+            self._weights[output] = Weights(self._plan.start, self._plan.seconds(self._federate.period))
+        return partial(learnt, self._weights[output], partial(self._training_periods, output))
+
+    def _past(self, output: str, origin: Clock) -> Past:
+        """Only an episode that begins in a test period remembers test periods from before its start."""
+        assert self._plan.agent
+        episode, tests, first = origin.episode, self._plan.agent.test, self._first_time(output)
+        if not self._file and np.ndim(episode.seed) > 2:  # a block of steps, with a seed for each
+            origin = Clock(replace(episode, seed=episode.seed[-1]), origin.elapsed, origin.dt)
+        is_test = are_within(tests, episode.timestamp, origin.dt)
+        since = np.where(is_test, np.minimum(first, episode.timestamp), episode.timestamp)
+        edges = np.maximum([first, *np.ravel(tests), self._plan.end], first)
+        return Past(self._source, output, origin, since, list(zip(edges[::2], edges[1::2], strict=True)))
+
+    def _training_periods(self, output: str) -> Past:
+        assert self._plan.agent
+        spans = self._plan.agent.train if np.isfinite(self._first_time(output)) else []
+        return Past(self._typical, output, self._scenario_start, np.inf, spans)
+
+    def _first_time(self, output: str) -> float:
+        """From which the source has values outside an episode."""
+        if self._file:
+            return self._file.first_time
+        if output not in self._first_times:
+            has_none = follows_the_episode(self._typical, output, self._scenario_start)
+            self._first_times[output] = np.inf if has_none else self._plan.start
+        return self._first_times[output]
+
+    @cached_property
+    def _typical(self) -> Source:
+        if not self._make_typical:
+            return self._source
+        source = self._make_typical()
+        self._opened.callback(source.close)
+        return source
+
+    @cached_property
+    def _scenario_start(self) -> Clock:
+        plan, federate = self._plan, self._federate
+        instance = np.arange(federate.n_instances)[None] if federate.takes_arrays else 0
+        dt, zone = plan.seconds(federate.period), timezones.zone(plan.timezone)
+        return Clock(Episode(plan.start, zone, {}, instance, OTHER_SEED.item(), dt=dt), 0.0, dt)
