@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from cosimgym_env import CosimError, ScenarioError
-from cosimgym_env.env.vector.separate import SeparateVectorEnv
+from cosimgym_env.env.vector.split import SeparateVectorEnv
 from cosimgym_env.model_api.timezones import zone
 from cosimgym_env.sb3 import CosimVecEnv
 from toys import Echo, counter, driving, scenario

@@ -59,6 +59,18 @@ def test_a_plain_script_is_driven_observed_and_rewarded_in_the_same_step(make):
 
 
 @pytest.mark.slow
+def test_each_copy_of_a_vector_env_gets_a_script_of_its_own(make):
+    envs = make(tank_scenario({"command": [sys.executable, SCRIPT, "{broker}"]}), num_envs=2)
+    envs.reset()
+    assert [envs.step([[1], [2]])[0].ravel().tolist() for _ in range(4)] == [
+        [100, 200],
+        [200, 400],
+        [300, 600],
+        [0, 0],
+    ]
+
+
+@pytest.mark.slow
 def test_a_script_that_fails_is_named_and_started_again(make):
     env = make(tank_scenario({"command": [sys.executable, SCRIPT, "{broker}"]}))
     env.reset()

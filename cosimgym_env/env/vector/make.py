@@ -11,8 +11,7 @@ from cosimgym_env.env.recorder import Folder, RowSink, new_recording, topics_to_
 from cosimgym_env.env.single import check_render_mode
 from cosimgym_env.env.vector.base import CosimVectorEnv, VectorSettings
 from cosimgym_env.env.vector.batched import BatchedVectorEnv
-from cosimgym_env.env.vector.in_workers import WorkerVectorEnv
-from cosimgym_env.env.vector.separate import SeparateVectorEnv
+from cosimgym_env.env.vector.split import SeparateVectorEnv, WorkerVectorEnv
 from cosimgym_env.env.workers.group import check_workers
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.plan.build import CompiledScenario, build

@@ -1,7 +1,9 @@
-"""A vector env that divides each call among shares of its copies, and joins their results."""
+"""The two forms that divide each call among shares of the copies: separate federations, and workers."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,13 +14,16 @@ from numpy.typing import ArrayLike
 from cosimgym_env.env.recorder import RowSink
 from cosimgym_env.env.snapshot import Snapshot
 from cosimgym_env.env.vector.base import CosimVectorEnv, Frame, ResetResult, StepResult, VectorSettings
-from cosimgym_env.env.vector.share import Reply, with_fingerprint
-from cosimgym_env.env.workers.group import Arguments, shares
+from cosimgym_env.env.vector.batched import BatchedVectorEnv
+from cosimgym_env.env.vector.share import MakeEnv, Reply, Share, with_fingerprint
+from cosimgym_env.env.workers.group import Arguments, WorkerGroup, shares
 from cosimgym_env.model_api.arrays import Mask
+
+_Pickled = tuple[dict[str, Any], Snapshot | tuple[Snapshot, ...] | None]
 
 
 class SplitVectorEnv(CosimVectorEnv):
-    """A subclass decides where each `Share` lives.
+    """Joins the results of its shares. A subclass decides where each `Share` lives.
 
     Arguments are checked before any share is called, since an error in one would leave the others a step
     ahead.
@@ -149,3 +154,69 @@ class SplitVectorEnv(CosimVectorEnv):
             if part is not None:
                 joined[copies] = part
         return joined
+
+
+class SeparateVectorEnv(SplitVectorEnv):
+    """Each share is a batch of one copy in this process. They step one after another."""
+
+    def __init__(self, settings: VectorSettings, num_envs: int, recording: RowSink | None) -> None:
+        super().__init__(settings, num_envs, recording, num_envs)
+        is_recorded = recording is not None
+        self._shares = [Share(BatchedVectorEnv, settings, copies, is_recorded) for copies in self._slices]
+
+    def _start_shares(self) -> None:
+        """They are always ready."""
+
+    def _call(self, method: str, arguments: Arguments) -> dict[int, Any]:
+        return {number: getattr(self._shares[number], method)(*own) for number, own in arguments.items()}
+
+    def _close_shares(self) -> None:
+        with ExitStack() as closing:
+            for share in self._shares:
+                closing.callback(share.close)
+
+
+class WorkerVectorEnv(SplitVectorEnv):
+    """Each worker holds one share, whose env it makes with `make`. The shares step at the same time."""
+
+    def __init__(
+        self,
+        make: MakeEnv,
+        settings: VectorSettings,
+        num_envs: int,
+        recording: RowSink | None,
+        workers: int,
+        cluster: Any,
+    ) -> None:
+        super().__init__(settings, num_envs, recording, workers)
+        arguments = [(copies, recording is not None) for copies in self._slices]
+        self._group = WorkerGroup(partial(Share, make, settings), arguments, cluster, self.plan)
+
+    def __getstate__(self) -> _Pickled:
+        return vars(self), self.snapshot() if self._is_running() else None
+
+    def __setstate__(self, state: _Pickled) -> None:
+        """A copy has workers of its own, which start at once if the original's episodes are under way."""
+        attributes, snapshot = state
+        vars(self).update(attributes)
+        if snapshot is not None:
+            self.restore(snapshot)
+
+    def _is_running(self) -> bool:
+        return super()._is_running() and self._group.is_complete()
+
+    def _send_schedule(self) -> None:
+        if self._group.is_complete():  # otherwise they get it when they start
+            super()._send_schedule()
+
+    def _start_shares(self) -> None:
+        if not self._group.is_complete():
+            self._is_intact = False
+            self._group.start()
+            self._send_schedule()
+
+    def _call(self, method: str, arguments: Arguments) -> dict[int, Any]:
+        return self._group.call(method, arguments)
+
+    def _close_shares(self) -> None:
+        self._group.close()
