@@ -18,7 +18,7 @@ _BUILT_IN = {
     "battery": "models.storage:Battery",
     "building": "models.thermal:Building",
     "calendar": "models.schedules:Calendar",
-    CHECKOUT_MODEL: "importers.cosimgym.checkout:CheckoutModel",
+    CHECKOUT_MODEL: "importers.cosimgym.checkout.model:CheckoutModel",
     "energyplus": "models.simulators.energyplus:EnergyPlus",
     "ev_charger": "models.storage:EVCharger",
     "fmu": "models.simulators.fmu:FMU",

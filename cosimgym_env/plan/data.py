@@ -12,8 +12,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from cosimgym_env.model_api import Port, Setting, timezones
-from cosimgym_env.scenario.episodes import ResetMode
-from cosimgym_env.scenario.schema import BrokerConfig, Combine, Flags, LinkCausality, StartupSync
+from cosimgym_env.scenario.schema import BrokerConfig, Combine, Flags, LinkCausality, ResetMode, StartupSync
 
 AGENT = "agent"
 

@@ -12,7 +12,7 @@ from cosimgym_env.plan.data import AGENT, Action, Plan
 from cosimgym_env.plan.draft import Draft
 from cosimgym_env.plan.federates.parameters import is_number
 from cosimgym_env.plan.references import find_code
-from cosimgym_env.scenario.episodes import EpisodeConfig, Period, Warmup
+from cosimgym_env.scenario.schema import EpisodeConfig, Period, Warmup
 
 Span = tuple[float, float]
 

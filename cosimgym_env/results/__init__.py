@@ -1,5 +1,5 @@
 """What is kept of a simulation: recordings, tables and pictures."""
 
-from cosimgym_env.results.loading import load_recording
+from cosimgym_env.results.recording import load_recording
 
 __all__ = ["load_recording"]

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator,
 from cosimgym_env import limits
 from cosimgym_env.model_api.base import ValueType
 from cosimgym_env.scenario.config import Config
-from cosimgym_env.scenario.episodes import EpisodeConfig
 from cosimgym_env.scenario.evaluation import Evaluation
 from cosimgym_env.scenario.quantities import (
     Delay,
@@ -24,6 +23,7 @@ from cosimgym_env.scenario.quantities import (
 )
 from cosimgym_env.scenario.training import Training
 
+ResetMode = Literal["full", "rolling", "random", "none"]
 Causality = Literal["same_step", "next_step"]
 LinkCausality = Literal["same_step", "next_step", "iterate"]
 Aggregate = Literal["last", "mean"]
@@ -33,6 +33,27 @@ Count = Annotated[int, Field(ge=0, le=1_000_000)]
 Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Name = Annotated[str, Field(min_length=1)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+
+class Period(Config):
+    start: Annotated[datetime, WrittenTime]
+    end: Annotated[datetime, WrittenTime]
+
+
+class Warmup(Config):
+    steps: Annotated[int, Field(ge=1)]
+    controller: Any
+    parameters: dict[str, Any] = {}
+
+
+class EpisodeConfig(Config):
+    length: Annotated[int, Field(ge=1)] | None = None
+    reset: ResetMode = "full"
+    rolling_window: Annotated[int, Field(ge=1)] | None = None
+    align: Duration | None = None
+    train: list[Period] = []
+    test: list[Period] = []
+    warmup: Warmup | None = None
 
 
 class AutoOffset(Config):

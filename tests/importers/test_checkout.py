@@ -16,7 +16,7 @@ from cosimgym_env.cli import main
 from cosimgym_env.errors import FederateError, ScenarioError
 from cosimgym_env.importers.cosimgym.checkout.catalog import Catalog
 from cosimgym_env.importers.cosimgym.checkout.model import CheckoutModel, Connection
-from cosimgym_env.importers.cosimgym.nested import checkout_models
+from cosimgym_env.importers.cosimgym.nested import federates
 from cosimgym_env.model_api import Clock, Episode, Setting
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
@@ -205,7 +205,7 @@ def test_a_built_in_model_stands_in_only_for_the_version_that_it_equals(tmp_path
 
     assert models() == ["simple_heatpump", "cosimgym_checkout"]
     checksum = Catalog(folder / CATALOG).entry("simple_building").checksum()
-    monkeypatch.setitem(checkout_models._BUILT_IN, "simple_building", checksum)
+    monkeypatch.setitem(federates._BUILT_IN, "simple_building", checksum)
     file = folder / "../models" / edited
     file.write_text(file.read_text(), newline="\r\n")
     assert models() == ["simple_heatpump", "simple_building"]

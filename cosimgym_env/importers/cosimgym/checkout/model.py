@@ -12,8 +12,7 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.importers.cosimgym.checkout.catalog import Catalog, CatalogEntry
-from cosimgym_env.importers.cosimgym.checkout.code import CheckoutCode
-from cosimgym_env.importers.cosimgym.checkout.random_state import GlobalRandomState
+from cosimgym_env.importers.cosimgym.checkout.code import CheckoutCode, GlobalRandomState
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Setting, Values
 from cosimgym_env.model_api.base import ValueType
 from cosimgym_env.user_code import users_code

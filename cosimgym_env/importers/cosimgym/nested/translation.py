@@ -1,5 +1,6 @@
-"""The top level of a nested file."""
+"""The top level of a nested file, and its span."""
 
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,14 @@ from cosimgym_env.importers.cosimgym.nested.federates import translate_federate
 from cosimgym_env.importers.cosimgym.nested.generations import read_task
 from cosimgym_env.importers.cosimgym.nested.section import Section, given
 from cosimgym_env.importers.cosimgym.nested.training import translate_training
+from cosimgym_env.model_api import timezones
 from cosimgym_env.scenario.problems import Problems
 from cosimgym_env.scenario.schema import Scenario
 
 _LEARNING = "reinforcement_learning_config"
 #: What translation makes. All other keys of the short form may stand in a nested file too.
 _MADE = ("federate_configs", "agent", "agents", "shared_reward", "training")
+_DAY = timedelta(days=1)
 
 
 def is_nested(data: dict[Any, Any]) -> bool:
@@ -72,3 +75,35 @@ def _with_common_period(short: dict[str, Any]) -> dict[str, Any]:
     short.get("agent", {}).pop("real_period", None)
     short["real_period"] = periods[0]
     return {key: short[key] for key in Scenario.model_fields if key in short}
+
+
+def with_room_for_episodes(scenario: Scenario) -> Scenario:
+    """Its `end_time` moved to a later day, if training and one episode after it would not fit.
+
+    With an agent, the original takes the length of a run from its episodes, whatever `end_time` says.
+    """
+    agent, start = scenario.agent, scenario.start_time
+    if agent is None or agent.episode.length is None:
+        return scenario
+    episode, length = agent.episode, agent.episode.length
+    stride = {"rolling": episode.rolling_window or length, "none": length}.get(episode.reset, 0)
+    episodes = -(-scenario.training.steps // length)
+    ahead = 1 + max((lead for each in agent.observations for lead in each.leads), default=0)
+    steps = episodes * stride + length + ahead + (episode.warmup.steps if episode.warmup else 0)
+    period = agent.timing_configs.real_period or agent.real_period or scenario.real_period or 0
+    if steps * period <= _seconds(scenario):
+        return scenario
+    days = steps * period / _DAY.total_seconds()
+    # An hour more, for a change to summer time. Past the calendar's end, planning says what does not fit.
+    days = min(days + 1 / 24, (datetime(9000, 1, 1, tzinfo=start.tzinfo) - start).days)
+    return scenario.model_copy(update={"end_time": start + _DAY * (int(days) + 1)})
+
+
+def _seconds(scenario: Scenario) -> float:
+    """The time that passes from start to end. It is not their difference if the clocks change."""
+    zone = timezones.zone(scenario.timezone) or scenario.start_time.tzinfo or scenario.end_time.tzinfo
+    start, end = (
+        timezones.to_timestamp(time.replace(tzinfo=time.tzinfo or zone))
+        for time in (scenario.start_time, scenario.end_time)
+    )
+    return end - start
