@@ -23,14 +23,8 @@ _GREGORIAN_CYCLE = 146097  # days after which the calendar repeats
 DayPrices = Annotated[dict[Hour, Finite], Field(min_length=1)]
 
 
-def _wrap(number: IntOrArray, period: int) -> IntOrArray:
-    # NumPy has a fast path for dividing many integers by a constant, and none for their remainder.
-    is_many = type(number) is np.ndarray and number.size > 256
-    return number - number // period * period if is_many else number % period
-
-
 def _weekday(day: IntOrArray) -> IntOrArray:
-    return _wrap(day + _FIRST_WEEKDAY, 7)
+    return (day + _FIRST_WEEKDAY) % 7
 
 
 @cache
@@ -46,7 +40,7 @@ _CALENDAR: dict[str, Callable[[IntOrArray, FloatOrArray], Any]] = {
     "hour_cos": lambda day, hour: cos(hour * (math.tau / 24)),
     "weekday": lambda day, hour: _weekday(day),
     "weekend": lambda day, hour: _weekday(day) >= 5,
-    "day_of_year": lambda day, hour: plain(_days_of_year()[_wrap(day, _GREGORIAN_CYCLE)]),
+    "day_of_year": lambda day, hour: plain(_days_of_year()[day % _GREGORIAN_CYCLE]),
 }
 
 
@@ -93,7 +87,7 @@ class Tariff(Source):
         self._table = _mean_prices(_changes_in_week(self.prices, weekend), setting.dt)
 
     def value(self, output: str, clock: Clock) -> FloatOrArray:
-        return plain(self._table[_wrap(whole(clock.local), _WEEK)])
+        return plain(self._table[whole(clock.local) % _WEEK])
 
 
 def _changes_in_week(workday: DayPrices, weekend: DayPrices) -> tuple[tuple[int, float], ...]:
