@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import FunctionType, MethodType
 
 from cosimgym_env.plan import files
 from cosimgym_env.plan.build import CompiledScenario
@@ -33,9 +34,10 @@ def fingerprint(compiled: CompiledScenario) -> str:
     built_in = [name for name, each in compiled.models.items() if each.__module__.startswith("cosimgym_env.")]
     data = files.with_included(filter(files.is_readable, files.data_paths(compiled, built_in)))
     code = {file for file in files.code_files(compiled) if file.suffix == ".py"}
+    functions = {name: _code(each) for name, each in compiled.functions.items()}
     parts = (
         (plan.start, plan.end, plan.timezone, plan.tick_microseconds),
-        (federates, agent.period, links, settings, compiled.functions, compiled.warmup),
+        (federates, agent.period, links, settings, functions, compiled.warmup),
         sorted(map(file_hash, data | code)),
     )
     return content_hash(parts, compiled.loaded.folder, with_state=False)
@@ -68,6 +70,13 @@ def differences(own: object, other: object, place: tuple[str, ...] = ()) -> Iter
             yield from differences(own.get(key), other.get(key), (*place, str(key)))
     elif own != other:
         yield ".".join(place)
+
+
+def _code(function: object) -> object:
+    """A reward term that is an object, or a method of one, may change that object in every step."""
+    if isinstance(function, MethodType):
+        return function.__func__
+    return type(function) if isinstance(type(function).__call__, FunctionType) else function
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """A hash of any Python value by its content, which is the same in another process or folder."""
 
+import dis
 import hashlib
 import pickle
 import sys
@@ -36,7 +37,7 @@ def content_hash(value: object, folder: Path, *, with_state: bool) -> str:
     reads, and raises one of `UNREADABLE` for an object that cannot be pickled. Without it, a function or
     class keeps its first hash in this process, and such an object counts by its type.
     """
-    return _Hasher(str(folder), with_state).hash(value)
+    return _Hasher(str(folder).rstrip("/"), with_state).hash(value)
 
 
 class _Hasher:
@@ -70,7 +71,7 @@ class _Hasher:
             return repr(["set", *sorted(map(self.hash, value))]).encode()
         try:
             return repr([self.hash(part) for part in self._parts(value)]).encode()
-        except UNREADABLE:
+        except Exception:  # an object's own `__getstate__` may raise anything
             if self._with_state:
                 raise
             return type(value).__qualname__.encode()
@@ -117,20 +118,26 @@ class _Hasher:
             if modules.is_installed(value.__module__):
                 return [value.__module__, value.__qualname__]
             return [value.__qualname__, value.__bases__, *self._attributes(value)]
-        captured = []
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):  # a variable that has no value yet
-                captured.append(cell.cell_contents)
         names = [] if modules.is_installed(value.__globals__.get("__name__", "")) else _names(value.__code__)
         read = {name: value.__globals__[name] for name in sorted(names) if name in value.__globals__}
+        assigned = set()
         if not self._with_state:
             read = {name: each for name, each in read.items() if isinstance(each, FunctionType | type)}
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, captured, read]
+            assigned = {each.argval for each in dis.get_instructions(value) if each.opname == "STORE_DEREF"}
+        held = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a variable that has no value yet
+                held.append(None if name in assigned else cell.cell_contents)
+        return [value.__code__, [each if self._counts(each) else None for each in held], read]
+
+    def _counts(self, held: object) -> bool:
+        """Code often collects things in a list or a dict while it runs."""
+        return self._with_state or not isinstance(held, list | dict | set)
 
     def _attributes(self, cls: type) -> Iterator[tuple[str, object]]:
         for name, value in sorted(vars(cls).items()):
             is_pythons_own = name.startswith(("__", "_abc_")) and not isinstance(value, FunctionType)
-            if not is_pythons_own and (self._with_state or not isinstance(value, list | dict | set)):
+            if not is_pythons_own and self._counts(value):
                 yield name, value
 
 

@@ -199,3 +199,49 @@ def test_it_is_the_same_in_another_process_and_folder_whether_the_script_is_run_
         }
         printed.append(subprocess.check_output([sys.executable, *arguments], cwd=folder, env=environment))
     assert printed[0] == printed[1]
+
+
+class Counting:
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self, step):
+        self.calls += 1
+        return 0.0
+
+
+def logging_closure():
+    steps, calls = [], 0
+
+    def term(step, seen={}):  # noqa: B006
+        nonlocal calls
+        steps.append(step)
+        seen[calls] = calls = calls + 1
+        return 0.0
+
+    return term
+
+
+@pytest.mark.parametrize("make", [Counting, lambda: Counting().__call__, logging_closure])
+def test_what_a_reward_function_remembers_does_not_count(make):
+    def rewarded(term):
+        written = tank(Tank)
+        written["agent"]["reward"] = [{"term": term}]
+        return fingerprint(build(written))
+
+    used = make()
+    used(None)
+    assert rewarded(used) == rewarded(make())
+
+
+def test_an_object_counts_by_its_type_whatever_pickling_it_raises():
+    class Remote:
+        def __getstate__(self):
+            raise OSError("not connected")
+
+    assert holding(Remote()) == holding(Remote()) != holding(threading.Lock())
+
+
+def test_a_scenario_in_the_root_folder_keeps_the_slashes_of_its_topics(tmp_path):
+    in_root, elsewhere = (content_hash("a/b", each, with_state=False) for each in (Path("/"), tmp_path))
+    assert in_root == elsewhere
