@@ -5,7 +5,6 @@ import shutil
 import signal
 import sys
 import threading
-import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -53,9 +52,10 @@ class ChildProcess:
     ) -> None:
         #: The end of its stderr so far.
         self.last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
-        self._group = group = _Group(temporary_folder)
-        # At Python's exit, its owner may still want it to end in order. The watchdog sees to the rest.
-        weakref.finalize(self, group.end).atexit = False
+        self._owner, self._folders = os.getpid(), [temporary_folder] if temporary_folder else []
+        watch = [sys.executable, "-I", "-S", _WATCHDOG, str(self._owner), *self._folders]
+        self._watchdog = Popen(watch, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
+        self._ending = threading.Lock()
         ours, theirs = os.pipe()
         self._reader = threading.Thread(
             target=_read_output,
@@ -73,15 +73,14 @@ class ChildProcess:
                 stdout=theirs if is_quiet else log,
                 stderr=theirs,
                 pass_fds=pass_fds,
-                process_group=group.id,
+                process_group=self._watchdog.pid,
             )
         except BaseException:
-            group.end()
+            self._end_group()
             raise
         finally:
             os.close(theirs)
-        group.members.append(self._process)
-        self.id, self.group_id = self._process.pid, group.id
+        self.id, self.group_id = self._process.pid, self._watchdog.pid
 
     def wait(self, seconds: float | None = None) -> int | None:
         """Its exit status, or None if it is still running after that time."""
@@ -103,35 +102,23 @@ class ChildProcess:
 
     def close(self, grace: float = 0) -> None:
         """Give it that many seconds to end. Then kill the whole group, and remove the temporary folder."""
+        if os.getpid() != self._owner:  # a fork leaves its parent's children alone
+            return
         try:
             self.wait(grace)
         finally:
-            self._group.end()
+            self._process.kill()  # it may have left the group
+            self._process.wait()
+            self._end_group()
         self._reader.join(_OUTPUT_DELAY)
 
-
-class _Group:
-    """A process group that a watchdog leads. It outlasts a dropped `ChildProcess`, to be ended then."""
-
-    def __init__(self, folder: str | None) -> None:
-        self._owner, self._folders = os.getpid(), [folder] if folder else []
-        self._ending = threading.Lock()
-        command = [sys.executable, "-I", "-S", _WATCHDOG, str(self._owner), *self._folders]
-        watchdog = Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, process_group=0)
-        self.id, self.members = watchdog.pid, [watchdog]
-
-    def end(self) -> None:
-        if os.getpid() != self._owner:  # a fork leaves its parent's children alone
-            return
+    def _end_group(self) -> None:
         with self._ending:
-            if self.members:  # the watchdog has not been waited for, so the id is still this group's
-                os.killpg(self.id, signal.SIGKILL)
-            members, self.members = self.members, []
-            for member in members:
-                member.kill()  # it may have left the group
-                member.wait()
-            while self._folders:
-                shutil.rmtree(self._folders.pop(), ignore_errors=True)
+            if self._watchdog.returncode is None:  # until it is waited for, its id stays the group's
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
+                self._watchdog.wait()
+                for folder in self._folders:
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _read_output(pipe: int, last_lines: deque[str], log: TextIO | None, is_quiet: bool) -> None:

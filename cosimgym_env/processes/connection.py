@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from cosimgym_env.errors import CosimError
+from cosimgym_env.errors import CosimError, FederateError
 
 #: What a method returns if it will send its reply itself.
 REPLIES_LATER = object()
@@ -41,7 +41,9 @@ def encode(message: object) -> bytes:
 
 
 def as_cosim_error(error: Exception) -> CosimError:
-    return error if isinstance(error, CosimError) else CosimError("".join(traceback.format_exception(error)))
+    if isinstance(error, CosimError):
+        return error
+    return FederateError(f"A child process failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
 
 
 class Connection:

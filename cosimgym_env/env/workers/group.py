@@ -144,9 +144,13 @@ class WorkerGroup:
         for level, text in dict.fromkeys(log):
             logger.log(level, text)
         errors = {number: reply.error for number, reply in replies.items() if reply.error}
+        if lost := [error for number, error in errors.items() if number not in self._running.workers]:
+            raise lost[0]
         if errors:
-            lost = [number for number in errors if number not in self._running.workers]
-            raise errors[lost[0] if lost else min(errors)]
+            first = min(errors)
+            name = self._running.workers[first].name
+            errors[first].add_note(f"{name} raised this. It numbers its own copies from 0.")
+            raise errors[first]
         return {number: reply.result for number, reply in replies.items()}
 
     def _receive(self, number: int, silence_limit: float, log: list[tuple[int, str]]) -> Reply:
@@ -158,10 +162,6 @@ class WorkerGroup:
                     continue
                 heard, message = monotonic(), pickle.loads(data)
                 if isinstance(message, Reply):
-                    if message.error:
-                        message.error.add_note(
-                            f"{worker.name} raised this. It numbers its own copies from 0."
-                        )
                     return message
                 if message is not program.HEARTBEAT:
                     log.append(message)

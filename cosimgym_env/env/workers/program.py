@@ -8,12 +8,10 @@ import logging
 import signal
 import threading
 import time
-import traceback
 from contextlib import suppress
 from pathlib import Path
 
 from cosimgym_env.env.workers.transfer import Package, has_same_files
-from cosimgym_env.errors import CosimError, FederateError
 from cosimgym_env.processes.connection import Connection
 
 logger = logging.getLogger("cosimgym_env")
@@ -66,12 +64,6 @@ def _send_heartbeats(connection: Connection) -> None:
         _thread.interrupt_main()
 
 
-def _explain(error: Exception) -> CosimError:
-    if isinstance(error, CosimError):
-        return error
-    return FederateError(f"A worker failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
-
-
 def main(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
     logger.addHandler(_SendToParent(connection))
@@ -79,5 +71,5 @@ def main(connection: Connection) -> None:
     worker = _Worker(connection.receive())
     threading.Thread(target=_send_heartbeats, args=(connection,), daemon=True).start()
     with suppress(KeyboardInterrupt):
-        connection.serve(worker, _explain)
+        connection.serve(worker)
     worker.close()

@@ -6,6 +6,7 @@ federate that needs a later one. The agent's last observation needs a grant just
 
 import threading
 from contextlib import suppress
+from json import JSONDecodeError
 
 from cosimgym_env.errors import FederateError
 from cosimgym_env.federation.helics_api import LAST_TIME, HelicsBroker
@@ -49,7 +50,7 @@ class IdlePrograms:
         }
 
     def _release(self) -> None:
-        with suppress(FederateError):  # the federation is being stopped
+        with suppress(FederateError, JSONDecodeError):  # a broker that is stopping gives no JSON
             before, self._times = self._times, self._broker.times()
             for name, granted in self._idle().items():
                 if before == self._times and round(granted, 9) >= round(self._end, 9):

@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cosimgym_env.processes.child import ProcessDied
 from cosimgym_env.processes.python import Fork
@@ -61,7 +61,7 @@ class Checkpoints:
         key = series, position
         if key in self._kept:
             return
-        added = _memory(process).private
+        added = _memory(process, "Private_Dirty")
         fork = process.fork()
         fork.wait_until_ready()
         with self._lock:
@@ -110,14 +110,14 @@ class Checkpoints:
 
     def _shrink(self, memory: float) -> None:
         """Drop old snapshots first, then those that leave the shortest gaps, so that the rest are spread."""
-        self._bound = sum(_memory(process).proportional for process in self._kept.values())
+        self._bound = sum(_memory(process, "Pss") for process in self._kept.values())
         while self._kept and self._bound > memory:
             gaps = self._gaps()
             candidates = [key for key in self._kept if gaps[key] < inf]
             key = min(candidates[:-_RECENT] or candidates or self._kept, key=gaps.__getitem__)
             if 0 < gaps[key] < inf:
                 key[0].spacing = gaps[key]
-            self._bound -= _memory(self._kept[key]).private
+            self._bound -= _memory(self._kept[key], "Private_Dirty")
             self._drop(key)
 
     def _gaps(self) -> dict[_Key, float]:
@@ -131,17 +131,10 @@ class Checkpoints:
         return gaps
 
 
-class _Memory(NamedTuple):
-    """The bytes that only one process uses, and those with its share of the ones that it has in common."""
-
-    private: int
-    proportional: int
-
-
-def _memory(process: Fork) -> _Memory:
+def _memory(process: Fork, kind: Literal["Private_Dirty", "Pss"]) -> int:
+    """The bytes that only this process uses, or those with its share of the ones that it has in common."""
     try:
-        lines = Path(f"/proc/{process.id}/smaps_rollup").read_text().splitlines()[1:]
+        sizes = Path(f"/proc/{process.id}/smaps_rollup").read_text().split()
     except (FileNotFoundError, ProcessLookupError):  # the next call will find that it has ended
-        return _Memory(0, 0)
-    sizes = {name: int(size) * 1024 for name, size, _ in map(str.split, lines)}
-    return _Memory(sizes["Private_Dirty:"], sizes["Pss:"])
+        return 0
+    return 1024 * int(sizes[sizes.index(f"{kind}:") + 1])

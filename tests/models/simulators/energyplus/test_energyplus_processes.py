@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
-from cosimgym_env.errors import CosimError
+from children import end_soon
+from cosimgym_env.errors import CosimError, FederateError
 from cosimgym_env.processes.python import PythonProcess
 from energyplus_hut import (
     A_DAY,
@@ -107,6 +108,20 @@ def test_killed_processes_are_reported_and_replaced(driven, reference):
     with pytest.raises(CosimError, match="crashed, or was killed"):
         hut.steps([nan])
     assert hut.reset(A_DAY * 900) == reference[A_DAY - 1]
+
+
+@pytest.mark.slow
+def test_a_stopped_checkpoint_is_dropped_although_another_env_shares_it(make, reference):
+    env, other = (make(scenario(agent=AGENT, step_timeout=5)) for _ in range(2))
+    options = {"start_time": MIDNIGHT + timedelta(days=1)}
+    env.reset(options=options)
+    checkpoint = max(simulators(), key=lambda each: (each.create_time(), each.pid))
+    other.reset(options=options)
+    checkpoint.suspend()
+    with pytest.raises(FederateError, match="hangs"):
+        env.reset(options=options)
+    assert (env.reset(options=options)[0] == np.float32(reference[A_DAY - 1])).all()
+    assert end_soon([checkpoint])
 
 
 @pytest.mark.slow
