@@ -77,7 +77,7 @@ def hear_of_a_kill(what, victim, **overrides):
 def kill_a_child():
     def child():
         children = psutil.Process().children()
-        return next(each for each in children if "cosimgym_env.federation.launch.child" in each.cmdline())
+        return next(each for each in children if "cosimgym_env.federation.launch.program" in each.cmdline())
 
     hear_of_a_kill("a local federate", child, **{"federate_configs.building.placement": "process"})
 

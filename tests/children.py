@@ -25,7 +25,7 @@ def federate_processes(parent=None):
     return [
         each
         for each in psutil.Process(parent).children()
-        if "cosimgym_env.federation.launch.child" in each.cmdline()
+        if "cosimgym_env.federation.launch.program" in each.cmdline()
     ]
 
 

@@ -132,9 +132,9 @@ def _new(arguments: argparse.Namespace) -> None:
 
 def _worker(arguments: argparse.Namespace) -> None:
     """Run federates with `placement: remote` for envs on any machine."""
-    from cosimgym_env.federation.launch.worker import Worker
+    from cosimgym_env.federation.launch.host import FederateHost
 
     logging.getLogger("cosimgym_env").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     sys.path.append(os.getcwd())
-    Worker(arguments.redis, arguments.allow, arguments.slots, arguments.interface).serve()
+    FederateHost(arguments.redis, arguments.allow, arguments.slots, arguments.interface).serve()

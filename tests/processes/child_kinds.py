@@ -55,7 +55,7 @@ def gridlabd(path):
 
 
 def _kinds():
-    federate = "launch.child"
+    federate = "launch.program"
     hut = energyplus_hut.scenario(agent=energyplus_hut.AGENT)
     tank, house = f"{TESTS}/federation/plain_helics_tank.py", f"{TESTS}/processes/house.glm"
     return {

@@ -17,7 +17,7 @@ from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
 from cosimgym_env.errors import FederateError, public
-from cosimgym_env.federation.launch.processes import HEARTBEAT, FederateJob
+from cosimgym_env.federation.launch.children import HEARTBEAT, FederateJob
 from cosimgym_env.federation.status import Activity, SendStatus, StatusMessage
 
 OFFERS = "cosimgym:offers"

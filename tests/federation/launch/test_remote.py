@@ -10,7 +10,7 @@ import redis
 from children import end_soon, federate_processes, started_worker
 from cosimgym_env import CosimError, FederateError
 from cosimgym_env.federation.launch import remote
-from cosimgym_env.federation.launch.worker import Worker
+from cosimgym_env.federation.launch.host import FederateHost
 from faulty import assert_recovers, faulty, step
 from paths import TESTS
 from toys import driving, scenario
@@ -80,7 +80,7 @@ def test_the_acl_rule_that_the_error_gives_works(make, redis_url):
     with redis.Redis.from_url(redis_url) as admin:
         admin.execute_command("ACL SETUSER limited reset on >s3cret ~cosimgym:* resetchannels +@all")
         with pytest.raises(CosimError, match="ACL rule"):
-            Worker(url, [], 1, "127.0.0.1").serve()
+            FederateHost(url, [], 1, "127.0.0.1").serve()
         with pytest.raises(FederateError, match="ACL rule") as caught:
             env.reset()
         admin.execute_command(f"ACL SETUSER limited reset on >s3cret {str(caught.value).split('`')[1]}")

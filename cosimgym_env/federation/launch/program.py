@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from cosimgym_env.federation.federate import Federate
 from cosimgym_env.federation.helics_api import BrokerConnection, HelicsCore
+from cosimgym_env.federation.launch.children import HEARTBEAT, PlanInRedis
 from cosimgym_env.federation.launch.deployment import activity_of
-from cosimgym_env.federation.launch.processes import HEARTBEAT, PlanInRedis
 from cosimgym_env.federation.status import Activity, StatusMessage
 from cosimgym_env.models.catalog import find_model
 from cosimgym_env.plan.data import Plan

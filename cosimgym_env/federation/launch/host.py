@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from cosimgym_env.errors import CosimError, public
 from cosimgym_env.federation.launch import remote
-from cosimgym_env.federation.launch.processes import HEARTBEAT, ChildFederates, FederateJob
+from cosimgym_env.federation.launch.children import HEARTBEAT, ChildFederates, FederateJob
 from cosimgym_env.federation.status import Activity, StatusMessage
 from cosimgym_env.models.catalog import CHECKOUT_MODEL, catalog
 
@@ -33,7 +33,7 @@ class _Running:
     messages: SimpleQueue[StatusMessage]
 
 
-class Worker:
+class FederateHost:
     """Runs up to `slots` federates at a time, for any env that offers them in Redis."""
 
     def __init__(self, url: str, allowed: Sequence[str], slots: int, interface: str) -> None:

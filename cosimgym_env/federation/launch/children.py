@@ -50,7 +50,7 @@ class ChildFederates:
 
     def start_federate(self, job: FederateJob, plan: str | PlanInRedis) -> None:
         """`plan` is JSON, or where to find that, which may hold a password."""
-        process = start_python(f"Federate '{job.federate}'", "cosimgym_env.federation.launch.child")
+        process = start_python(f"Federate '{job.federate}'", "cosimgym_env.federation.launch.program")
         self._to_close.callback(process.close)
         self._federates[job.federate] = process, SimpleQueue()
         self._start_thread(partial(self._watch_federate, job, plan))
