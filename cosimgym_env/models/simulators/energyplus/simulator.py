@@ -46,7 +46,7 @@ class Simulator:
         self._pause_at = 0
         self._actuators: list[int] = []
         self._driven: dict[int, float] = {}
-        self._readers: list[tuple[Callable[[Any, int], float], int]] = []
+        self._readers: list[tuple[Callable[[ctypes.c_void_p, int], float], int]] = []
         self._hvac_sums: dict[int, float] = {}
         #: The readings of the latest timesteps, as many as a step has.
         self._rows: deque[list[float]] = deque(maxlen=job.timesteps_a_step)
@@ -75,7 +75,7 @@ class Simulator:
         self._connection.send(Reply(self._contents()))
 
     def _call_at(self, calling_point: str, method: Callable[[], None]) -> None:
-        def callback(state: Any) -> None:
+        def callback(state: int) -> None:
             try:
                 method()
             except Exception as error:  # ctypes would print it and go on
@@ -143,7 +143,7 @@ class Simulator:
             raise CosimError(f"EnergyPlus lists {', '.join(names)}, but its API gives no access to it")
         return handle
 
-    def _meter_handle(self, state: Any, name: str) -> int:
+    def _meter_handle(self, state: ctypes.c_void_p, name: str) -> int:
         handle = self._exchange.get_meter_handle(state, name)
         if handle >= 0:
             return handle

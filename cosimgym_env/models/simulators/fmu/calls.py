@@ -29,7 +29,7 @@ class VariableGroup:
         self._to_fmi = [(index, each.name, each.to_fmi) for index, each in enumerate(variables)]
         self._from_fmi = [(index, each.name, each.from_fmi) for index, each in enumerate(variables)]
 
-    def write(self, component: Any, values: Mapping[str, Any]) -> None:
+    def write(self, component: int, values: Mapping[str, Any]) -> None:
         buffer = self._buffer
         if self._are_numbers:
             for index, name, to_fmi in self._to_fmi:
@@ -38,7 +38,7 @@ class VariableGroup:
             buffer[:] = [element for each in self._variables for element in each.encode(values[each.name])]
         self._set(component, *self._arguments)
 
-    def read_into(self, component: Any, values: Values) -> None:
+    def read_into(self, component: int, values: Values) -> None:
         self._get(component, *self._arguments)
         buffer = self._buffer
         if self._are_numbers:
@@ -69,7 +69,7 @@ class StateFunctions:
         self._deserialise = fmu.fmi2DeSerializeFMUstate if fmi == 2 else fmu.fmi3DeserializeFMUState
         self._byte = getattr(require(f"fmpy.{prefix}", "fmu"), f"{prefix}Byte")
 
-    def save(self, component: Any) -> bytes:
+    def save(self, component: int) -> bytes:
         state, size = c_void_p(), c_size_t()
         self._get(component, byref(state))
         self._size(component, state, byref(size))
@@ -78,7 +78,7 @@ class StateFunctions:
         self._free(component, byref(state))
         return bytes(buffer)
 
-    def restore(self, component: Any, saved: bytes) -> None:
+    def restore(self, component: int, saved: bytes) -> None:
         state, buffer = c_void_p(), (self._byte * len(saved)).from_buffer_copy(saved)
         self._deserialise(component, buffer, len(saved), byref(state))
         self._set(component, state)

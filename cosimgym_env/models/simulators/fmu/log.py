@@ -31,7 +31,7 @@ def take_errors() -> list[str]:
     return messages
 
 
-def record_fmi3(_environment: Any, status: int, _category: bytes, text: bytes | None) -> None:
+def record_fmi3(_environment: int | None, status: int, _category: bytes, text: bytes | None) -> None:
     _record(status, text)
 
 
@@ -47,7 +47,9 @@ def fmi2_callbacks() -> Any:
     return callbacks
 
 
-def _record_fmi2(_environment: Any, _name: bytes, status: int, _category: bytes, text: bytes | None) -> None:
+def _record_fmi2(
+    _environment: int | None, _name: bytes, status: int, _category: bytes, text: bytes | None
+) -> None:
     _record(status, text)
 
 

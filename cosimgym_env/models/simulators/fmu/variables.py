@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Port
 from cosimgym_env.model_api.base import ValueType
 from cosimgym_env.models.simulators.fmu.units import BASE_UNITS, DeclaredUnit, port_units
+
+if TYPE_CHECKING:
+    from fmpy.model_description import ModelDescription, ModelVariable, Unit
 
 _UNBOUNDED = 1e30  # exporters write infinity as 1e60, or as the largest float
 _KINDS: dict[str, ValueType] = {
@@ -104,7 +107,7 @@ class Variable:
         self.encode(value)
 
 
-def read_variables(declared: Any, fmi: int) -> dict[str, Variable]:
+def read_variables(declared: "ModelDescription", fmi: int) -> dict[str, Variable]:
     """The variables of FMPy's model description that can be ports."""
     definitions = {unit.name: unit.baseUnit for unit in declared.unitDefinitions}
     return {
@@ -112,11 +115,11 @@ def read_variables(declared: Any, fmi: int) -> dict[str, Variable]:
     }
 
 
-def _has_port(declared: Any) -> bool:
+def _has_port(declared: "ModelVariable") -> bool:
     return declared.type not in ("Binary", "Clock") and not (declared.type == "String" and declared.shape)
 
 
-def _variable(declared: Any, fmi: int, definitions: Mapping[str, Any]) -> Variable:
+def _variable(declared: "ModelVariable", fmi: int, definitions: Mapping[str, "Unit"]) -> Variable:
     has_start = declared.initial in ("exact", "approx") and declared.variability != "constant"
     enumeration_type = "Integer" if fmi == 2 else "Int64"
     return Variable(
@@ -132,13 +135,13 @@ def _variable(declared: Any, fmi: int, definitions: Mapping[str, Any]) -> Variab
     )
 
 
-def _attribute(declared: Any, name: str) -> Any:
+def _attribute(declared: "ModelVariable", name: str) -> Any:
     """An attribute of a variable, or else of its declared type."""
     own = getattr(declared, name)
     return getattr(declared.declaredType, name, None) if own in (None, "") else own
 
 
-def _unit(declared: Any, definitions: Mapping[str, Any]) -> DeclaredUnit | None:
+def _unit(declared: "ModelVariable", definitions: Mapping[str, "Unit"]) -> DeclaredUnit | None:
     if not (name := _attribute(declared, "unit")):
         return None
     is_difference = bool(_attribute(declared, "relativeQuantity"))
@@ -148,7 +151,7 @@ def _unit(declared: Any, definitions: Mapping[str, Any]) -> DeclaredUnit | None:
     return DeclaredUnit(name, is_difference, exponents, base.factor, base.offset)
 
 
-def _port(declared: Any) -> Port:
+def _port(declared: "ModelVariable") -> Port:
     kind = _kind(declared.type)
     low, high = _bound(_attribute(declared, "min")), _bound(_attribute(declared, "max"))
     if choices := [float(item.value) for item in getattr(declared.declaredType, "items", ())]:

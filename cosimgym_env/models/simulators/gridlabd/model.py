@@ -7,14 +7,13 @@ from datetime import datetime
 from itertools import islice
 from math import ceil
 from pathlib import Path
-from typing import Any
 
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.models.simulators.gridlabd.ports import Binding, Input, Output
 from cosimgym_env.models.simulators.gridlabd.process import Process
-from cosimgym_env.models.simulators.gridlabd.simulator import Address
+from cosimgym_env.models.simulators.gridlabd.simulator import Address, Value
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -138,7 +137,7 @@ class GridLabD(Model):
                         f"If {self.path.name} gives it a schedule or a formula, write a number there.",
                     )
 
-    def _to_outputs(self, at_end: list[Any], means: list[Any]) -> Values:
+    def _to_outputs(self, at_end: list[Value], means: list[Value]) -> Values:
         last, averaged = iter(at_end), iter(means)
         outputs = {}
         for name, each in self._outputs.items():
@@ -147,8 +146,8 @@ class GridLabD(Model):
         return outputs
 
 
-def _to_properties(bindings: dict[str, Binding], values: Values) -> dict[Address, Any]:
-    properties: dict[Address, Any] = {}
+def _to_properties(bindings: dict[str, Binding], values: Values) -> dict[Address, Value]:
+    properties: dict[Address, Value] = {}
     for name, each in bindings.items():
         if values[name] is not None:
             properties |= each.to_properties(name, values[name])

@@ -15,7 +15,7 @@ from cosimgym_env.model_api import Port
 from cosimgym_env.model_api.base import ValueType
 from cosimgym_env.model_api.quantities import Finite
 from cosimgym_env.models.simulators.gridlabd.process import Process
-from cosimgym_env.models.simulators.gridlabd.simulator import Address
+from cosimgym_env.models.simulators.gridlabd.simulator import Address, Value
 
 # By GridLAB-D's numbers for the types of properties.
 _TYPES: dict[int, ValueType] = {1: "double", 2: "complex", 15: "boolean", 19: "double", 20: "double"}
@@ -38,7 +38,7 @@ class Binding:
     is_writable: bool
     keywords: list[str] | None
 
-    def to_properties(self, name: str, value: Any) -> dict[Address, Any]:
+    def to_properties(self, name: str, value: Any) -> dict[Address, Value]:
         """The properties that a value sets. NaN sets none."""
         if self.port.type == "string":
             return {self.addresses[0]: str(value)}

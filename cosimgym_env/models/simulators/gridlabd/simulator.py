@@ -15,13 +15,15 @@ from cosimgym_env.processes.connection import Connection
 
 #: The name of an object, that of its property, and the key of the property's reader in `_READERS`.
 Address = tuple[str, str, str]
+#: The value of a property. A boolean is an int.
+Value = int | float | complex | str
 
 
 def _complex(text: str) -> complex:
     return complex(text.split()[0])
 
 
-_READERS: dict[str, Callable[[str], Any]] = {
+_READERS: dict[str, Callable[[str], Value]] = {
     "double": lambda text: float(text.split()[0]),
     "integer": lambda text: int(text.split()[0]),
     "boolean": lambda text: text == "TRUE",
@@ -144,7 +146,7 @@ class Simulator:
         return {name: info for name, (status, info) in answers.items() if status == self._success}
 
     def begin(
-        self, initial: dict[Address, Any], outputs: list[Address], averaged: list[Address]
+        self, initial: dict[Address, Value], outputs: list[Address], averaged: list[Address]
     ) -> tuple[list[Any], list[Any]]:
         """Solve the first instant, and give the values of `outputs` and of `averaged`."""
         self._outputs, self._averaged = outputs, averaged
@@ -154,7 +156,7 @@ class Simulator:
         self._core.solve_next(self._core.now)
         return self.read(outputs), self.read(averaged)
 
-    def step(self, inputs: dict[Address, Any], seconds: int) -> tuple[list[Any], list[Any], list[Address]]:
+    def step(self, inputs: dict[Address, Value], seconds: int) -> tuple[list[Any], list[Any], list[Address]]:
         """The outputs at the step's end, the means over it, and the inputs that did not keep their values."""
         core, values = self._core, self.read(self._averaged)
         changed = {address: value for address, value in inputs.items() if self._get(address) != value}

@@ -1,13 +1,16 @@
 """Regulator taps and capacitor steps, which follow the script's controls or are inputs."""
 
 from math import isfinite
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Port, Values
 from cosimgym_env.models.simulators.opendss.elements import Selection, each_enabled, select
+
+if TYPE_CHECKING:
+    from opendssdirect.OpenDSSDirect import OpenDSSDirect
 
 #: The ratio of each regulated winding. For each capacitor, whether its switch is open, and its steps.
 Positions = tuple[list[float], list[tuple[bool, list[int]]]]
@@ -16,7 +19,7 @@ Positions = tuple[list[float], list[tuple[bool, list[int]]]]
 class Controls:
     """All regulators and capacitors of a circuit. Those that are selected become inputs."""
 
-    def __init__(self, dss: Any, regulators: Selection, capacitors: Selection) -> None:
+    def __init__(self, dss: "OpenDSSDirect", regulators: Selection, capacitors: Selection) -> None:
         self._dss = dss
         self._regulators = dss.RegControls.AllNames() if dss.RegControls.Count() else []
         self._capacitors = list(each_enabled(dss, "Capacitor"))

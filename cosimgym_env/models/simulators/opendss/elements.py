@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING
 
 from cosimgym_env.errors import ParameterError, suggest
+
+if TYPE_CHECKING:
+    from opendssdirect.OpenDSSDirect import OpenDSSDirect
 
 #: Many feeders number their buses and loads, so a number is a name too.
 Selection = int | str | list[int | str]
@@ -26,7 +29,7 @@ def select(kind: str, names: list[str], selection: Selection, parameter: str) ->
     return positions
 
 
-def each_enabled(dss: Any, kind: str) -> Iterator[str]:
+def each_enabled(dss: "OpenDSSDirect", kind: str) -> Iterator[str]:
     """Make each enabled element of an OpenDSS class the active one in turn, and give its name."""
     dss.Circuit.SetActiveClass(kind)
     for name in dss.ActiveClass.AllNames() if dss.ActiveClass.Count() else []:
@@ -35,7 +38,7 @@ def each_enabled(dss: Any, kind: str) -> Iterator[str]:
             yield name.lower()
 
 
-def has_yearly_shapes(dss: Any) -> bool:
+def has_yearly_shapes(dss: "OpenDSSDirect") -> bool:
     read = dss.Properties.Value
     # An element that is given only a daily shape may report it as its yearly one too.
     return any(
@@ -52,7 +55,7 @@ _WITH_MEMORY = (
 )
 
 
-def has_hidden_state(dss: Any, dt: float) -> bool:
+def has_hidden_state(dss: "OpenDSSDirect", dt: float) -> bool:
     """Whether a step depends on more of the past than voltages, taps and capacitor steps.
 
     OpenDSS has no way to set the rest, such as pending control actions or an inverter's last voltage.
@@ -78,6 +81,6 @@ def has_hidden_state(dss: Any, dt: float) -> bool:
     )
 
 
-def holds_voltage(dss: Any) -> bool:
+def holds_voltage(dss: "OpenDSSDirect") -> bool:
     """Whether the active element is a generator whose reactive power is a result."""
     return dss.CktElement.Name().lower().startswith("generator.") and dss.Properties.Value("Model") == "3"

@@ -5,18 +5,22 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from cosimgym_env.model_api import require
 from cosimgym_env.models.simulators.opendss.environment import give_own_variables
 
+if TYPE_CHECKING:
+    from opendssdirect.OpenDSSDirect import OpenDSSDirect
+
 # The library never frees an engine, so those of closed models are used again.
-_idle: list[Any] = []
+_idle: list["OpenDSSDirect"] = []
 _lock = threading.RLock()
 
 
 @cache
-def _library() -> Any:
+def _library() -> ModuleType:
     library = require("opendssdirect", "opendss")
     if sys.platform == "linux":
         give_own_variables()
@@ -36,17 +40,17 @@ def same_working_directory() -> Iterator[None]:
             settings.AllowChangeDir(allowed)
 
 
-def take_engine() -> Any:
+def take_engine() -> "OpenDSSDirect":
     with same_working_directory():
         return _idle.pop() if _idle else _library().NewContext()
 
 
-def release_engine(dss: Any) -> None:
+def release_engine(dss: "OpenDSSDirect") -> None:
     clear(dss)
     _idle.append(dss)
 
 
-def clear(dss: Any) -> None:
+def clear(dss: "OpenDSSDirect") -> None:
     dss.Text.Command("Clear")
     dss.Text.Command("Set DefaultBaseFrequency=60")  # it outlasts Clear
 

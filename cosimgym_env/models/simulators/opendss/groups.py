@@ -1,7 +1,7 @@
 """The elements whose power is an input."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from cosimgym_env.models.simulators.opendss.elements import (
     is_pattern,
     select,
 )
+
+if TYPE_CHECKING:
+    from opendssdirect.OpenDSSDirect import OpenDSSDirect
 
 Table = Literal["load", "generator", "pvsystem", "storage", "sgen", "gen"]
 
@@ -36,7 +39,7 @@ class _Input:
 class Groups:
     """The inputs of all groups, and the way from their values into the circuit."""
 
-    def __init__(self, dss: Any, groups: dict[str, dict[Table, Selection]]) -> None:
+    def __init__(self, dss: "OpenDSSDirect", groups: dict[str, dict[Table, Selection]]) -> None:
         self._dss = dss
         self.ports: dict[str, Port] = {}
         self._inputs: list[_Input] = []

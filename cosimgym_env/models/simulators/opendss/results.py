@@ -1,12 +1,15 @@
 """Voltages, loading and powers of a solved circuit."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Port, Values
 from cosimgym_env.models.simulators.opendss.elements import Selection, select
+
+if TYPE_CHECKING:
+    from opendssdirect.OpenDSSDirect import OpenDSSDirect
 
 _VOLTAGE: dict[str, Any] = {"units": "pu", "low": 0, "high": 2}
 _LOADING: dict[str, Any] = {"units": "%", "low": 0, "high": 1e4}
@@ -18,7 +21,7 @@ _SUPPLIED = 0.1  # in pu; a node that is cut off keeps a small voltage, which it
 class Results:
     """The outputs of the power flow."""
 
-    def __init__(self, dss: Any, buses: Selection) -> None:
+    def __init__(self, dss: "OpenDSSDirect", buses: Selection) -> None:
         self._dss = dss
         bus_names = dss.Circuit.AllBusNames()
         _check_base_voltages(dss, bus_names)
@@ -77,7 +80,7 @@ class Results:
         return zeros | {"converged": False}
 
 
-def _check_base_voltages(dss: Any, buses: list[str]) -> None:
+def _check_base_voltages(dss: "OpenDSSDirect", buses: list[str]) -> None:
     """Without a base, OpenDSS gives volts where it is asked for pu."""
     for index, bus in enumerate(buses):
         dss.Circuit.SetActiveBusi(index)

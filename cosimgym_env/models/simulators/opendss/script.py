@@ -9,10 +9,13 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING
 
 from cosimgym_env.errors import ParameterError, suggest
 from cosimgym_env.models.simulators.opendss.engines import clear, error_type, same_working_directory
+
+if TYPE_CHECKING:
+    from opendssdirect.OpenDSSDirect import OpenDSSDirect
 
 # These commands only draw, report or save, or place buses on a map.
 _SKIPPED = {
@@ -27,7 +30,7 @@ _DATA_PATH = re.compile(rf"\bdatapath\s*=\s*{_NAME}", re.IGNORECASE)
 _UP_TO_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^!/]|/(?!/))*""")
 
 
-def run_script(dss: Any, path: Path) -> None:
+def run_script(dss: "OpenDSSDirect", path: Path) -> None:
     """Replace the engine's circuit with that of a script."""
     if not path.is_file():
         raise ParameterError("path", f"there is no file {path}; a relative path starts at the scenario file")
@@ -46,7 +49,7 @@ def run_script(dss: Any, path: Path) -> None:
 class _Interpreter:
     """Follows the commands that name files and folders, and passes the others on."""
 
-    def __init__(self, dss: Any, temporary: Path) -> None:
+    def __init__(self, dss: "OpenDSSDirect", temporary: Path) -> None:
         self._dss, self._temporary = dss, temporary
         self._commands = [dss.Executive.Command(n + 1).lower() for n in range(dss.Executive.NumCommands())]
         self._folder = Path()

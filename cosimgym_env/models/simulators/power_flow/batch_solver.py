@@ -4,7 +4,7 @@ It gets the per-unit buses and branches that pandapower builds for its own power
 tables. So both solve the same equations, whatever the transformers, switches and options are.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,9 @@ from cosimgym_env.models.simulators.power_flow.solver import (
     check_features,
 )
 
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
+
 _RATED_VOLTAGE = 1e3  # V, of every node: per-unit values hold for any choice
 _IDEAL_SOURCE = 1e40  # VA of short-circuit power, since pandapower's external grid has no impedance
 _MOST_ITERATIONS = 40  # about twice what a voltage of 0.75 pu needs
@@ -36,7 +39,7 @@ _OUTPUTS: Any = {
 class BatchSolver:
     """Each driven element is a load, whose power is the only thing that differs between cases."""
 
-    def __init__(self, net: Any, groups: tuple[Group, ...]) -> None:
+    def __init__(self, net: "pandapowerNet", groups: tuple[Group, ...]) -> None:
         check_features(net, PASSIVE_TABLES)
         net = PandapowerSolver(net, groups).solve_without_groups()
         if net._ppc["branch"][:, _ASYMMETRIES].any():
@@ -182,7 +185,7 @@ def _rows_of(rows: dict[str, NDArray[np.intp]], *tables: str) -> NDArray[np.intp
     return np.array([row for table in tables for row in rows.get(table, ())], np.intp)
 
 
-def _percent_per_ampere(net: Any, rows: dict[str, NDArray[np.intp]]) -> NDArray[np.float64]:
+def _percent_per_ampere(net: "pandapowerNet", rows: dict[str, NDArray[np.intp]]) -> NDArray[np.float64]:
     """For the from and to ends of each branch, the loading that 1 A in power-grid-model stands for."""
     ends = net._ppc["branch"][:, [idx_brch.F_BUS, idx_brch.T_BUS]].real.astype(int).T
     rated_ka = np.full(ends.shape, np.inf)

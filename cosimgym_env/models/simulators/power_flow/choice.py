@@ -3,17 +3,19 @@
 import logging
 from functools import lru_cache
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import require
 from cosimgym_env.models.simulators.power_flow.elements import Group
-from cosimgym_env.models.simulators.power_flow.guarded_solver import GuardedSolver
 from cosimgym_env.models.simulators.power_flow.network import Network
 from cosimgym_env.models.simulators.power_flow.pandapower_solver import PandapowerSolver, RecyclingSolver
-from cosimgym_env.models.simulators.power_flow.solver import Results, Solver, Unsuitable
+from cosimgym_env.models.simulators.power_flow.solver import GuardedSolver, Results, Solver, Unsuitable
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -30,7 +32,9 @@ def shared_solver(network: Network, groups: tuple[Group, ...], name: SolverName)
     return GuardedSolver(exact, _fast_solver(network.net, groups, name, exact))
 
 
-def _fast_solver(net: Any, groups: tuple[Group, ...], name: SolverName, exact: Solver) -> Solver | None:
+def _fast_solver(
+    net: "pandapowerNet", groups: tuple[Group, ...], name: SolverName, exact: Solver
+) -> Solver | None:
     elements = sum(len(group.rows) for group in groups)
     if name == "power-grid-model" or (name == "auto" and find_spec("power_grid_model")):
         require("power_grid_model", "grid")

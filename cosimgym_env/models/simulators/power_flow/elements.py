@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from cosimgym_env.errors import ParameterError, suggest
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 Table = Literal["load", "sgen", "gen", "storage", "asymmetric_load", "asymmetric_sgen"]
 Selection = int | str | list[int | str]
@@ -22,7 +25,7 @@ class Group:
     is_single: bool
 
 
-def pick_group(net: Any, name: str, choice: dict[Table, Selection]) -> Group:
+def pick_group(net: "pandapowerNet", name: str, choice: dict[Table, Selection]) -> Group:
     if len(choice) != 1:
         raise ParameterError(
             "groups", f"'{name}' must pick from exactly one table, as in {name}: {{load: 'House *'}}"
@@ -49,7 +52,7 @@ def labels(table: Any) -> list[str]:
     ]
 
 
-def select(net: Any, table: str, selection: Selection, parameter: str) -> list[int]:
+def select(net: "pandapowerNet", table: str, selection: Selection, parameter: str) -> list[int]:
     """The positions in a table of what a scenario picks by index, name or pattern."""
     elements = net[table]
     names = elements["name"].astype("string").fillna("").tolist()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Setting, Values
@@ -20,7 +20,7 @@ from cosimgym_env.models.simulators.power_flow.elements import (
     select,
 )
 from cosimgym_env.models.simulators.power_flow.network import load_network, refuse_text_for_numbers
-from cosimgym_env.models.simulators.power_flow.remembering_solver import RememberingSolver
+from cosimgym_env.models.simulators.power_flow.solver import RememberingSolver
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -147,6 +147,6 @@ def _one_item_a_case(values: NDArray[Any]) -> NDArray[Any]:
     return values if values.ndim == 1 else np.fromiter(values, object, len(values))
 
 
-def _first_failure(clock: Clock, converged: Any) -> Any:
-    times, converged = np.broadcast_arrays(clock.now, converged)
-    return times.flat[converged.argmin()]
+def _first_failure(clock: Clock, converged: ArrayLike) -> str:
+    times, has_converged = np.broadcast_arrays(clock.now, converged)
+    return str(times.flat[has_converged.argmin()])

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cosimgym_env.errors import ParameterError, suggest
 from cosimgym_env.model_api import require
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
     """A `pandapowerNet` that can be a key in a cache."""
 
-    net: Any
+    net: "pandapowerNet"
 
 
 def load_network(name: str | None, path: Path | None) -> Network:
@@ -39,7 +42,7 @@ def refuse_text_for_numbers(network: Network) -> None:
         raise ParameterError("path", f"the network has text where numbers belong: {'; '.join(found)}")
 
 
-def _texts(net: Any, kinds: str) -> Iterator[tuple[str, str]]:
+def _texts(net: "pandapowerNet", kinds: str) -> Iterator[tuple[str, str]]:
     """The place and content of each text in a column that should have one of these kinds of NumPy type."""
     for table, empty in require("pandapower", "grid").create_empty_network().items():
         if table.startswith(("_", "res_")) or not hasattr(empty, "dtypes"):

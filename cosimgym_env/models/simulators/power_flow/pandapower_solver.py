@@ -4,7 +4,7 @@ import copy
 import warnings
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,16 @@ from cosimgym_env.models.simulators.power_flow.solver import (
     check_features,
 )
 
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
+
 _BRANCHES = ("line", "trafo", "trafo3w", "impedance", "dcline")
 
 
 class PandapowerSolver:
     """Calls `runpp` from scratch for each case, on its own copy of the network."""
 
-    def __init__(self, net: Any, groups: tuple[Group, ...]) -> None:
+    def __init__(self, net: "pandapowerNet", groups: tuple[Group, ...]) -> None:
         self.net, self._groups = copy.deepcopy(net), groups
         #: The columns that groups write to, with 0 for the elements that are in a group.
         self._undriven: dict[tuple[str, str], NDArray[np.float64]] = {}
@@ -97,7 +100,7 @@ class PandapowerSolver:
 class RecyclingSolver(PandapowerSolver):
     """Saves building the matrices: each case starts from a copy of the solution with every group at 0."""
 
-    def __init__(self, net: Any, groups: tuple[Group, ...]) -> None:
+    def __init__(self, net: "pandapowerNet", groups: tuple[Group, ...]) -> None:
         check_features(net, PASSIVE_TABLES | {"gen"})
         super().__init__(net, groups)
         self._start = copy.deepcopy(self.solve_without_groups()._ppc)

@@ -1,9 +1,14 @@
-"""What the solvers have in common."""
+"""What the solvers have in common, and two that wrap another."""
 
-from typing import Any, NamedTuple, Protocol
+from copy import deepcopy
+from threading import Lock
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 #: Complex power consumed, in kVA: a row for each case, and a column for each element of each group in turn.
 Powers = NDArray[np.complex128]
@@ -22,6 +27,8 @@ _PLAIN_OPTIONS = frozenset(
 )
 #: Other options must be off, or have these values.
 _PLAIN_VALUES = {"algorithm": "nr", "trafo_loading": "current", "ac": True}
+# Near voltage collapse, the starting guess decides whether a solution is found, and which of several.
+_LOWEST_TRUSTED, _HIGHEST_TRUSTED = 0.75, 1.25  # pu
 
 
 class Results(NamedTuple):
@@ -41,11 +48,55 @@ class Solver(Protocol):
         """The result of a case depends neither on the other cases nor on earlier calls."""
 
 
+class GuardedSolver:
+    """Tries the fast solver, if any, and lets `runpp` decide doubtful cases. Any thread may use it."""
+
+    def __init__(self, exact: Solver, fast: Solver | None) -> None:
+        self._exact, self._fast, self._lock = exact, fast, Lock()
+
+    def solve(self, powers: Powers) -> Results:
+        with self._lock:
+            if self._fast is None:
+                return self._exact.solve(powers)
+            results = self._fast.solve(powers)
+            voltage = results.voltage
+            is_extreme = (voltage > _HIGHEST_TRUSTED) | ((voltage > 0) & (voltage < _LOWEST_TRUSTED))
+            doubtful = ~results.converged | is_extreme.any(axis=1)
+            if doubtful.any():
+                for values, exact_values in zip(results, self._exact.solve(powers[doubtful]), strict=True):
+                    values[doubtful] = exact_values
+            return results
+
+
+class RememberingSolver:
+    """Solves only the cases whose powers have changed since the last call.
+
+    A loop repeats its step for all env copies until the last has converged, but the others are done.
+    What it remembers is no state of the model, since the result of a case does not depend on it.
+    """
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+        self._last: tuple[Powers, Results] | None = None
+
+    def solve(self, powers: Powers) -> Results:
+        if self._last is None or self._last[0].shape != powers.shape:
+            results = self._solver.solve(powers)
+        else:
+            has_changed = (powers != self._last[0]).any(axis=1)
+            results = deepcopy(self._last[1])  # the caller may still hold the last ones
+            if has_changed.any():
+                for values, new_values in zip(results, self._solver.solve(powers[has_changed]), strict=True):
+                    values[has_changed] = new_values
+        self._last = powers, results
+        return results
+
+
 class Unsuitable(Exception):
     """A faster solver cannot stand in for `runpp` on this network. The message says why."""
 
 
-def check_features(net: Any, tables: frozenset[str]) -> None:
+def check_features(net: "pandapowerNet", tables: frozenset[str]) -> None:
     """Refuse all but the given tables and the plain options, so also what a later pandapower may add."""
     for name, table in net.items():
         has_elements = "in_service" in getattr(table, "columns", ()) and table["in_service"].any()
