@@ -36,7 +36,6 @@ WITHOUT = {
         "hyperparameters.policy_kwargs.log_std_init": -2.3,
         "hyperparameters.gae_lambda": 0.8,
     },
-    "blending": {"blend": 0},
 }
 
 

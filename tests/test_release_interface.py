@@ -14,6 +14,7 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: f
 #: The facts that have been broken on purpose, by the name under which CHANGELOG.md has their upgrade step.
 BREAKS = {
     "cosimgym_env.model": r"cosimgym_env\.model: .*|require: .*",
+    "training.blend": r"scenario\.training(: has blend|\.blend: .*)",
     "Episode.next_timestamp": r"Episode: .*next_timestamp.*",
 }
 

@@ -105,16 +105,6 @@ class Foreign:
 
 
 @dataclass(frozen=True)
-class Blend:
-    """In training, another episode's values make up a share of these outputs, of at most `most`."""
-
-    outputs: Sequence[str]
-    most: float
-    #: The earliest and the latest start of that episode in each training period, with its warm-up.
-    starts: Sequence[tuple[float, float]]
-
-
-@dataclass(frozen=True)
 class FederatePlan:
     """One federate. `links` and `combine` go by input, and say what feeds it and how several are combined."""
 
@@ -140,7 +130,6 @@ class FederatePlan:
     #: The model is a `Source`, and the outputs that it forecasts exactly.
     is_source: bool = False
     exact_forecasts: Sequence[str] = field(default_factory=list)
-    blend: Blend | None = None
     #: These four are those of `Model`.
     vectorised: bool = False
     batches_vectors: bool = False

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cosimgym_env.model_api import Episode, randomness
 from cosimgym_env.model_api.arrays import Seeds
 from cosimgym_env.plan.data import FederatePlan, Value
-from cosimgym_env.runners.source_wrappers import Chosen
+from cosimgym_env.runners.chosen_sources import Chosen
 
 
 class Drawn:

@@ -1,16 +1,14 @@
 """Makes the objects of one federate's model, and what they are called with."""
 
-from typing import cast
-
 import numpy as np
 
-from cosimgym_env.model_api import Clock, Episode, Model, Source, Values, timezones
+from cosimgym_env.model_api import Clock, Episode, Model, Values, timezones
 from cosimgym_env.model_api.arrays import BoolOrArray, FloatArray, FloatOrArray, IntOrArray, Seeds
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.federates.parameters import fields_of
 from cosimgym_env.plan.wiring import FederateWiring
+from cosimgym_env.runners.chosen_sources import Chosen, ChosenSources
 from cosimgym_env.runners.draws import InitState
-from cosimgym_env.runners.source_wrappers import BlendedSource, Chosen, ChosenSources
 from cosimgym_env.runners.values import ModelFault
 
 Leads = dict[str, FloatArray]
@@ -44,7 +42,7 @@ class ModelFactory:
                 checked[name] = self.fields.validate(name, value)
         model = self.model(**checked)
         model.prepare(self.plan.setting(federate.period, federate.n_instances))
-        return BlendedSource(cast(Source, model), federate.blend) if federate.blend else model
+        return model
 
     def episode(
         self,

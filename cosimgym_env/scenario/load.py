@@ -47,11 +47,12 @@ def load(given: ScenarioLike, overrides: Mapping[str, Any] | None = None) -> Loa
         raise ScenarioError("overrides is a dict by dotted path, such as {'agent.episode.length': 48}")
     if isinstance(given, Mapping):
         problems, folder, name = Problems("scenario"), Path.cwd(), "scenario"
-        data = _copy(given)
+        data, is_of_a_run = _copy(given), False
     else:
         path = _find(given)
         problems, folder, name = Problems(str(path)), path.absolute().parent, path.stem
         data = _copy(read_yaml(path, problems))
+        is_of_a_run = path.name == "scenario.yaml" and path.with_name("run.json").is_file()
     if not isinstance(data, dict):
         problems.add((), "expected a mapping with start_time, end_time and federate_configs")
         raise problems.error()
@@ -60,8 +61,9 @@ def load(given: ScenarioLike, overrides: Mapping[str, Any] | None = None) -> Loa
         early = {key: overrides.pop(key) for key in list(overrides) if not nested.is_short_key(key)}
         _apply(early, data, problems)
         data = nested.translate(data, _start(data.get("folder"), folder), problems)
+    is_bundled = _start(overrides.get("folder", data.get("folder")), folder) == bundled_folder()
+    migrate(data, is_bundled, is_of_a_run)
     _apply(overrides, data, problems)
-    migrate(data, _start(data.get("folder"), folder) == bundled_folder())
     federates = data.get("federate_configs")
     if isinstance(federates, dict) and len(federates) > limits.FEDERATES:
         problems.add(

@@ -29,7 +29,6 @@ class Training(Config):
     group_critic: bool = False
     optimizer: Literal["Adam", "SOAP"] = "Adam"
     exploration: _Deviations | None = None
-    blend: Annotated[float, Field(ge=0, le=1)] = 0.0
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     hyperparameters: dict[str, Any] = {}
     normalize_observations: bool = True

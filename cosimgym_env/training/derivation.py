@@ -14,7 +14,6 @@ from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.training import probes
-from cosimgym_env.training.blending import why_no_blend
 
 
 class _Budget(NamedTuple):
@@ -154,8 +153,6 @@ def ppo_settings(compiled: CompiledScenario, most_copies: int, seconds_a_step: f
         "bootstrap": bootstrap,
         "optimizer": "SOAP",
         **exploration,
-        # A single copy may be all that can run, and is then scored too.
-        **({} if copies == 1 or why_no_blend(compiled) else {"blend": 0.5}),
         "hyperparameters": hyperparameters,
     }
 

@@ -17,7 +17,6 @@ from cosimgym_env.plan.episodes import listed
 from cosimgym_env.rollout.batches import batch_size, needs_single_federation
 from cosimgym_env.rollout.episodes import ResetArguments, returns_in_vector_env
 from cosimgym_env.rollout.independence import IndependenceCheck
-from cosimgym_env.training.blending import SCORED_TOO, blended, why_no_blend
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -51,11 +50,8 @@ class TrainingEnvs:
                 f"each copy needs a federation of its own, because {reason}, but broker.port allows only "
                 "one. Set n_envs to 1, or remove broker.port"
             )
-        if config.blend and (reason := why_no_blend(compiled)):
-            raise self._refusal(f"days cannot be blended, since {reason}. Remove it", "blend")
-        learning = blended(compiled, config.blend) if config.blend else compiled
         self.learning = CosimVecEnv(
-            learning,
+            compiled,
             config.n_envs,
             bootstrap=config.bootstrap,
             group_size=config.group_size,
@@ -78,8 +74,6 @@ class TrainingEnvs:
         if check.problem:
             logger.warning(check.problem)
             self.scoring_interrupts |= not several
-        if self.scoring_interrupts and config.blend:
-            raise self._refusal(f"days cannot be blended, since {SCORED_TOO}. Remove it", "blend")
         if not self.scoring_interrupts:
             copies = batch_size(compiled, len(self.episodes))
             self._scoring = make_vector_env(
@@ -94,7 +88,7 @@ class TrainingEnvs:
     def close(self) -> None:
         self._stack.close()
 
-    def _refusal(self, message: str, key: str = "n_envs") -> CosimError:
+    def _refusal(self, message: str) -> CosimError:
         problems = self._compiled.loaded.problems
-        problems.add(("training", key), message)
+        problems.add(("training", "n_envs"), message)
         return problems.error()

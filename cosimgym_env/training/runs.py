@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from cosimgym_env.errors import CosimError, public, suggest
 from cosimgym_env.model_api import require
 from cosimgym_env.scenario.load import BUNDLED, Loaded, bundled_folder
+from cosimgym_env.scenario.migrations import migrated_training
 from cosimgym_env.scenario.writer import to_yaml
 
 if TYPE_CHECKING:
@@ -69,8 +70,8 @@ class Run:
             #: Of the code and data files as training began. Earlier releases stored none.
             self.fingerprints: dict[str, str] = dict(facts.get("fingerprints", {}))
             #: The settings of the `training` block that the user did not write.
-            self.derived: dict[str, Any] = dict(facts.get("derived", {}))
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            self.derived: dict[str, Any] = migrated_training(facts.get("derived", {}))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise CosimError(
                 f"{self.folder} is not a run: {path} cannot be read ({error!r}). "
                 "Name a folder that `cosimgym train` wrote."
