@@ -1,7 +1,7 @@
-"""The FMI calls that are made without FMPy's helpers: getting and setting values, and the FMU's state."""
+"""The FMI calls that are made without FMPy's helpers: getting and setting values."""
 
 from collections.abc import Iterable, Mapping
-from ctypes import byref, c_size_t, c_uint, c_void_p
+from ctypes import c_uint
 from typing import Any
 
 from cosimgym_env.model_api import Values, require
@@ -54,32 +54,3 @@ def group_by_type(fmu: Any, fmi: int, variables: Iterable[Variable]) -> list[Var
     for variable in variables:
         by_type.setdefault(variable.fmi_type, []).append(variable)
     return [VariableGroup(fmu, fmi, each) for each in by_type.values()]
-
-
-class StateFunctions:
-    """Turns an instance's state into bytes and back. FMI 2 and 3 differ here only in their spelling."""
-
-    def __init__(self, fmu: Any, fmi: int) -> None:
-        prefix, state = f"fmi{fmi}", "FMUstate" if fmi == 2 else "FMUState"
-        self._get = getattr(fmu, f"{prefix}Get{state}")
-        self._set = getattr(fmu, f"{prefix}Set{state}")
-        self._free = getattr(fmu, f"{prefix}Free{state}")
-        self._size = getattr(fmu, f"{prefix}Serialized{state}Size")
-        self._serialise = getattr(fmu, f"{prefix}Serialize{state}")
-        self._deserialise = fmu.fmi2DeSerializeFMUstate if fmi == 2 else fmu.fmi3DeserializeFMUState
-        self._byte = getattr(require(f"fmpy.{prefix}", "fmu"), f"{prefix}Byte")
-
-    def save(self, component: int) -> bytes:
-        state, size = c_void_p(), c_size_t()
-        self._get(component, byref(state))
-        self._size(component, state, byref(size))
-        buffer = (self._byte * size.value)()
-        self._serialise(component, state, buffer, size)
-        self._free(component, byref(state))
-        return bytes(buffer)
-
-    def restore(self, component: int, saved: bytes) -> None:
-        state, buffer = c_void_p(), (self._byte * len(saved)).from_buffer_copy(saved)
-        self._deserialise(component, buffer, len(saved), byref(state))
-        self._set(component, state)
-        self._free(component, byref(state))

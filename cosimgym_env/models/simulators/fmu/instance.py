@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Values, require
 from cosimgym_env.models.simulators.fmu import binary, log
-from cosimgym_env.models.simulators.fmu.calls import StateFunctions, VariableGroup, group_by_type
+from cosimgym_env.models.simulators.fmu.calls import VariableGroup, group_by_type
 from cosimgym_env.models.simulators.fmu.description import ModelDescription
 
 _LAST_SUCCESSFUL_TIME, _TERMINATED = 2, 3  # values of fmi2StatusKind
@@ -38,7 +38,6 @@ class FmuInstance:
         self._fmu: Any = None
         self._input_groups: list[VariableGroup] = []
         self._output_groups: list[VariableGroup] = []
-        self._state_functions: StateFunctions | None = None
         self._running = False
         self._ended_at: float | None = None
 
@@ -79,16 +78,21 @@ class FmuInstance:
         return outputs
 
     def get_state(self) -> InstanceState:
-        functions = self._require_state_functions()
+        self._check_has_state()
         try:
-            return InstanceState(functions.save(self._fmu.component), self._ended_at)
+            held = self._fmu.getFMUState()
+            serialised = self._fmu.serializeFMUState(held)
+            self._fmu.freeFMUState(held)
         except Exception as error:
             raise self._failure("could not save its state", error) from error
+        return InstanceState(serialised, self._ended_at)
 
     def set_state(self, state: InstanceState) -> None:
-        functions = self._require_state_functions()
+        self._check_has_state()
         try:
-            functions.restore(self._fmu.component, state.serialised)
+            held = self._fmu.deserializeFMUState(state.serialised)
+            self._fmu.setFMUState(held)
+            self._fmu.freeFMUState(held)
         except Exception as error:
             raise self._failure("could not restore its state", error) from error
         self._running, self._ended_at = True, state.ended_at
@@ -140,8 +144,6 @@ class FmuInstance:
             self._fmu = files.load(self._name)
             self._input_groups = group_by_type(self._fmu, description.fmi, self._inputs)
             self._output_groups = group_by_type(self._fmu, description.fmi, self._outputs)
-            if description.can_save_state:
-                self._state_functions = StateFunctions(self._fmu, description.fmi)
         binary.instantiate(self._fmu, description)
 
     def _initialise(self, time: float, stop_time: float, start_values: Mapping[str, Any]) -> None:
@@ -169,13 +171,12 @@ class FmuInstance:
             group.read_into(self._fmu.component, outputs)
         return outputs
 
-    def _require_state_functions(self) -> StateFunctions:
+    def _check_has_state(self) -> None:
         name = self._description.path.name
         if not self._description.can_save_state:
             raise CosimError(f"{name} cannot save its state. Export it with state functions that serialise.")
-        if self._state_functions is None or self._fmu is None or not self._fmu.component:
+        if self._fmu is None or not self._fmu.component:
             raise CosimError(f"{name} has no state until it is reset.")
-        return self._state_functions
 
     def _free(self) -> None:
         fmu, was_running = self._fmu, self._running
