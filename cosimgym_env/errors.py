@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from urllib.parse import urlsplit
 
 
@@ -55,6 +56,14 @@ class ParameterError(CosimError):
 
     def __str__(self) -> str:
         return f"{self.parameter}: {self.message}"
+
+
+def check_file(path: Path, parameter: str = "path") -> None:
+    """Refuse a model's parameter that names no file, and suggest one of the files beside it."""
+    if not path.is_file():
+        message = f"there is no file {path.absolute()}; a relative path starts at the scenario file."
+        files = sorted(each.name for each in path.parent.glob("*") if each.is_file())
+        raise ParameterError(parameter, f"{message} {suggest(path.name, files)}" if files else message)
 
 
 def public(url: str) -> str:

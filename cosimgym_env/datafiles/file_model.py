@@ -17,7 +17,7 @@ from cosimgym_env.datafiles.reading.parquet import read_parquet
 from cosimgym_env.datafiles.reading.workbook import read_workbook
 from cosimgym_env.datafiles.table import ReadOptions, StampPosition, Table
 from cosimgym_env.datafiles.timeline import Timeline
-from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.errors import ParameterError, check_file, suggest
 from cosimgym_env.model_api import Setting, Source, timezones
 from cosimgym_env.model_api.quantities import Finite
 
@@ -46,8 +46,7 @@ class FileModel(Source):
 
     def read(self) -> Table:
         """The same object for all models that ask for the same, until the file changes."""
-        if not self.path.is_file():
-            raise ParameterError("path", _describe_absence(self.path))
+        check_file(self.path)
         options = ReadOptions(
             time_column=() if self.time_column is None else _as_texts(self.time_column),
             time_format=self.time_format,
@@ -117,9 +116,3 @@ def _find_zone(name: str | None) -> tzinfo | None:
             f"unknown time zone '{name}'; give a name or an offset such as '+01:00'. "
             f"{suggest(name, sorted(available_timezones()))}",
         ) from None
-
-
-def _describe_absence(path: Path) -> str:
-    message = f"there is no file {path.absolute()}; a relative path starts at the scenario file."
-    files = sorted(each.name for each in path.parent.glob("*") if each.is_file())
-    return f"{message} {suggest(path.name, files)}" if files else message

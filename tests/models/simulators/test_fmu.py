@@ -17,7 +17,7 @@ import fmus
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Port, Setting
 from cosimgym_env.model_api.timezones import to_timestamp
-from cosimgym_env.models.simulators.fmu import FMU
+from cosimgym_env.models.simulators.fmu.model import FMU
 from cosimgym_env.plan.units import conversion
 from fmus import room
 

@@ -19,7 +19,7 @@ import pytest
 import fmus
 from cosimgym_env import FederateError
 from cosimgym_env.model_api import Clock, Episode, Setting
-from cosimgym_env.models.simulators.fmu import FMU
+from cosimgym_env.models.simulators.fmu.model import FMU
 from fmus.usage import check_many_resets, episode, fmu, scenario
 
 both_tools = pytest.mark.parametrize("fmi", [2, 3], ids=["pythonfmu", "pythonfmu3"])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from cosimgym_env.errors import CosimError, ParameterError, ScenarioError
-from cosimgym_env.models.simulators.gridlabd import GridLabD
+from cosimgym_env.models.simulators.gridlabd.model import GridLabD
 from model_driver import start
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the model runs only on Linux")

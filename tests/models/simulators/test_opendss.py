@@ -11,7 +11,7 @@ import opendssdirect
 import pytest
 
 from cosimgym_env.errors import CosimError, ParameterError, ScenarioError
-from cosimgym_env.models.simulators.opendss import OpenDSS
+from cosimgym_env.models.simulators.opendss.model import OpenDSS
 from model_driver import start
 
 HOUR = 3600.0

@@ -16,7 +16,7 @@ import pytest
 import cosimgym_env
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Setting
-from cosimgym_env.models.simulators.power_flow import PowerFlow
+from cosimgym_env.models.simulators.power_flow.model import PowerFlow
 
 SETTING = Setting(datetime(2024, 1, 1), datetime(2024, 1, 2), 900.0)
 EPISODE = Episode(SETTING.span[0])
@@ -332,7 +332,7 @@ def test_a_collection_network_is_silent_and_the_same_in_every_process():
     script = """
 from datetime import datetime
 from cosimgym_env.model_api import Episode, Setting
-from cosimgym_env.models.simulators.power_flow import PowerFlow
+from cosimgym_env.models.simulators.power_flow.model import PowerFlow
 for name in ("example_multivoltage", "create_kerber_landnetz_kabel_2"):
     grid = PowerFlow(network=name)
     grid.prepare(Setting(datetime(2024, 1, 1), datetime(2024, 1, 2), 900.0))

@@ -6,9 +6,9 @@ from datetime import date
 from functools import lru_cache
 from pathlib import Path
 
-from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.errors import ParameterError, check_file, suggest
 from cosimgym_env.model_api import require
-from cosimgym_env.models.simulators.energyplus import input_file, weather
+from cosimgym_env.models.simulators.energyplus import input_file
 from cosimgym_env.models.simulators.energyplus.process import Job
 
 #: What stands before the name of a building or weather file that comes with the extra.
@@ -45,7 +45,7 @@ def read_files(path: str | Path, weather_path: str | Path, installation: Path | 
         )
     path, weather_path = _find("path", path, "model"), _find("weather", weather_path, "weather")
     content = weather_path.read_bytes()
-    offset = weather.utc_offset(weather_path.name, content)
+    offset = input_file.utc_offset(weather_path.name, content)
     return Files(installation.resolve(), path, path.read_bytes(), content, offset)
 
 
@@ -61,9 +61,7 @@ def _find(parameter: str, given: str | Path, kind: str) -> Path:
             raise ParameterError(parameter, f"pyenergyplus has no file '{name}'. {suggest(name, packaged)}")
         return packaged[name]
     path = Path(given).absolute()
-    if not path.is_file():
-        neighbours = sorted(each.name for each in path.parent.glob(f"*{path.suffix}"))
-        raise ParameterError(parameter, f"there is no file {path}. {suggest(path.name, neighbours)}")
+    check_file(path, parameter)
     return path
 
 
@@ -85,6 +83,6 @@ def _job(files: Files, first: date, last: date, variables: tuple[str, ...]) -> J
         building.suffix,
         str(files.path.parent),
         needs_expanding,
-        weather.for_days(files.weather, first, last),
+        input_file.weather_for_days(files.weather, first, last),
         first,
     )

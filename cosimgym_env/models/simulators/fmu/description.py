@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
 
-from cosimgym_env.errors import ParameterError
+from cosimgym_env.errors import ParameterError, check_file
 from cosimgym_env.model_api import require
 from cosimgym_env.models.simulators.fmu.variables import Variable, read_variables
 
@@ -35,8 +35,7 @@ class ModelDescription:
 
 
 def describe(path: Path) -> ModelDescription:
-    if not path.is_file():
-        raise ParameterError("path", f"there is no file {path}; a relative path starts at the scenario file")
+    check_file(path)
     return _describe(path, path.stat().st_mtime_ns)
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 from math import ceil
 from pathlib import Path
 
-from cosimgym_env.errors import CosimError, ParameterError
+from cosimgym_env.errors import CosimError, ParameterError, check_file
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.models.simulators.gridlabd.ports import Binding, Input, Output
@@ -43,10 +43,7 @@ class GridLabD(Model):
         self._warned = False
 
     def prepare(self, setting: Setting) -> None:
-        if not self.path.is_file():
-            raise ParameterError(
-                "path", f"there is no file {self.path}; a relative path starts at the scenario file"
-            )
+        check_file(self.path)
         if setting.dt % 1 or setting.start_time.microsecond:
             raise ParameterError("path", "GridLAB-D counts whole seconds; change real_period or start_time")
         if both := sorted(self._input_entries.keys() & self._output_entries.keys()):

@@ -7,7 +7,8 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Port, Values
-from cosimgym_env.models.simulators.opendss.elements import Selection, each_enabled, select
+from cosimgym_env.models.simulators.grid import Selection
+from cosimgym_env.models.simulators.opendss.elements import each_enabled, select
 
 if TYPE_CHECKING:
     from opendssdirect.OpenDSSDirect import OpenDSSDirect

@@ -5,20 +5,17 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.models.simulators.grid import Selection
 
 if TYPE_CHECKING:
     from opendssdirect.OpenDSSDirect import OpenDSSDirect
 
-#: Many feeders number their buses and loads, so a number is a name too.
-Selection = int | str | list[int | str]
-
-
-def is_pattern(choice: int | str) -> bool:
-    return isinstance(choice, str) and ("*" in choice or "?" in choice)
-
 
 def select(kind: str, names: list[str], selection: Selection, parameter: str) -> list[int]:
-    """The positions in `names` of what a scenario picks. As in OpenDSS, case does not matter."""
+    """The positions in `names` of what a scenario picks. As in OpenDSS, case does not matter.
+
+    Many feeders number their buses and loads, so a number is a name too.
+    """
     positions: list[int] = []
     for choice in selection if isinstance(selection, list) else [selection]:
         pattern = str(choice).lower().replace("[", "[[]")

@@ -1,18 +1,17 @@
 """The elements whose power is an input."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Port, Values
+from cosimgym_env.models.simulators.grid import Selection, group_ports, picks_one
 from cosimgym_env.models.simulators.opendss.elements import (
-    Selection,
     each_enabled,
     holds_voltage,
-    is_pattern,
     select,
 )
 
@@ -66,7 +65,7 @@ class Groups:
         picked = [offered[n] for n in select(f"enabled {table}", names, selection, f"groups.{name}")]
         if not picked:
             raise ParameterError(f"groups.{name}", f"the group is empty; list at least one {table}")
-        is_single = not (isinstance(selection, list) or is_pattern(selection))
+        is_single = picks_one(selection)
         if is_single and len(picked) > 1:
             raise ParameterError(
                 f"groups.{name}", f"both a generator and a pvsystem are named '{selection}'; say which"
@@ -74,12 +73,9 @@ class Groups:
         positions = np.array(
             [self._elements.setdefault(f"{kind}.{each}", len(self._elements)) for kind, each, _ in picked]
         )
-        shape: dict[str, Any] = {} if is_single else {"type": "vector", "size": len(picked)}
-        self.ports[f"{name}.P"] = Port("kW", **shape, description="generation is negative")
-        self._inputs.append(_Input(f"{name}.P", 0, positions))
-        if not any(regulates for _, _, regulates in picked):
-            self.ports[f"{name}.Q"] = Port("kvar", **shape, default=0.0 if is_single else [0.0] * len(picked))
-            self._inputs.append(_Input(f"{name}.Q", 1, positions))
+        ports = group_ports(name, None if is_single else len(picked), any(holds for _, _, holds in picked))
+        self.ports |= ports
+        self._inputs += [_Input(key, part, positions) for part, key in enumerate(ports)]
 
     def connect(self) -> None:
         """Take the elements of a newly loaded circuit out of the script's control."""

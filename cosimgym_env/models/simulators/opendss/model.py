@@ -9,8 +9,9 @@ from typing import Any, Literal
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.timezones import to_timestamp
+from cosimgym_env.models.simulators.grid import Selection
 from cosimgym_env.models.simulators.opendss.controls import Controls, Positions
-from cosimgym_env.models.simulators.opendss.elements import Selection, has_hidden_state, has_yearly_shapes
+from cosimgym_env.models.simulators.opendss.elements import has_hidden_state, has_yearly_shapes
 from cosimgym_env.models.simulators.opendss.engines import error_type, release_engine, take_engine
 from cosimgym_env.models.simulators.opendss.groups import Groups, Table
 from cosimgym_env.models.simulators.opendss.results import Results

@@ -1,19 +1,17 @@
 """Voltages, loading and powers of a solved circuit."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cosimgym_env.errors import ParameterError
-from cosimgym_env.model_api import Port, Values
-from cosimgym_env.models.simulators.opendss.elements import Selection, select
+from cosimgym_env.model_api import Values
+from cosimgym_env.models.simulators.grid import VOLTAGE, Selection, result_ports
+from cosimgym_env.models.simulators.opendss.elements import select
 
 if TYPE_CHECKING:
     from opendssdirect.OpenDSSDirect import OpenDSSDirect
 
-_VOLTAGE: dict[str, Any] = {"units": "pu", "low": 0, "high": 2}
-_LOADING: dict[str, Any] = {"units": "%", "low": 0, "high": 1e4}
-_ANY_POWER = 1e9  # in kW, more than any grid carries
 _PHASES = ("1", "2", "3")  # higher nodes are neutrals
 _SUPPLIED = 0.1  # in pu; a node that is cut off keeps a small voltage, which its neighbours induce
 
@@ -40,18 +38,7 @@ class Results:
         kinds = [name.split(".")[0].lower() for name in names]
         self._lines = np.flatnonzero([kind == "line" for kind in kinds])
         self._transformers = np.flatnonzero([kind in ("transformer", "autotrans") for kind in kinds])
-        self.ports = {
-            "converged": Port(type="boolean", low=0, high=1, description="if not, the results are 0"),
-            "voltage": Port(**_VOLTAGE, type="vector", size=len(nodes), description="of every node"),
-            "voltage_min": Port(**_VOLTAGE, description="lowest of the supplied phases"),
-            "voltage_max": Port(**_VOLTAGE, description="highest of the phases"),
-            "line_loading": Port(**_LOADING, type="vector", size=len(self._lines), description="by line"),
-            "line_loading_max": Port(**_LOADING, description="highest of the lines"),
-            "trafo_loading_max": Port(**_LOADING, description="highest of the transformers"),
-            "losses": Port("kW", 0, _ANY_POWER, description="in lines and transformers"),
-            "P": Port("kW", -_ANY_POWER, _ANY_POWER, description="drawn from the sources"),
-            "Q": Port("kvar", -_ANY_POWER, _ANY_POWER, description="drawn from the sources"),
-        } | {name: Port(**_VOLTAGE) for name in self._averaged}
+        self.ports = result_ports(len(nodes), len(self._lines)) | dict.fromkeys(self._averaged, VOLTAGE)
 
     def read(self) -> Values:
         circuit = self._dss.Circuit

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
-from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.errors import ParameterError, check_file, suggest
 from cosimgym_env.models.simulators.opendss.engines import clear, error_type, same_working_directory
 
 if TYPE_CHECKING:
@@ -32,8 +32,7 @@ _UP_TO_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^!/]|/(?!/))*""")
 
 def run_script(dss: "OpenDSSDirect", path: Path) -> None:
     """Replace the engine's circuit with that of a script."""
-    if not path.is_file():
-        raise ParameterError("path", f"there is no file {path}; a relative path starts at the scenario file")
+    check_file(path)
     with (
         same_working_directory(),
         tempfile.TemporaryDirectory(prefix="cosimgym-opendss-", ignore_cleanup_errors=True) as temporary,

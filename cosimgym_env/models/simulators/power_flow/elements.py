@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.models.simulators.grid import Selection, is_pattern, picks_one
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
 Table = Literal["load", "sgen", "gen", "storage", "asymmetric_load", "asymmetric_sgen"]
-Selection = int | str | list[int | str]
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,7 @@ def pick_group(net: "pandapowerNet", name: str, choice: dict[Table, Selection]) 
     rows = select(net, table, selection, "groups")
     if not rows:
         raise ParameterError("groups", f"'{name}' is empty; list at least one {table}")
-    return Group(name, table, tuple(rows), not (isinstance(selection, list) or _is_pattern(selection)))
-
-
-def _is_pattern(choice: int | str) -> bool:
-    return isinstance(choice, str) and ("*" in choice or "?" in choice)
+    return Group(name, table, tuple(rows), picks_one(selection))
 
 
 def labels(table: Any) -> list[str]:
@@ -74,7 +70,7 @@ def select(net: "pandapowerNet", table: str, selection: Selection, parameter: st
             raise ParameterError(parameter, f"the network has no {table} {choice!r}. {hint}")
         if not (found := [row for row in found if in_service[row]]):
             raise ParameterError(parameter, f"{table} {choice!r} is out of service in the network")
-        if len(found) > 1 and not _is_pattern(choice):
+        if len(found) > 1 and not is_pattern(choice):
             indices = elements.index[found].tolist()
             raise ParameterError(
                 parameter, f"more than one {table} is named {choice!r}. Use indices: {indices}"

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api import Clock, Episode, Model, Port, Setting, Values
+from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
+from cosimgym_env.models.simulators.grid import VOLTAGE, Selection, group_ports, result_ports
 from cosimgym_env.models.simulators.power_flow.choice import SolverName, shared_solver
 from cosimgym_env.models.simulators.power_flow.elements import (
     Group,
-    Selection,
     Table,
     labels,
     pick_group,
@@ -23,10 +23,6 @@ from cosimgym_env.models.simulators.power_flow.network import load_network, refu
 from cosimgym_env.models.simulators.power_flow.solver import RememberingSolver
 
 logger = logging.getLogger("cosimgym_env")
-
-_VOLTAGE: dict[str, Any] = {"units": "pu", "low": 0, "high": 2}
-_LOADING: dict[str, Any] = {"units": "%", "low": 0, "high": 1e4}
-_ANY_POWER = 1e9  # in kW, more than any grid carries
 
 
 @dataclass
@@ -60,19 +56,11 @@ class PowerFlow(Model):
             refuse_text_for_numbers(network)
             raise
         self._warnings: set[str] = set()
-        self.inputs = {name: port for group in self._groups for name, port in _ports(group).items()}
-        self.outputs = {
-            "converged": Port(type="boolean", low=0, high=1, description="if not, all other outputs are 0"),
-            "voltage": Port(**_VOLTAGE, type="vector", size=len(net.bus), description="of every bus"),
-            "voltage_min": Port(**_VOLTAGE, description="lowest of the supplied buses"),
-            "voltage_max": Port(**_VOLTAGE, description="highest of the buses"),
-            "line_loading": Port(**_LOADING, type="vector", size=len(net.line), description="of every line"),
-            "line_loading_max": Port(**_LOADING, description="highest of the lines"),
-            "trafo_loading_max": Port(**_LOADING, description="highest of the transformers"),
-            "losses": Port("kW", 0, _ANY_POWER, description="in lines and transformers"),
-            "P": Port("kW", -_ANY_POWER, _ANY_POWER, description="drawn from the external grid"),
-            "Q": Port("kvar", -_ANY_POWER, _ANY_POWER, description="drawn from the external grid"),
-        } | {name: Port(**_VOLTAGE) for name in self._bus_rows}
+        self.inputs = {}
+        for group in self._groups:
+            size = None if group.is_single else len(group.rows)
+            self.inputs |= group_ports(group.name, size, holds_voltage=group.table == "gen")
+        self.outputs = result_ports(len(net.bus), len(net.line)) | dict.fromkeys(self._bus_rows, VOLTAGE)
 
     def reset(self, episode: Episode) -> Values:
         return self._solve({name: episode.init_state.get(name, 0.0) for name in self.inputs})
@@ -115,17 +103,6 @@ class PowerFlow(Model):
         if shape:
             return {name: _one_item_a_case(values).reshape(shape) for name, values in outputs.items()}
         return {name: values.item() if values.ndim == 1 else values[0] for name, values in outputs.items()}
-
-
-def _ports(group: Group) -> dict[str, Port]:
-    size = len(group.rows)
-    shape: dict[str, Any] = {} if group.is_single else {"type": "vector", "size": size}
-    ports = {f"{group.name}.P": Port(units="kW", **shape, description="generation is negative")}
-    if group.table != "gen":  # it holds a voltage, so its reactive power is a result
-        ports[f"{group.name}.Q"] = Port(
-            units="kvar", **shape, default=0.0 if group.is_single else [0.0] * size
-        )
-    return ports
 
 
 def _power(inputs: Values, group: Group, quantity: str) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.errors import ParameterError, check_file, suggest
 from cosimgym_env.model_api import require
 
 if TYPE_CHECKING:
@@ -31,8 +31,7 @@ def load_network(name: str | None, path: Path | None) -> Network:
         raise ParameterError(
             "network", "give either `network` (a name from pandapower.networks) or `path` (a JSON file)"
         )
-    if not path.is_file():
-        raise ParameterError("path", f"there is no file {path}; a relative path starts at the scenario file")
+    check_file(path)
     return _from_file(path, path.stat().st_mtime_ns)
 
 

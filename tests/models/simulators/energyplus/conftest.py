@@ -7,7 +7,7 @@ import pytest
 
 import plain_energyplus as plain
 from cosimgym_env.model_api import Clock, Episode, Setting
-from cosimgym_env.models.simulators.energyplus import EnergyPlus
+from cosimgym_env.models.simulators.energyplus.model import EnergyPlus
 from energyplus_hut import AIR, FIRST, HEAT, HEATING, HUT, LAST, LATE, MIDNIGHT, PARAMETERS, SETPOINTS
 
 
