@@ -16,6 +16,7 @@ BREAKS = {
     "cosimgym_env.model": r"cosimgym_env\.model: .*|require: .*",
     "training.blend": r"scenario\.training(: has blend|\.blend: .*)",
     "Episode.next_timestamp": r"Episode: .*next_timestamp.*",
+    "Model.begin_step": r"(Model|Source)(: has begin_step|\.begin_step: .*)",
 }
 
 

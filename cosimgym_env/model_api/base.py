@@ -111,9 +111,6 @@ class Model:
         """
         raise CosimError(f"{type(self).__name__} has no step(self, inputs, clock) method")
 
-    def begin_step(self, inputs: Values) -> None:
-        """Not called any more: `concurrent` alone makes several objects wait at the same time."""
-
     def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         """Optional: `output` in the steps that begin `lead` seconds after `clock`, as foreseen at `clock`.
 

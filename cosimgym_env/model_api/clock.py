@@ -61,8 +61,6 @@ class Episode:
     mask: Any = True
     #: The length of a step in seconds.
     dt: float = 0.0
-    #: Always None.
-    next_timestamp: None = None
 
     @cached_property
     def start(self) -> Any:
