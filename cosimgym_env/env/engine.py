@@ -1,7 +1,8 @@
 """Episodes and steps for the copies of one federation. The single env and the vector env are thin over it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,7 +21,6 @@ from cosimgym_env.env.schedule import Schedule, ScheduleState
 from cosimgym_env.env.simulated_time import SimulatedTime
 from cosimgym_env.errors import CosimError, ScenarioError, suggest
 from cosimgym_env.federation.federation import Federation
-from cosimgym_env.federation.session import Session
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
@@ -56,18 +56,20 @@ class Engine:
         plan = compiled.plan
         if plan.agent is None:
             raise ScenarioError(f"'{plan.name}' has no agent block. Add one, or run it with ScenarioManager.")
-        self.period, self.length = (
-            plan.federates[AGENT].period,
-            min(plan.agent.length, max_steps or plan.agent.length),
-        )
-        self._session = Session(compiled, wire(plan, copies))  # first, since it refuses what is too large
+        self.period = plan.federates[AGENT].period
+        self.length = min(plan.agent.length, max_steps or plan.agent.length)
+        self._wiring = wire(plan, copies)  # first, since it refuses what is too large
         self.time = SimulatedTime(plan, copies)
         self.schedule = Schedule(plan, copies)
         self.observations = Observations(plan, copies)
         self.actions = Actions(plan, copies)
         self.rewards = Rewards(compiled, copies, self.time)
         self.recorded = RecordedTopics(plan)
+        #: The latest one, which may have stopped. Dropping the engine closes it.
         self.federation: Federation | None = None
+        self._finalizer: weakref.finalize[[], Engine] | None = None
+        #: What the federations have logged, so that a new one does not repeat it.
+        self._logged: set[str] = set()
         #: The tick at which each copy's episode is truncated.
         self.ends = np.zeros(copies, np.int64)
         #: Every federate can give its state. If not, a snapshot is restored by replaying the `log`.
@@ -86,7 +88,7 @@ class Engine:
     @property
     def is_running(self) -> bool:
         """All copies can step: they have been reset, and no step has been cut short since."""
-        return self._is_intact and self._session.is_ready()
+        return self._is_intact and self.federation is not None and self.federation.is_ready
 
     @cached_property
     def fingerprint(self) -> str:
@@ -123,15 +125,8 @@ class Engine:
         self.observations.update(tick)
         return tick
 
-    def seed(self, mask: Mask, seeds: Sequence[int]) -> None:
-        self.schedule.seed(mask, seeds)
-
     def reset(self, mask: Mask, options: Mapping[str, Any] | None = None) -> None:
         """Begin an episode in the masked copies. Their first observations are then in `observations.rows`."""
-        if not mask.all() and not self.is_running:
-            raise CosimError(
-                "No episode is under way, so all copies must reset. Call reset() without a mask."
-            )
         start_time, restarts = _start_time(options or {}), mask
         if self._agent.reset == "none" and start_time is None:
             restarts = self.schedule.carry_on(mask, self.time.timestamps() if self.is_running else None)
@@ -150,9 +145,14 @@ class Engine:
     def begin(self, episodes: EpisodeStarts) -> None:
         """Reset the federation to these episodes, and observe."""
         self._is_intact = False
-        federation = self._session.begin(episodes)
-        if federation is not self.federation:
-            self.federation = federation
+        if (federation := self.federation) and federation.can_begin(episodes):
+            federation.begin(episodes)
+        else:
+            self._close_federation()
+            self.federation = federation = Federation(self.compiled, self._wiring, self._logged)
+            self._finalizer = weakref.finalize(self, federation.close)
+            self._finalizer.atexit = False  # federation.py has a hook for that, which runs in time
+            federation.begin(episodes)
             for part in (self.time, self.observations, self.actions, self.rewards, self.recorded):
                 part.connect(federation.io)
         if self.log:
@@ -186,9 +186,14 @@ class Engine:
         self._is_intact = False
 
     def close(self) -> None:
-        self._session.close()
+        self._close_federation()
         if self.log:
             self.log.close()
+
+    def _close_federation(self) -> None:
+        if self.federation and self._finalizer:
+            self.federation.close()
+            self._finalizer.detach()
 
     def _warm_up(self) -> None:
         if self.compiled.warmup:

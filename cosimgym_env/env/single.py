@@ -113,7 +113,7 @@ class CosimEnv(gym.Env[ObsType, ArrayLike]):
     @np_random.setter
     def np_random(self, generator: np.random.Generator) -> None:
         self._np_random, self._np_random_seed = generator, -1
-        self._engine.seed(_THE_COPY, drawn_seeds(generator, 1))
+        self._engine.schedule.seed(_THE_COPY, drawn_seeds(generator, 1))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -138,7 +138,7 @@ class CosimEnv(gym.Env[ObsType, ArrayLike]):
         if seed is not None:
             (seed,) = each_seed(seed, 1)
             super().reset(seed=seed)
-            self._engine.seed(_THE_COPY, [seed])
+            self._engine.schedule.seed(_THE_COPY, [seed])
         self._steps_left = 0
         self._engine.reset(_THE_COPY, options)
         return self._began(self._engine.length)
@@ -223,7 +223,7 @@ class CosimEnv(gym.Env[ObsType, ArrayLike]):
     def render(self) -> NDArray[np.uint8] | None:
         """The episode so far, as height by width by red, green and blue. None without a `render_mode`."""
         if self._picture:
-            if not self._engine.federation:
+            if not self.granted_time:
                 raise ResetNeeded("There is no episode to render. Call reset().")
             return self._picture.draw()
         logger.warning("There is nothing to render, since the env was made without render_mode='rgb_array'.")

@@ -10,13 +10,13 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
 from cosimgym_env.errors import CosimError, FederateError
 from cosimgym_env.federation.federate import SavedFederate
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.federation.handover import Handover
 from cosimgym_env.federation.helics_api import LAST_TIME, SOURCE_ONLY_DELAY
 from cosimgym_env.federation.interfaces.startup import start_inputs
 from cosimgym_env.federation.interrupts import ctrl_c_deferred
@@ -27,6 +27,7 @@ from cosimgym_env.model_api.arrays import Seeds
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import Wiring
+from cosimgym_env.processes.python import POLL_INTERVAL
 from cosimgym_env.runners.episodes import STOP, EpisodeStarts, ResetCommand, ResumeCommand
 
 logger = logging.getLogger("cosimgym_env")
@@ -44,8 +45,10 @@ class Federation:
 
     def __init__(self, compiled: CompiledScenario, wiring: Wiring, logged: set[str]) -> None:
         self._wiring, self._logged = wiring, logged
-        self._handover = Handover()
-        self._inbox = self._handover.inbox
+        #: Grants, and whatever else the caller is to hear of.
+        self._inbox: SimpleQueue[float | StatusMessage] = SimpleQueue()
+        #: The times that the caller asks for. None makes the agent leave.
+        self._requests: SimpleQueue[float | None] = SimpleQueue()
         self._deployment = Deployment(compiled, wiring, self._inbox.put)
         self._period = wiring.federates[AGENT].plan.period
         self._timeout = wiring.plan.step_timeout
@@ -110,13 +113,11 @@ class Federation:
 
     def is_running(self, episodes: EpisodeStarts) -> bool:
         """Whether each copy is in that episode, at any tick, and HELICS has the time for it again."""
-        has_time = self.is_ready and not self.should_rebuild_for(episodes)
-        return has_time and np.array_equal(self.io.episodes.starts, episodes)
+        return self._has_time_for(episodes) and np.array_equal(self.io.episodes.starts, episodes)
 
-    def should_rebuild_for(self, episodes: EpisodeStarts) -> bool:
-        """Whether all copies reset, and their episodes would end in the second half of HELICS's time."""
-        end = self._shift_to(0) + int(episodes["ticks"].max())
-        return end > self._last_tick // 2 and bool(episodes["mask"].all())
+    def can_begin(self, episodes: EpisodeStarts) -> bool:
+        """Whether a warm reset to those episodes is possible."""
+        return not self._wiring.cold and self._has_time_for(episodes)
 
     def close(self) -> None:
         """Stop every federate. Ctrl-C shortens the time that they get to leave, and skips nothing else."""
@@ -126,17 +127,24 @@ class Federation:
         try:
             if was_ready:
                 self.io.send_command(STOP)
-                self._handover.leave()
+                self._requests.put(None)
                 self._deployment.wait_for_federates()
         finally:
             with ExitStack() as afterwards, ctrl_c_deferred():
-                self._handover.leave()
+                self._requests.put(None)
                 _running.discard(self)
                 if self._deployment.stop():
                     afterwards.callback(self._deployment.close_models)  # users' code, which Ctrl-C must reach
         while was_ready and not self._inbox.empty():
             if isinstance(late := self._inbox.get(), StatusMessage):
                 self._log(late)
+
+    def _has_time_for(self, episodes: EpisodeStarts) -> bool:
+        """The second half of HELICS's time is left to resets of only some copies, which cannot rebuild."""
+        if not self.is_ready:
+            return False
+        end = self._shift_to(0) + int(episodes["ticks"].max())
+        return end <= self._last_tick // 2 or not episodes["mask"].all()
 
     def _start(self, episodes: EpisodeStarts) -> ResetCommand:
         wiring = self._wiring
@@ -147,7 +155,7 @@ class Federation:
             self.io = FederateIO(self._deployment.connect(), wiring, AGENT, len(episodes))
             self.io.begin(command)
             self._deployment.start_federates(command)
-            self.io.helics_federate.run(self._handover.on_grant, self._agent_failed)
+            self.io.helics_federate.run(self._on_grant, self._agent_failed)
         return command
 
     def _start_timeout(self) -> float | None:
@@ -184,7 +192,8 @@ class Federation:
                 "make it shorter, or set a longer time_unit."
             )
         self.tick = tick
-        arrived = self._handover.request(self.io.time_of(tick))
+        self._requests.put(self.io.time_of(tick))
+        arrived = self._receive()
         self.granted_time = arrived if type(arrived) is float else self._wait_for_grant(arrived, timeout)
 
     def _wait_for_grant(self, arrived: float | StatusMessage | None, timeout: float | None) -> float:
@@ -203,8 +212,20 @@ class Federation:
                 raise error from arrived.cause
             else:
                 self._log(arrived)
-            arrived = self._handover.receive()
+            arrived = self._receive()
         return arrived
+
+    def _receive(self) -> float | StatusMessage | None:
+        try:
+            return self._inbox.get(True, POLL_INTERVAL)
+        except Empty:
+            return None
+
+    def _on_grant(self, time: float) -> float | None:
+        """The agent's callback, on a thread of HELICS. It hands the grant over, and waits for a request."""
+        if time:  # nobody waits for the grant of time 0, with which a federate begins
+            self._inbox.put(time)
+        return self._requests.get()
 
     def _agent_failed(self, error: BaseException) -> None:
         self._inbox.put(StatusMessage.failure(AGENT, f"failed: {error}"))
@@ -228,7 +249,7 @@ class Federation:
         """Set everything to stop, without waiting for it: the caller is to hear of the error at once."""
         with ctrl_c_deferred():
             self._deployment.abort()
-            self._handover.leave()
+            self._requests.put(None)
 
 
 @atexit.register

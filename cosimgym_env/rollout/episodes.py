@@ -78,7 +78,7 @@ class Rollouts:
         """Reset at once. The steps are taken as they are asked for."""
         engine, everyone = self._engine, np.ones_like(live)
         seeds, starts = _seeds_and_starts(episodes, numbers)
-        engine.seed(everyone, seeds)
+        engine.schedule.seed(everyone, seeds)
         engine.reset(everyone, {"start_time": starts})
         return run_batch(engine, policy(engine, numbers), live, engine.length, starts)
 

@@ -18,7 +18,7 @@ from toys import reads
 def actions(written, steps=1, seed=0, horizon=None):
     """Its first physical actions."""
     with closing(Engine(build(written), 1)) as engine:
-        engine.seed(np.ones(1, bool), [seed])
+        engine.schedule.seed(np.ones(1, bool), [seed])
         engine.reset(np.ones(1, bool))
         with closing(MPC(engine, horizon)) as mpc:
             return [engine.step(mpc.act())[0].item() for _ in range(steps)]

@@ -121,7 +121,7 @@ class CosimVectorEnv(VectorEnv[ObsType, ArrayLike, NDArray[Any]], ABC):
     @np_random.setter
     def np_random(self, generator: np.random.Generator) -> None:
         self._np_random, self._np_random_seed = generator, -1
-        self._engine.seed(np.ones(self.num_envs, bool), drawn_seeds(generator, self.num_envs))
+        self._engine.schedule.seed(np.ones(self.num_envs, bool), drawn_seeds(generator, self.num_envs))
         self._send_schedule()
 
     def reset(

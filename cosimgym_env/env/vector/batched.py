@@ -53,7 +53,7 @@ class BatchedVectorEnv(CosimVectorEnv):
     def _reset(self, mask: Mask, seeds: list[int | None] | None, options: dict[str, Any]) -> ResetResult:
         if seeds:
             seeded = mask & np.array([seed is not None for seed in seeds])
-            self._engine.seed(seeded, np.array(seeds, object)[seeded].tolist())
+            self._engine.schedule.seed(seeded, np.array(seeds, object)[seeded].tolist())
         self._engine.reset(mask, options)
         self._began(mask)
         return self._observe(), self._info(mask)
