@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from cosimgym_env import CosimError, ScenarioError
-from cosimgym_env.env.vector.split import SeparateVectorEnv
+from cosimgym_env.env.vector.split import SplitVectorEnv
 from cosimgym_env.model_api.timezones import zone
 from cosimgym_env.sb3 import CosimVecEnv
 from toys import Echo, counter, driving, scenario
@@ -64,7 +64,7 @@ def test_what_cannot_be_batched_gets_a_federation_each(make):
         driving("a.0/y", "plant.0/y", episode={"length": 3}),
     )
     envs = make(slow, num_envs=2)
-    assert isinstance(envs, SeparateVectorEnv)
+    assert isinstance(envs, SplitVectorEnv)
     assert envs.observation_names == ["a.0/y", "plant.0/y"]
     assert_same_run(envs, make(slow, num_envs=2, vectorization_mode="sync"))
 

@@ -312,6 +312,5 @@ class CosimVectorEnv(VectorEnv[ObsType, ArrayLike, NDArray[Any]], ABC):
     def _render(self) -> tuple[Frame, ...]:
         """One for each copy."""
 
-    @abstractmethod
     def _send_schedule(self) -> None:
-        """The schedule of `_engine` has been changed. Hand it to the copies that run elsewhere."""
+        """The schedule of `_engine` has been changed. Hand it to the copies that run elsewhere, if any do."""

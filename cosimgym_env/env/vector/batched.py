@@ -47,9 +47,6 @@ class BatchedVectorEnv(CosimVectorEnv):
     def _is_running(self) -> bool:
         return self._engine.is_running
 
-    def _send_schedule(self) -> None:
-        """No copy runs elsewhere."""
-
     def _reset(self, mask: Mask, seeds: list[int | None] | None, options: dict[str, Any]) -> ResetResult:
         if seeds:
             seeded = mask & np.array([seed is not None for seed in seeds])

@@ -11,7 +11,7 @@ from cosimgym_env.env.recorder import Folder, RowSink, new_recording, topics_to_
 from cosimgym_env.env.single import check_render_mode
 from cosimgym_env.env.vector.base import CosimVectorEnv, VectorSettings
 from cosimgym_env.env.vector.batched import BatchedVectorEnv
-from cosimgym_env.env.vector.split import SeparateVectorEnv, WorkerVectorEnv
+from cosimgym_env.env.vector.split import SplitVectorEnv
 from cosimgym_env.env.workers.group import check_workers
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.plan.build import CompiledScenario, build
@@ -67,16 +67,13 @@ def make_vector_env(
     if max_episode_steps is not None:
         _check_count("max_episode_steps", max_episode_steps)
     compiled = build(scenario, overrides, topics_to_record(record, record_topics))
-    plan, settings = (
-        compiled.plan,
-        VectorSettings(compiled, modes[autoreset_mode], render_mode, max_episode_steps),
-    )
+    plan = compiled.plan
+    settings = VectorSettings(compiled, modes[autoreset_mode], render_mode, max_episode_steps)
     recording = new_recording(record, plan, has_copies=True) if plan.agent and record is not None else None
     if workers is None and cluster is None:
         return _make_in_this_process(settings, num_envs, recording)
     check_workers(workers, cluster, plan)
-    assert workers
-    return WorkerVectorEnv(_make_in_this_process, settings, num_envs, recording, workers, cluster)
+    return SplitVectorEnv(_make_in_this_process, settings, num_envs, recording, workers, cluster)
 
 
 def _make_in_this_process(
@@ -91,7 +88,7 @@ def _make_in_this_process(
             "one. Use one copy, or remove broker.port."
         )
     logger.info("Each of the %d copies gets a federation of its own, because %s.", num_envs, reason)
-    return SeparateVectorEnv(settings, num_envs, recording)
+    return SplitVectorEnv(BatchedVectorEnv, settings, num_envs, recording)
 
 
 def _check_count(name: str, value: int) -> None:

@@ -30,7 +30,7 @@ class Reply(NamedTuple):
 class Share:
     """It may live in another process, so all arguments and results can be pickled."""
 
-    def __init__(self, make: MakeEnv, settings: VectorSettings, copies: slice, is_recorded: bool) -> None:
+    def __init__(self, make: MakeEnv, settings: VectorSettings, is_recorded: bool, copies: slice) -> None:
         self._rows = _RowBuffer(copies.start)
         self._envs = make(settings, copies.stop - copies.start, self._rows if is_recorded else None)
 
