@@ -2,7 +2,6 @@
 
 import reprlib
 from dataclasses import dataclass, fields
-from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple, cast
 
@@ -80,7 +79,7 @@ class SourceRunner(VectorisedRunner):
             return Block(parts)
         if len(rows) > 1 and key not in self._seeded:  # copies whose episodes start together can share values
             episodes = self.episodes.starts["start"][rows] + 1j * self.episodes.origins[rows, 0]
-            distinct, index = _distinct(episodes.tobytes())
+            _, distinct, index = np.unique(episodes, return_index=True, return_inverse=True)
             if len(distinct) <= len(rows) / 2:
                 parts = self._parts(key, steps, lookahead, rows[distinct])
                 if key not in self._seeded:
@@ -177,12 +176,6 @@ class SourceRunner(VectorisedRunner):
             raise ModelFault(
                 f"its output '{key}' is {values[is_bad][first]} at {time}; outputs must be finite"
             )
-
-
-@lru_cache(maxsize=2)
-def _distinct(episodes: bytes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Where each distinct episode first occurs, and which of them each is. Every output asks the same."""
-    return np.unique(np.frombuffer(episodes, complex), return_index=True, return_inverse=True)[1:]
 
 
 def _without_repeats(values: NDArray[Any]) -> NDArray[Any]:
