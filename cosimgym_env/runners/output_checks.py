@@ -47,20 +47,11 @@ def plain_objects(
         items = np.fromiter([value], object, 1)
     elif any(own not in (1, wanted) for own, wanted in zip(value.shape, shape, strict=True)):
         raise _wrong(key, value, f"a {port.type}, or an array of them that broadcasts to {shape}")
-    plain = _equally_long_vectors(port, items) or [
+    plain = [
         None if item is None and is_initial else _plain_object(key, port, item, is_initial)
         for item in items.flat
     ]
     return np.broadcast_to(np.fromiter(plain, object, items.size).reshape(items.shape), shape)
-
-
-def _equally_long_vectors(port: Port, items: NDArray[Any]) -> list[Any]:
-    """The usual batch of vectors, checked in one go. Any other gives nothing, and is checked one by one."""
-    forms = {(item.shape, item.dtype) if type(item) is np.ndarray else None for item in items.flat}
-    if port.type != "vector" or forms != {((port.size,), np.dtype(float))}:
-        return []
-    rows = np.array(items.ravel().tolist())
-    return rows.tolist() if (np.isfinite(rows) & (rows != PLACEHOLDER)).all() else []
 
 
 def _copy(key: str, value: Any, target: FloatArray, mask: Mask | None) -> None:
