@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -68,31 +69,27 @@ def _prepared(harness: ModelHarness, trial: Trial, first: int) -> Iterator["_Win
         for tick in range(first):
             predictor.step({key: values[tick] for key, values in feed.items()}, tick)
         ticks = np.arange(first, first + harness.steps // 2)
-        ranges = {key: harness.range_of(key) for key in feed if harness.federate.inputs[key].is_number}
-        yield _Window(predictor, ticks, {key: values[ticks] for key, values in feed.items()}, ranges)
+        yield _Window(harness, predictor, ticks, {key: values[ticks] for key, values in feed.items()})
 
 
+@dataclass(frozen=True)
 class _Window:
     """The model's coming steps, and their inputs."""
 
-    def __init__(
-        self,
-        predictor: Predictor,
-        ticks: NDArray[np.int64],
-        feed: Values,
-        ranges: dict[str, tuple[float, float]],
-    ) -> None:
-        self._predictor, self._ticks, self._feed, self._ranges = predictor, ticks, feed, ranges
+    harness: ModelHarness
+    predictor: Predictor
+    ticks: NDArray[np.int64]
+    feed: Values
 
     def state(self, unknown: Sequence[str]) -> tuple[Statements, Objective, Values]:
         """The `unknown` inputs are variables, which rows then tie to their values."""
-        statements, inputs = Statements(copies=1), dict(self._feed)
-        objective = Objective(statements, "the check", self._ticks, self._predictor.shape[1])
+        statements, inputs = Statements(copies=1), dict(self.feed)
+        objective = Objective(statements, "the check", self.ticks, self.predictor.shape[1])
         for key in unknown:
-            inputs[key] = objective.variable(*self._ranges[key])
-            objective.equal(inputs[key], self._feed[key])
+            inputs[key] = objective.variable(*self.harness.range_of(key))
+            objective.equal(inputs[key], self.feed[key])
         with users_code("constrain"):
-            outputs = constrained_outputs(self._predictor, inputs, self._ticks, None, statements, 0)
+            outputs = constrained_outputs(self.predictor, inputs, self.ticks, None, statements, 0)
         return statements, objective, outputs
 
     def compare(self, unknown: Sequence[str]) -> None:
@@ -114,9 +111,9 @@ class _Window:
                 self._compare(key, expected[key][:, 0], matrices.evaluate(value, 0, solution), sizes[key])
 
     def _stepped(self, keys: list[str]) -> dict[str, NDArray[Any]]:
-        found = {key: np.empty((len(self._ticks), *self._predictor.shape)) for key in keys}
-        for step, tick in enumerate(self._ticks.tolist()):
-            outputs = self._predictor.step({key: values[step] for key, values in self._feed.items()}, tick)
+        found = {key: np.empty((len(self.ticks), *self.predictor.shape)) for key in keys}
+        for step, tick in enumerate(self.ticks.tolist()):
+            outputs = self.predictor.step({key: values[step] for key, values in self.feed.items()}, tick)
             for key, values in found.items():
                 values[step] = outputs[key]
         return found
@@ -126,6 +123,6 @@ class _Window:
         if len(wrong := np.argwhere(~(abs(allowed - expected) <= _TOLERANCE * size))):
             step, instance = wrong[0]
             raise CosimError(
-                f"after step {self._ticks[step] + 1}, step gives '{key}' of instance {instance} as "
+                f"after step {self.ticks[step] + 1}, step gives '{key}' of instance {instance} as "
                 f"{expected[step, instance]:.6g}, but constrain allows {allowed[step, instance]:.6g}. {_FIX}"
             )

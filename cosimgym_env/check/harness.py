@@ -1,6 +1,5 @@
 """Runs one model for `check_model`: in the engine's own runners, on made-up inputs, without HELICS."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import Model, Port, Values
 from cosimgym_env.plan.data import FederatePlan, Plan
-from cosimgym_env.plan.wiring import STEPS, FederateWiring, Forecast, PublicationPlan
+from cosimgym_env.plan.wiring import STEPS, FederateWiring, Forecast
 from cosimgym_env.runners.base import Runner
 from cosimgym_env.runners.choice import runner_for
 from cosimgym_env.runners.episodes import EPISODE_STARTS, ResetCommand, RunningEpisodes, single_episode
@@ -68,9 +67,6 @@ class ModelHarness:
     def _ticks(self) -> int:
         return self.plan.ticks_within(self.plan.end - self.plan.start)
 
-    def defaults(self) -> Values:
-        return {name: each.default for name, each in inspect.signature(self.model).parameters.items()}
-
     def forecasting(self, outputs: Sequence[str] | None) -> "ModelHarness":
         numbers = [key for key, port in self.federate.outputs.items() if port.is_number]
         for key in outputs or ():
@@ -80,26 +76,19 @@ class ModelHarness:
                 )
         return replace(self, forecasts=numbers if outputs is None else outputs)
 
-    def play_first_instance(self, trial: Trial) -> Trace:
-        """As in a single env, which is where the model's own return values can be seen."""
-        with closing(_Player(self, ScalarRunner, copies=1)) as player:
-            return player.play({0: [trial]})[trial]
-
-    def play_alone(self, *trials: Trial) -> Trace:
+    def play_alone(
+        self, *trials: Trial, runner: type[Runner] = PerInstanceRunner, hand_over_at: int | None = None
+    ) -> Trace:
         """The last of these episodes, which run one after the other, in plain floats."""
-        with closing(_Player(self, PerInstanceRunner, copies=1)) as player:
-            return [player.play({0: [trial]})[trial] for trial in trials][-1]
+        with closing(_Player(self, runner, copies=1)) as player:
+            return [player.play({0: [trial]}, hand_over_at)[trial] for trial in trials][-1]
 
-    def play_together(self, trials: list[Trial], successor: Trial | None = None) -> dict[Trial, Trace]:
-        """As the copies of a vector env. Halfway, `successor` takes the place of the first."""
+    def play_together(self, successor: Trial | None = None) -> dict[Trial, Trace]:
+        """Trials 0 to 2 as the copies of a vector env. Halfway, `successor` takes the place of the first."""
+        trials = [Trial(0), Trial(1), Trial(2)]
         runner = runner_for(FederateWiring(self.federate), len(trials))
         with closing(_Player(self, runner, len(trials))) as player:
             return player.play({0: trials} | ({self.steps // 2: [successor]} if successor else {}))
-
-    def play_from_state(self, trial: Trial) -> Trace:
-        """Halfway, a new object that has been reset to the same episode takes over the state."""
-        with closing(_Player(self, PerInstanceRunner, copies=1)) as player:
-            return player.play({0: [trial]}, hand_over_at=self.steps // 2)[trial]
 
     def start(self, trial: Trial) -> float:
         # Sevenths of the span keep the starts at different times of day.
@@ -149,23 +138,14 @@ class _Player:
 
     def __init__(self, harness: ModelHarness, kind: type[Runner], copies: int) -> None:
         federate = harness.federate
-        self._harness, self._shape, self._episodes = (
-            harness,
-            (copies, federate.n_instances),
-            RunningEpisodes(copies),
-        )
+        self._harness, self._shape = harness, (copies, federate.n_instances)
+        self._episodes = RunningEpisodes(copies)
         forecasts = {f"forecast of {key}": Forecast(key, range(1, _LEADS + 1)) for key in harness.forecasts}
         factory = ModelFactory(harness.plan, FederateWiring(federate, forecasts=forecasts), harness.model)
         # The runner would warn of undeclared outputs, which `_checked` refuses.
         self._make_runner = partial(kind, factory, self._episodes, lambda warning: None)
         self._runner = self._make_runner()
-        self._layouts = {
-            key: PublicationPlan(federate, port, federate.n_instances)
-            for key, port in federate.outputs.items()
-        }
-        self._layouts |= {
-            key: PublicationPlan(federate, Port(), federate.n_instances, _LEADS) for key in forecasts
-        }
+        self._ports = {**federate.outputs, **dict.fromkeys(forecasts, Port())}
 
     def close(self) -> None:
         self._runner.close()
@@ -202,6 +182,7 @@ class _Player:
         return self._checked({key: value for key, value in outputs.items() if not _is_absent(value)}, "reset")
 
     def _hand_over(self) -> None:
+        """A new object that has been reset to the same episode takes over the state."""
         with users_code("get_state"):
             state = self._runner.get_state()
         self._runner.close()
@@ -221,7 +202,7 @@ class _Player:
             if (handed[key] != inputs[key]).any():
                 raise CosimError(f"step changed its input '{key}' in place; write x = x + y, not x += y")
         checked = self._checked(outputs, "step")
-        if missing := sorted(self._layouts.keys() - checked.keys()):
+        if missing := sorted(self._ports.keys() - checked.keys()):
             raise CosimError(f"step gave no '{missing[0]}'; it must return every output")
         return checked
 
@@ -235,16 +216,16 @@ class _Player:
         """Copies of the outputs, with copies and instances on their last two axes."""
         checked = {}
         for key in sorted(outputs.keys() - {STEPS}):
-            if key not in self._layouts:
+            if key not in self._ports:
                 raise CosimError(
-                    f"{method} gave '{key}', which is not in outputs. {suggest(key, self._layouts)}"
+                    f"{method} gave '{key}', which is not in outputs. {suggest(key, self._ports)}"
                 )
-            layout = self._layouts[key]
-            if layout.port.is_number:
-                checked[key] = np.empty(layout.shape(self._shape[0]))
+            port, leads = self._ports[key], () if key in self._harness.federate.outputs else (_LEADS,)
+            if port.is_number:
+                checked[key] = np.empty((*leads, *self._shape))
                 store_numbers(key, outputs[key], checked[key])
             else:
-                plain = plain_objects(key, layout.port, outputs[key], self._shape, is_initial=False)
+                plain = plain_objects(key, port, outputs[key], self._shape, is_initial=False)
                 checked[key] = np.vectorize(repr, otypes=[object])(plain)
         return checked
 

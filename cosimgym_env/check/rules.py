@@ -1,8 +1,8 @@
 """`check_model`: what the engine relies on in a model, tested before a scenario depends on it."""
 
+import inspect
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from math import inf
@@ -19,6 +19,7 @@ from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.plan import units
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.data import Value
+from cosimgym_env.runners.plain import ScalarRunner
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -67,41 +68,29 @@ def check_model(
     }
     times = {"start_time": start_time, "end_time": end_time, "real_period": real_period}
     compiled = build({**times, "federate_configs": {name: federate}})
-    harness = ModelHarness(compiled.plan, compiled.plan.federates[name], compiled.models[name], inputs or {})
+    planned = compiled.plan.federates[name]
+    harness = ModelHarness(compiled.plan, planned, compiled.models[name], inputs or {})
 
-    with _checking(harness, "ports"):
-        _check_ports(harness)
-    with _checking(harness, "determinism"):
-        _check_determinism(harness)
-    with _checking(harness, "reset"):
-        _check_reset(harness)
-    with _checking(harness, "bounds"):
-        _check_bounds(harness)
+    _check(harness, "ports", _check_ports)
+    _check(harness, "determinism", _check_determinism)
+    _check(harness, "reset", _check_reset)
+    _check(harness, "bounds", _check_bounds)
     if forecasts or implements(harness.model, "forecast"):
         harness = harness.forecasting(forecasts)
-        with _checking(harness, "forecast"):
-            _check_forecast(harness)
-    with _checking(harness, "copies"):
-        _check_copies(harness)
-    if harness.federate.can_save_state:
-        with _checking(harness, "state"):
-            _check_state(harness)
-    with _checking(harness, "partial reset"):
-        _check_partial_reset(harness)
+        _check(harness, "forecast", _check_forecast)
+    _check(harness, "copies", _check_copies)
+    if planned.can_save_state:
+        _check(harness, "state", _check_state)
+    _check(harness, "partial reset", _check_partial_reset)
     if harness.model.vectorised:
-        with _checking(harness, "array parameters"):
-            _check_array_parameters(harness)
-    if states_constraints(harness.model) and not (
-        harness.federate.one_per_process or harness.federate.sleeps
-    ):
-        with _checking(harness, "constraints"):
-            check_constraints(harness)
+        _check(harness, "array parameters", _check_array_parameters)
+    if states_constraints(harness.model) and not (planned.one_per_process or planned.sleeps):
+        _check(harness, "constraints", check_constraints)
 
 
-@contextmanager
-def _checking(harness: ModelHarness, subject: str) -> Iterator[None]:
+def _check(harness: ModelHarness, subject: str, rule: Callable[[ModelHarness], None]) -> None:
     try:
-        yield
+        rule(harness)
     except CosimError as error:
         raise CosimError(f"{harness.model.__name__} fails the {subject} check: {error}") from error.__cause__
 
@@ -112,7 +101,7 @@ def _check_ports(harness: ModelHarness) -> None:
     for port in (*federate.inputs.values(), *federate.outputs.values()):
         if port.units is not None:
             units.check(port.units)
-    initial = harness.play_first_instance(Trial(0))[0]
+    initial = harness.play_alone(Trial(0), runner=ScalarRunner)[0]  # it shows the model's own return values
     for key in sorted(federate.outputs.keys() - initial.keys()):
         logger.warning(
             f"{harness.model.__name__}.reset gives no '{key}', so the agent cannot observe it and other "
@@ -141,7 +130,7 @@ def _check_reset(harness: ModelHarness) -> None:
 
 def _check_state(harness: ModelHarness) -> None:
     try:
-        continued = harness.play_from_state(Trial(0))
+        continued = harness.play_alone(Trial(0), hand_over_at=harness.steps // 2)
     except CosimError as error:
         if not (isinstance(error, CannotSave) or isinstance(error.__cause__, CannotSave)):
             raise
@@ -181,24 +170,18 @@ def _check_forecast(harness: ModelHarness) -> None:
 
 
 def _check_copies(harness: ModelHarness) -> None:
-    vectorised = "Write equations that hold for floats and for arrays, and let no value cross between copies."
-    plain = "Keep state on self, assigned in reset, and none in the class or the module."
-    for trial, trace in harness.play_together([Trial(0), Trial(1), Trial(2)]).items():
-        _compare(
-            harness.play_alone(trial),
-            trace,
-            "one of 3 copies",
-            vectorised if harness.model.vectorised else plain,
-        )
+    fix = "Keep state on self, assigned in reset, and none in the class or the module."
+    if harness.model.vectorised:
+        fix = "Write equations that hold for floats and for arrays, and let no value cross between copies."
+    for trial, trace in harness.play_together().items():
+        _compare(harness.play_alone(trial), trace, "one of 3 copies", fix)
 
 
 def _check_partial_reset(harness: ModelHarness) -> None:
-    for trial, trace in harness.play_together([Trial(0), Trial(1), Trial(2)], successor=Trial(3)).items():
+    fix = "Assign all state in reset, and keep none outside the object."
+    for trial, trace in harness.play_together(successor=Trial(3)).items():
         _compare(
-            harness.play_alone(trial),
-            trace,
-            "one of 3 copies, of which only the first resets halfway,",
-            "Assign all state in reset, and keep none outside the object.",
+            harness.play_alone(trial), trace, "one of 3 copies, of which only the first resets halfway,", fix
         )
 
 
@@ -207,14 +190,15 @@ def _check_array_parameters(harness: ModelHarness) -> None:
     federate = harness.federate
     given = {name: value.given for name, value in federate.parameters.items() if value.kind == "plain"}
     arrays = {
-        name: Value([given.get(name, default)] * federate.n_instances, "per_instance")
-        for name, default in harness.defaults().items()
-        if isinstance(given.get(name, default), float) and (name in given or name not in federate.parameters)
+        name: Value([value] * federate.n_instances, "per_instance")
+        for name, parameter in inspect.signature(harness.model).parameters.items()
+        if isinstance(value := given.get(name, parameter.default), float)
+        and (name in given or name not in federate.parameters)
     }
     varied = replace(harness, federate=replace(federate, parameters={**federate.parameters, **arrays}))
     _compare(
         harness.play_alone(Trial(0)),
-        varied.play_together([Trial(0), Trial(1), Trial(2)])[Trial(0)],
+        varied.play_together()[Trial(0)],
         "an object whose parameters are arrays",
         "Use NumPy's functions on parameters, and change none in place.",
     )
