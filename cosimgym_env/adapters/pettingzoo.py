@@ -1,6 +1,6 @@
 """The `agents` of a scenario as a PettingZoo env."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from pettingzoo import ParallelEnv
 
 from cosimgym_env.adapters.agent_groups import AgentGroup
 from cosimgym_env.env.actions import Actions
-from cosimgym_env.env.observations import Observations, ObsType
+from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.single import CosimEnv
 from cosimgym_env.env.snapshot import Snapshot
 from cosimgym_env.env.vector.base import Info
@@ -182,7 +182,10 @@ class CosimParallelEnv(ParallelEnv):  # type: ignore[misc]
         self._state = state
         observations: dict[str, ObsType] = {}
         for group in self._groups:
-            observations.update(zip(group.agents, _each(group.observations, state[group.sees]), strict=True))
+            own, rows = group.observations, state[group.sees]
+            observations.update(
+                zip(group.agents, rows if own.is_flat else map(own.shaped, rows), strict=True)
+            )
         return observations
 
     def _joint(self, actions: Mapping[str, ArrayLike]) -> NDArray[np.float64]:
@@ -209,7 +212,3 @@ def _physical(group: AgentGroup, agent: str, action: ArrayLike) -> NDArray[np.fl
         return group.action.physical(action)[0]
     except CosimError as error:
         raise CosimError(f"{agent}: {error}") from None
-
-
-def _each(observations: Observations, rows: NDArray[np.float32]) -> Iterable[ObsType]:
-    return rows if observations.is_flat else map(observations.shaped, rows)

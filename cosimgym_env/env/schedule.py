@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime
-from functools import cache
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -17,6 +16,8 @@ from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.episodes import TIME_TOLERANCE, StartTimes, windows
 from cosimgym_env.plan.ticks import timestamp
 from cosimgym_env.runners.episodes import EPISODE_STARTS, EpisodeStarts
+
+_TIME = TypeAdapter(datetime)
 
 
 class ScheduleState(NamedTuple):
@@ -74,15 +75,15 @@ class Schedule:
         """The episodes for a reset command, in which the masked copies begin. They include the warm-up."""
         episodes = np.empty(len(mask), EPISODE_STARTS)
         episodes["seed"] = seeds = randomness.derive(self._seeds, self._counts)
-        starts = self._starts(seeds) if start_time is None else self.chosen(start_time)
+        if start_time is not None:
+            starts = self.chosen(start_time)
+        else:
+            starts = self._choices.draw(seeds) if self._choices else self._next_start
         episodes["mask"], episodes["start"], episodes["ticks"] = mask, starts - self._warmup, self._ticks
         self._counts += mask
         if self._agent.reset == "rolling":
             self._go_on(starts + self._agent.rolling_window * self._step, mask)
         return episodes
-
-    def _starts(self, seeds: Seeds) -> FloatArray:
-        return self._choices.draw(seeds) if self._choices else self._next_start
 
     def _go_on(self, times: FloatArray, mask: Mask) -> Mask:
         """Let the masked copies' next episodes start at those times, and tell which must start elsewhere."""
@@ -121,19 +122,16 @@ class _Choices:
         self._plan, self._align = plan, plan.agent.align
         self._ends = np.cumsum([len(run) for run in runs])
         self._skipped = np.array([run.start + len(run) for run in runs]) - self._ends
-        self._days = (
-            np.array([start_times.time(n) for run in runs for n in run])
-            if start_times.is_on_wall_clock
-            else None
-        )
+        self._days: FloatArray | None = None
+        if start_times.is_on_wall_clock:
+            self._days = np.array([start_times.time(n) for run in runs for n in run])
 
     def draw(self, seeds: Seeds) -> FloatArray:
         index = (seeds % np.uint64(self._ends[-1])).astype(np.int64)
         if self._days is not None:
             return self._days[index]
-        return (
-            self._plan.start + (index + self._skipped[self._ends.searchsorted(index, "right")]) * self._align
-        )
+        skipped = self._skipped[self._ends.searchsorted(index, "right")]
+        return self._plan.start + (index + skipped) * self._align
 
 
 def each_seed(seed: Any, copies: int) -> list[Any]:
@@ -183,11 +181,6 @@ def each_start(start_time: object, copies: int) -> list[date | str]:
 
 def _as_time(given: date | str) -> datetime:
     try:
-        return _times().validate_python(given if given == given else None)  # pandas's NaT is a date
+        return _TIME.validate_python(given if given == given else None)  # pandas's NaT is a date
     except ValidationError:
         raise CosimError(f"The option start_time is {given!r}; write such as '2024-01-31T06:00'.") from None
-
-
-@cache
-def _times() -> TypeAdapter[datetime]:
-    return TypeAdapter(datetime)

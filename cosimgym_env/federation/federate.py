@@ -45,12 +45,8 @@ class Federate:
     ) -> None:
         copies = len(first.episodes)
         self._io = io = FederateIO(core, wiring, name, copies)
-        self._plan, self._is_cold, self._first, self._send_status = (
-            wiring.plan,
-            wiring.cold,
-            first,
-            send_status,
-        )
+        self._plan, self._is_cold = wiring.plan, wiring.cold
+        self._first, self._send_status = first, send_status
         factory = ModelFactory(wiring.plan, io.wiring, model or Model)
         self._runner: Runner = (
             Gateway(io.helics_federate, factory, io.episodes, self._warn)

@@ -276,12 +276,8 @@ class HelicsFederate:
             if timing.real_time:
                 times["RT_LAG"], times["RT_LEAD"] = timing.real_time
             for key, value in times.items():
-                _call(
-                    lib.helicsFederateInfoSetTimeProperty,
-                    info,
-                    getattr(helics, f"HELICS_PROPERTY_TIME_{key}"),
-                    value,
-                )
+                number = getattr(helics, f"HELICS_PROPERTY_TIME_{key}")
+                _call(lib.helicsFederateInfoSetTimeProperty, info, number, value)
             flags = {
                 "UNINTERRUPTIBLE": True,  # or an early grant would leave it a tick behind for ever
                 "IGNORE_TIME_MISMATCH_WARNINGS": True,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.errors import ScenarioError, suggest
 from cosimgym_env.model_api import Episode, Model, Port, Values, randomness
-from cosimgym_env.model_api.arrays import Mask, Seeds
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import SavedState
 from cosimgym_env.plan.wiring import STEPS
 from cosimgym_env.runners.draws import Drawn
@@ -99,11 +99,11 @@ class Runner(ABC):
 
     def set_state(self, state: list[SavedObject]) -> None:
         """Go on from a state of the same episodes. The state of one copy goes to all."""
-        self._seeds = self._current_seeds()
+        self._seeds = randomness.derive(self.episodes.seeds, self.federate.name)
 
     def reseed(self) -> None:
         """Let the models draw from the seeds that the episodes have now."""
-        self._seeds = self._current_seeds()
+        self._seeds = randomness.derive(self.episodes.seeds, self.federate.name)
 
     def close(self) -> None:  # noqa: B027
         """Close every model object."""
@@ -126,9 +126,6 @@ class Runner(ABC):
 
     @abstractmethod
     def _reset(self, mask: Mask | None) -> Values: ...
-
-    def _current_seeds(self) -> Seeds:
-        return randomness.derive(self.episodes.seeds, self.federate.name)
 
     def _warn_of_undeclared(self, outputs: Values) -> None:
         for key in sorted(outputs.keys() - self._known_outputs, key=str):

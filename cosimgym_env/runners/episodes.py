@@ -38,18 +38,8 @@ class ResetCommand:
         """The copies that begin, or None if all do."""
         return None if self.episodes["mask"].all() else self.episodes["mask"]
 
-    @property
-    def rows(self) -> slice | Mask:
-        """An index of the copies that begin."""
-        return slice(None) if self.mask is None else self.mask
-
     def encode(self) -> bytes:
         return np.array([_RESET, self.tick, self.shift], np.int64).tobytes() + self.episodes.tobytes()
-
-    @staticmethod
-    def decode(data: bytes) -> "ResetCommand":
-        _, tick, shift = np.frombuffer(data, np.int64, _HEADER).tolist()
-        return ResetCommand(tick, shift, np.frombuffer(data, EPISODE_STARTS, offset=8 * _HEADER))
 
 
 @dataclass(frozen=True)
@@ -67,19 +57,16 @@ class ResumeCommand:
         header = np.array([_RESUME, self.tick, self.shift], np.int64).tobytes()
         return header if self.seeds is None else header + self.seeds.tobytes()
 
-    @staticmethod
-    def decode(data: bytes) -> "ResumeCommand":
-        numbers = np.frombuffer(data, np.int64)
-        seeds = numbers[_HEADER:].view(np.uint64)
-        return ResumeCommand(numbers.item(1), numbers.item(2), seeds if seeds.size else None)
-
 
 def decode_command(data: bytes) -> ResetCommand | ResumeCommand | None:
     """None is the command to stop."""
     if data == STOP:
         return None
-    is_reset = np.frombuffer(data, np.int64, 1).item() == _RESET
-    return ResetCommand.decode(data) if is_reset else ResumeCommand.decode(data)
+    kind, tick, shift = np.frombuffer(data, np.int64, _HEADER).tolist()
+    body = data[8 * _HEADER :]
+    if kind == _RESET:
+        return ResetCommand(tick, shift, np.frombuffer(body, EPISODE_STARTS))
+    return ResumeCommand(tick, shift, np.frombuffer(body, np.uint64) if body else None)
 
 
 @dataclass(frozen=True)
@@ -116,7 +103,7 @@ class RunningEpisodes:
         return seeds
 
     def begin(self, command: ResetCommand) -> None:
-        rows = command.rows
+        rows = slice(None) if command.mask is None else command.mask
         self.starts[rows] = command.episodes[rows]
         self.origins[rows] = self.latest_origin = command.tick
         self.ends[rows, 0] = command.tick + command.episodes["ticks"][rows]

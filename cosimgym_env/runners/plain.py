@@ -34,7 +34,7 @@ class _PlainRunner(Runner):
         self._instances: dict[Place, ModelInstance | ModelProcess] = {
             (copy, index): kind(self.factory, index) for copy, index in np.ndindex(self.shape)
         }
-        self._are_made = False
+        self._made: set[Place] = set()
         waits = kind is ModelProcess or self.factory.model.concurrent
         self._threads = CallThreads(count) if waits and count > 1 else None
 
@@ -69,18 +69,14 @@ class _PlainRunner(Runner):
             for instance in self._instances.values():
                 stack.callback(instance.close)
 
-    def _reset_instances(self, places: Sequence[Place]) -> list[Values]:
-        outputs = self._run([partial(self._reset_instance, *place) for place in places])
-        self._are_made = True
-        return outputs
-
     def _reset_instance(self, copy: int, index: int) -> Values:
         instance, parameters = self._instances[copy, index], None
-        if self.redraws or not self._are_made:
+        if self.redraws or (copy, index) not in self._made:
             parameters = {name: drawn.one(copy, index) for name, drawn in self._parameters.items()}
         init_state = {key: drawn.one(copy, index) for key, drawn in self._init_state.items()}
         start = self.episodes.starts["start"].item(copy)
         outputs = instance.reset(parameters, start, self._seeds.item(copy), init_state)
+        self._made.add((copy, index))
         if init_state:
             self.factory.asked |= instance.asked_keys()
         return outputs
@@ -113,7 +109,7 @@ class ScalarRunner(_PlainRunner):
         return self._as_columns(outputs) if self._leads else outputs
 
     def _reset(self, mask: Mask | None) -> Values:
-        return self._as_columns(dict(self._reset_instances([(0, 0)])[0]))
+        return self._as_columns(dict(self._reset_instance(0, 0)))
 
     def _as_columns(self, outputs: Values) -> Values:
         for key in self._leads:
@@ -159,7 +155,8 @@ class PerInstanceRunner(_PlainRunner):
 
     def _reset(self, mask: Mask | None) -> Values:
         places = [place for place in self._instances if mask is None or mask.item(place[0])]
-        for place, outputs in zip(places, self._reset_instances(places), strict=True):
+        initial = self._run([partial(self._reset_instance, *place) for place in places])
+        for place, outputs in zip(places, initial, strict=True):
             for key, values in self._values.items():
                 value = outputs.get(key)
                 self._put(key, place, ABSENT if value is None and values.dtype != object else value)

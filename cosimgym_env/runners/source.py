@@ -110,13 +110,11 @@ class SourceRunner(VectorisedRunner):
             own_steps = np.minimum(np.maximum(steps[:, None, None] - origins // period, 0), last)
             first_tick, offset = self.federate.first_tick, self.factory.wiring.sub_tick_offset
             seeds = episodes.seeds_at(first_tick + steps[:, None, None] * period + offset)
-            self._asked, self._answer = (
-                asked,
-                _Times(
-                    _without_repeats(episodes.starts["start"][rows, None]),
-                    self.plan.seconds(first_tick + own_steps * period),
-                    randomness.derive(_without_repeats(seeds[..., rows, :]), self.federate.name),
-                ),
+            self._asked = asked
+            self._answer = _Times(
+                _without_repeats(episodes.starts["start"][rows, None]),
+                self.plan.seconds(first_tick + own_steps * period),
+                randomness.derive(_without_repeats(seeds[..., rows, :]), self.federate.name),
             )
         return self._answer
 

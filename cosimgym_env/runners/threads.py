@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-Result = TypeVar("Result")
+from cosimgym_env.processes.python import POLL_INTERVAL
 
-_POLL_INTERVAL = 0.2  # seconds; a waiting thread can only be stopped between two waits
+Result = TypeVar("Result")
 
 
 class CallThreads:
@@ -28,7 +28,7 @@ class CallThreads:
         finished: list[tuple[int, Result, BaseException | None]] = []
         while len(finished) < len(calls):
             try:
-                finished.append(self._results.get(True, _POLL_INTERVAL))
+                finished.append(self._results.get(True, POLL_INTERVAL))
             except Empty:
                 continue
             on_return()

@@ -84,8 +84,6 @@ class Observations:
 
     def shaped(self, rows: NDArray[np.float32]) -> ObsType:
         """A copy of one row or of all, in the form of the space."""
-        return (
-            rows.copy()
-            if self.is_flat
-            else {key: rows[..., part].copy() for key, part in self._parts.items()}
-        )
+        if self.is_flat:
+            return rows.copy()
+        return {key: rows[..., part].copy() for key, part in self._parts.items()}

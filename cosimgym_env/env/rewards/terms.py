@@ -135,7 +135,6 @@ class Custom:
         self._term, self._function, self._context = term, function, context
         #: Each with its column, and whether the function gets it as an array.
         self._topics = [(topic, column, ".*/" in topic) for topic, column in columns.items()]
-        self._has_arrays = any(is_array for _, _, is_array in self._topics)
         self._states: list[dict[Any, Any]] = [{} for _ in range(context.copies)]
 
     def reset(self, mask: Mask) -> None:
@@ -165,8 +164,7 @@ class Custom:
         results = [0.0] * context.copies
         for copy, state in enumerate(self._states):
             if context.ignored is None or not context.ignored[copy]:
-                values = self._of_copy(last, copy)
-                own = values.copy() if means is last and not self._has_arrays else self._of_copy(means, copy)
+                values, own = self._of_copy(last, copy), self._of_copy(means, copy)
                 now = context.time.interval_start(copy // context.agents)
                 results[copy] = self._call(Step(values, own, actions[copy], now, context.dt, state))
         return results[0] if context.copies == 1 else np.array(results)

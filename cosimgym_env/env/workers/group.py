@@ -123,10 +123,10 @@ class WorkerGroup:
     ) -> dict[int, Package]:
         packer = Packer(shared)
         if self._given_cluster is None:
-            return dict.fromkeys(numbers, packer.in_place())
+            return dict.fromkeys(numbers, packer.in_place)
         answers = self._exchange("has_same_files", dict.fromkeys(numbers, (packer.stamps(),)), silence_limit)
         return {
-            number: packer.in_place() if has_files else packer.with_files(self._running.sent[number])
+            number: packer.in_place if has_files else packer.with_files(self._running.sent[number])
             for number, has_files in answers.items()
         }
 

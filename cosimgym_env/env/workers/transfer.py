@@ -71,7 +71,8 @@ class Packer:
         pickled = pickler.dumps(objects)
         loaders = of_loaders.dumps(user_modules.loaders_of(pickler.modules))
         imported = {found for name in pickler.modules if (found := user_modules.location_on_path(name))}
-        self._package = Package(pickled, loaders, sorted({each.parent for each in imported}), Path.cwd())
+        #: The package for a worker that sees the same files.
+        self.in_place = Package(pickled, loaders, sorted({each.parent for each in imported}), Path.cwd())
         self._met = pickler.paths | of_loaders.paths
         # A folder that is merely met is not sent: the scenario's own may be the user's home.
         self._named = {Path(os.path.normpath(path)) for path in self._met if is_readable(path)}
@@ -79,17 +80,14 @@ class Packer:
         self._named |= {path for each in pickler.scenarios for path in _named_by(each)}
 
     def stamps(self) -> Stamps:
-        return {path: _stamp(path) for path in [*self._met, *self._named, self._package.working_folder]}
-
-    def in_place(self) -> Package:
-        return self._package
+        return {path: _stamp(path) for path in [*self._met, *self._named, self.in_place.working_folder]}
 
     def with_files(self, sent: set[Path]) -> Package:
         """`sent` has the files that the worker got earlier, and the new ones are added to it."""
         new = [path for path in self._files if path not in sent]
         sent.update(new)
         files = {path: (path.stat().st_mode | 0o600, path.read_bytes()) for path in new}
-        return replace(self._package, files=files)
+        return replace(self.in_place, files=files)
 
     @cached_property
     def _files(self) -> list[Path]:

@@ -62,7 +62,7 @@ class Gateway(Runner):
                 self._inputs[key].send(value)
                 self._sent[key] = value
         for key, output in self._outputs.items():
-            if output.is_updated():
+            if output.subscription.is_updated():
                 self._latest[key] = output.receive()
                 self._latest[STEPS] += 1
             elif self._latest[key] is None:

@@ -33,19 +33,19 @@ class ForeignOutput:
             for input_, links in reader.links.items()
             if any((link.source, link.port) == (name, key) for link in links)
         ]
-        self._subscription = helics_federate.subscribe(topic)
+        self.subscription = helics_federate.subscribe(topic)
         self._declared_type: str | None = None
         self._scale, self._offset = _UNCONVERTED
 
     def connect(self) -> None:
         """In initializing mode, when the program has registered its publications."""
-        if not self._subscription.is_connected():
+        if not self.subscription.is_connected():
             raise StartupSyncError(
                 f"Federate '{self._name}' has no publication '{self.topic}'. "
                 f"Under `publishes`, give '{self._key}' the `topic` that the program registers "
                 "before it starts."
             )
-        declared = self._subscription.declaration()
+        declared = self.subscription.declaration()
         self._declared_type = TYPES.get(declared.type.lower())
         if self._declared_type == "complex" and self._port.is_number:
             raise ScenarioError(f"{self._where} as a complex number. Set `type: complex`.")
@@ -54,13 +54,10 @@ class ForeignOutput:
                 self._where, declared, self._port.units, self._linked_units
             )
 
-    def is_updated(self) -> bool:
-        return self._subscription.is_updated()
-
     def receive(self) -> InputValue:
         kind = self._port.type
         if kind == "string" or (kind == "boolean" and self._declared_type in (*NUMBERS, "string")):
-            return self._subscription.receive_typed(kind)
+            return self.subscription.receive_typed(kind)
         numbers = self._receive_numbers()
         if kind == "vector":
             return numbers * self._scale + self._offset
@@ -79,17 +76,17 @@ class ForeignOutput:
     def _receive_numbers(self) -> FloatArray:
         if self._declared_type == "string" and self._port.is_number:  # helics_player's default type
             try:
-                return np.array([float(self._subscription.receive_typed("string"))])
+                return np.array([float(self.subscription.receive_typed("string"))])
             except ValueError:
                 raise self._text_error() from None
-        numbers = self._subscription.receive_typed("vector")
+        numbers = self.subscription.receive_typed("vector")
         if self._declared_type not in NUMBERS and (numbers == PLACEHOLDER).any():
             raise self._text_error()
         return numbers
 
     def _text_error(self) -> ScenarioError:
         return ScenarioError(
-            f"{self._where} as the text {self._subscription.receive_typed('string')!r}, "
+            f"{self._where} as the text {self.subscription.receive_typed('string')!r}, "
             f"where `type` is {self._port.type}. Set `type: string`, or the type that this text stands for."
         )
 

@@ -75,12 +75,9 @@ class Inputs:
 
     def _subscription(self, link: Link) -> Subscription:
         if (link.source, link.port) not in self._subscriptions:
-            layout, copies = (
-                self._wiring.federates[link.source].publications[link.port],
-                len(self._episodes.starts),
-            )
+            layout = self._wiring.federates[link.source].publications[link.port]
             self._subscriptions[link.source, link.port] = make_subscription(
-                self._helics_federate, link.port, layout, copies
+                self._helics_federate, link.port, layout, len(self._episodes.starts)
             )
         return self._subscriptions[link.source, link.port]
 

@@ -1,6 +1,6 @@
 """The check of a federate's inputs at the start of every episode."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,11 @@ from cosimgym_env.plan.data import AGENT, FederatePlan
 from cosimgym_env.plan.wiring import REPEAT
 from cosimgym_env.runners.values import ABSENT, LARGEST_USABLE, PLACEHOLDER, LinkValue, as_object_array
 from cosimgym_env.scenario.schema import StartupSync
+
+_FIX = {
+    "missing": "Feed it, or give it an init_state.",
+    "invalid": "Return a usable value from the source's reset, or give it in its init_state.",
+}
 
 
 def start_inputs(
@@ -105,21 +110,15 @@ def _default(port: Port) -> LinkValue:
 def _enforce(federate: FederatePlan, findings: dict[str, list[str]]) -> list[tuple[str, str]]:
     config, name = federate.startup_sync, federate.name.partition("#")[0]
     policies = {"missing": config.missing_inputs_policy, "invalid": config.invalid_inputs_policy}
-
-    def sentences(*wanted: str) -> Iterator[tuple[str, str]]:
-        for kind, policy in policies.items():
-            if findings[kind] and policy in wanted:
-                fix = (
-                    "Feed it, or give it an init_state."
-                    if kind == "missing"
-                    else "Return a usable value from the source's reset, or give it in its init_state."
-                )
-                yield (
-                    policy,
-                    f"Federate '{name}' has {kind} inputs at the start: {'; '.join(findings[kind])}. {fix}",
-                )
-
-    if errors := [text for _, text in sentences("error")]:
+    sentences = [
+        (
+            policies[kind],
+            f"Federate '{name}' has {kind} inputs at the start: {'; '.join(found)}. {_FIX[kind]}",
+        )
+        for kind, found in findings.items()
+        if found
+    ]
+    if errors := [text for policy, text in sentences if policy == "error"]:
         raise StartupSyncError("\n".join(errors))
     going_on = " It goes on with the input's init_state, else its default, else 0."
-    return [(policy, text + going_on) for policy, text in sentences("warn", "ignore")]
+    return [(policy, text + going_on) for policy, text in sentences]

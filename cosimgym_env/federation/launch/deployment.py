@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from time import monotonic
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from cosimgym_env.errors import FederateError
 from cosimgym_env.federation import helics_api, interrupts
@@ -25,19 +25,12 @@ from cosimgym_env.processes.child import ProcessDied
 from cosimgym_env.runners.episodes import ResetCommand
 from cosimgym_env.runners.values import describe
 
+if TYPE_CHECKING:
+    from cosimgym_env.federation.launch.remote import RemoteFederates
+
 _GRACE = 3.0  # seconds for federates to leave by themselves
 #: Deployments that were stopped while a model would not return.
 _abandoned: set["Deployment"] = set()
-
-
-class Launcher(Protocol):
-    """Federates outside this process."""
-
-    def activities(self) -> dict[str, Activity]:
-        """What each was doing at its last heartbeat."""
-
-    def stop(self, grace: float) -> None:
-        """Give them that long to leave, then end them."""
 
 
 class Deployment:
@@ -67,7 +60,7 @@ class Deployment:
         self._children: ChildFederates | None = None
         self._endpoints: EndpointFederate | None = None
         self._idle_programs: IdlePrograms | None = None
-        self._launchers: list[Launcher] = []
+        self._launchers: list[ChildFederates | RemoteFederates] = []
         self._is_aborted = False
         #: The seconds by which `activities` can be out of date.
         self.activity_delay = 2 * HEARTBEAT if self._elsewhere else 0.0

@@ -12,7 +12,7 @@ from cosimgym_env.models.catalog import find_model
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.wiring import wire
 from cosimgym_env.processes.connection import Connection
-from cosimgym_env.runners.episodes import ResetCommand
+from cosimgym_env.runners.episodes import ResetCommand, decode_command
 from cosimgym_env.runners.model_process import explain_model_error
 
 
@@ -25,7 +25,8 @@ def main(connection: Connection) -> None:
         from cosimgym_env.federation.launch import remote
 
         plan = remote.connect(plan.url).get(remote.key(plan.run, "plan"))
-    first = ResetCommand.decode(bytes.fromhex(job.first_reset))
+    first = decode_command(bytes.fromhex(job.first_reset))
+    assert isinstance(first, ResetCommand)
     wiring, model = wire(Plan.from_json(plan), len(first.episodes)), find_model(job.model)
 
     core = HelicsCore(1, BrokerConnection(job.core_type, job.broker, job.interface, wiring.message_bytes))
