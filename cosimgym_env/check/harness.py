@@ -19,9 +19,8 @@ from cosimgym_env.runners.choice import runner_for
 from cosimgym_env.runners.episodes import EPISODE_STARTS, ResetCommand, RunningEpisodes, single_episode
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.instance import HAS_NEW_INPUT
-from cosimgym_env.runners.output_checks import plain_objects, store_numbers
 from cosimgym_env.runners.plain import PerInstanceRunner, ScalarRunner
-from cosimgym_env.runners.values import ABSENT, as_object_array
+from cosimgym_env.runners.values import ABSENT, as_object_array, plain_objects, store_numbers
 from cosimgym_env.runners.vectorised import VectorisedRunner
 from cosimgym_env.user_code import users_code
 

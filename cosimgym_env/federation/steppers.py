@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.federation.interfaces.waking import InputChanges
+from cosimgym_env.federation.interfaces.inputs import InputChanges
 from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.saved_state import CannotSave

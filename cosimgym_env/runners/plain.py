@@ -1,9 +1,12 @@
 """Runners with one model object for each instance and copy."""
 
+import os
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +14,17 @@ from numpy.typing import NDArray
 from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import STEPS
+from cosimgym_env.processes.python import POLL_INTERVAL
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject, Warn
 from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.instance import ModelInstance
 from cosimgym_env.runners.model_process import ModelProcess
-from cosimgym_env.runners.threads import CallThreads, Result
 from cosimgym_env.runners.values import ABSENT, InputValue, ModelFault, missing_output
 
 #: The index of a copy, and that of an instance.
 Place = tuple[int, int]
+Result = TypeVar("Result")
 
 
 class _PlainRunner(Runner):
@@ -36,7 +40,7 @@ class _PlainRunner(Runner):
         }
         self._made: set[Place] = set()
         waits = kind is ModelProcess or self.factory.model.concurrent
-        self._threads = CallThreads(count) if waits and count > 1 else None
+        self._threads = _CallThreads(count) if waits and count > 1 else None
 
     def objects(self) -> list[ServingObject]:
         return [
@@ -179,3 +183,45 @@ class PerInstanceRunner(_PlainRunner):
             raise ModelFault(
                 f"instance {place[1]} gave {value!r} for '{key}', which takes a number"
             ) from None
+
+
+class _CallThreads:
+    """For objects that wait for a process: one thread for each core, which never holds up Python's exit."""
+
+    def __init__(self, most_calls: int) -> None:
+        self._calls: SimpleQueue[tuple[int, Callable[[], Any]] | None] = SimpleQueue()
+        self._results: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
+        self._count = min(most_calls, os.cpu_count() or 1)
+        for _ in range(self._count):
+            threading.Thread(target=self._work, name="cosimgym model", daemon=True).start()
+
+    def run(self, calls: Sequence[Callable[[], Result]], on_return: Callable[[], None]) -> list[Result]:
+        """The results in the order of the calls. If some raise, the first one's error is raised."""
+        for numbered in enumerate(calls):
+            self._calls.put(numbered)
+        finished: list[tuple[int, Result, BaseException | None]] = []
+        while len(finished) < len(calls):
+            try:
+                finished.append(self._results.get(True, POLL_INTERVAL))
+            except Empty:
+                continue
+            on_return()
+        finished.sort(key=lambda each: each[0])
+        errors = [error for _, _, error in finished if error]
+        if errors:
+            raise errors[0]
+        return [result for _, result, _ in finished]
+
+    def close(self) -> None:
+        """Calls that have not begun are dropped."""
+        count, self._count = self._count, 0
+        for _ in range(count):
+            self._calls.put(None)
+
+    def _work(self) -> None:
+        while (numbered := self._calls.get()) and self._count:
+            number, call = numbered
+            try:
+                self._results.put((number, call(), None))
+            except BaseException as error:
+                self._results.put((number, None, error))

@@ -1,10 +1,12 @@
-"""The forms in which values enter and leave a runner.
+"""The forms in which values enter and leave a runner, and the checks that each output goes through.
 
 A number is a float where there is one copy of one instance, else an array of copies by instances.
 Strings, complex numbers and vectors are Python objects, alone or in arrays of the same shape.
 """
 
+import reprlib
 import traceback
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Port
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 
 #: What a link carries in one step. An array holds floats, or objects if its port takes no number.
 LinkValue = float | NDArray[Any]
@@ -60,3 +63,76 @@ def as_object_array(port: Port, value: Any) -> NDArray[Any]:
     else:
         array[0, 0] = _EMPTY[port.type] if value is None else type(_EMPTY[port.type])(value)
     return array
+
+
+def store_numbers(key: str, value: Any, target: FloatArray, mask: Mask | None = None) -> None:
+    """Copy finite numbers into an array whose last axes are copies and instances."""
+    is_alike = type(value) is np.ndarray and value.dtype is target.dtype and value.shape == target.shape
+    if is_alike and mask is None:
+        target[...] = value
+    else:
+        _copy(key, value, target, mask)
+    if PLACEHOLDER / 2 < np.add.reduce(target, None) < inf:
+        return
+    places = np.argwhere(~np.isfinite(target) | (target == PLACEHOLDER))
+    if len(places):
+        *_, copy, instance = first = tuple(places[0])
+        of_instance = f" for instance {instance}" if target.shape[-1] > 1 else ""
+        in_copy = f" in copy {copy}" if target.shape[-2] > 1 else ""
+        raise ModelFault(
+            f"its output '{key}' is {target[first]}{of_instance}{in_copy}; outputs must be finite"
+        )
+
+
+def initial_numbers(key: str, value: Any, shape: tuple[int, ...]) -> FloatArray:
+    """They need not be finite: each reader has a policy for that."""
+    numbers = np.empty(shape)
+    _copy(key, ABSENT if value is None else value, numbers, None)
+    return numbers
+
+
+def plain_objects(
+    key: str, port: Port, value: Any, shape: tuple[int, ...], *, is_initial: bool
+) -> NDArray[Any]:
+    """Strings, complex numbers or vectors as an array of strings or lists, which JSON can hold."""
+    items = value
+    if not (isinstance(value, np.ndarray) and value.dtype == object and value.ndim == len(shape)):
+        items = np.fromiter([value], object, 1)
+    elif any(own not in (1, wanted) for own, wanted in zip(value.shape, shape, strict=True)):
+        raise _wrong(key, value, f"a {port.type}, or an array of them that broadcasts to {shape}")
+    plain = [
+        None if item is None and is_initial else _plain_object(key, port, item, is_initial)
+        for item in items.flat
+    ]
+    return np.broadcast_to(np.fromiter(plain, object, items.size).reshape(items.shape), shape)
+
+
+def _copy(key: str, value: Any, target: FloatArray, mask: Mask | None) -> None:
+    try:
+        if mask is None:
+            np.copyto(target, value)
+        else:
+            np.copyto(target, value, where=mask[:, None])
+    except (TypeError, ValueError):
+        raise _wrong(key, value, f"a number, or numbers that broadcast to {target.shape}") from None
+
+
+def _plain_object(key: str, port: Port, item: Any, is_initial: bool) -> str | list[float]:
+    expected = f"a {port.type}" + (f" of {port.size}" if port.size else "")
+    if (port.type == "string") != isinstance(item, str):
+        raise _wrong(key, item, expected)
+    if port.type == "string":
+        return item
+    try:
+        numbers = np.array([item], complex).view(float) if port.type == "complex" else np.array(item, float)
+    except (TypeError, ValueError):
+        raise _wrong(key, item, expected) from None
+    if numbers.ndim != 1 or (port.type == "vector" and port.size not in (None, numbers.size)):
+        raise _wrong(key, item, expected)
+    if not (is_initial or (np.isfinite(numbers) & (numbers != PLACEHOLDER)).all()):
+        raise _wrong(key, item, "finite numbers")
+    return numbers.tolist()
+
+
+def _wrong(key: str, value: object, expected: str) -> ModelFault:
+    return ModelFault(f"its output '{key}' is {reprlib.repr(value)}, but its port takes {expected}")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cosimgym_env import FederateError, ScenarioError, ScenarioManager, StartupSyncError
-from cosimgym_env.federation.foreign import message_text
+from cosimgym_env.federation.foreign.endpoints import format_message, parse_message
 from toys import Counter, act, echo, run, scenario
 
 SCRIPT = str(Path(__file__).with_name("plain_helics_messages.py"))
@@ -190,8 +190,8 @@ def test_keys_that_cannot_work_are_refused(keys, message):
     ],
 )
 def test_a_value_and_its_text(kind, value, text):
-    assert message_text.write(value, kind) == text
-    np.testing.assert_equal(message_text.parse(text.encode() + b"\0", kind), value)
+    assert format_message(value, kind) == text
+    np.testing.assert_equal(parse_message(text.encode() + b"\0", kind), value)
 
 
 @pytest.mark.parametrize(
@@ -210,4 +210,4 @@ def test_a_value_and_its_text(kind, value, text):
 )
 def test_a_text_that_is_not_of_the_type_is_refused(kind, data):
     with pytest.raises(ValueError, match=r"where `type` is|not UTF-8"):
-        message_text.parse(data, kind)
+        parse_message(data, kind)

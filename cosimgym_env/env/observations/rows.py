@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from cosimgym_env.env.observations.block_windows import BlockWindows, comes_in_blocks
-from cosimgym_env.env.observations.windows import Window, make_window
+from cosimgym_env.env.observations.windows import BlockWindows, Window, comes_in_blocks, make_window
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import Plan

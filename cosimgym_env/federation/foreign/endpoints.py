@@ -6,15 +6,18 @@ tick: before the gateways read, it publishes what has arrived, and after they ha
 """
 
 import json
+import reprlib
 from collections import defaultdict
 from collections.abc import Iterator
 from math import gcd
 from threading import Event
 from typing import Any
 
+import numpy as np
+
 from cosimgym_env.errors import CosimError, FederateError, StartupSyncError, suggest
 from cosimgym_env.federation.federate_io import commands_topic
-from cosimgym_env.federation.foreign import message_text
+from cosimgym_env.federation.foreign.ports import is_whole
 from cosimgym_env.federation.helics_api import HelicsCore, HelicsFederate, HelicsMessage, HelicsTiming
 from cosimgym_env.federation.status import SendStatus, StatusMessage
 from cosimgym_env.plan.data import AGENT, FederatePlan, Plan
@@ -22,6 +25,7 @@ from cosimgym_env.plan.wiring import Wiring
 from cosimgym_env.runners.episodes import STOP
 
 _NAME = "#endpoints"
+_BOOLEANS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 
 
 def has_endpoints(plan: Plan) -> bool:
@@ -149,7 +153,7 @@ class _Receiver:
 
     def _read(self, message: HelicsMessage) -> Any:
         try:
-            return message_text.parse(message.data, self._type)
+            return parse_message(message.data, self._type)
         except ValueError as error:
             raise FederateError(
                 f"federate_configs.{self.program.name}.publishes, '{self.key}': "
@@ -183,7 +187,7 @@ class _Sender:
         """The messages that are due at this tick."""
         if not self._has_publisher_stepped(tick):
             return []
-        text = message_text.write(self._subscription.receive_typed(self._type), self._type)
+        text = format_message(self._subscription.receive_typed(self._type), self._type)
         if self.route.mode == "reply":
             count, self._unanswered = self._unanswered, 0
         else:
@@ -197,3 +201,48 @@ class _Sender:
         return tick % period == 0 and any(
             tick >= first and (tick - first) % every < period for first, every in self._publishers
         )
+
+
+def parse_message(data: bytes, kind: str) -> Any:
+    """Raises a `ValueError` whose text follows the words "the message"."""
+    try:
+        text = data.decode().rstrip("\0")  # a C program may send the end of its string too
+    except UnicodeDecodeError:
+        raise ValueError(f"is {reprlib.repr(data)}, which is not UTF-8 text.") from None
+    if kind == "string":
+        return text
+    try:
+        value = _parse_numbers(text.strip(), kind)
+        if np.isfinite(value).all():
+            return value
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise ValueError(
+        f"is {reprlib.repr(text)}, where `type` is {kind}. "
+        "Set the type that this text stands for, or `type: string` and let a model read it."
+    )
+
+
+def format_message(value: Any, kind: str) -> str:
+    if kind == "string":
+        return str(value)
+    if kind == "vector":
+        return json.dumps([float(each) for each in value])
+    if kind == "complex":
+        return repr(complex(value) + 0).strip("()") if value.real else f"0{value.imag:+}j"
+    return repr(float(value) + 0.0).removesuffix(".0")  # so that a whole number suits int() and float()
+
+
+def _parse_numbers(text: str, kind: str) -> Any:
+    if kind == "boolean":
+        return _BOOLEANS[text.lower()]
+    if kind == "complex":
+        return complex(text.replace(" ", "").replace("i", "j"))
+    if kind == "vector":
+        numbers = np.array(json.loads(text), float)
+        if numbers.ndim != 1:
+            raise ValueError(text)
+        return numbers
+    if kind == "integer" and not is_whole(float(text)):
+        raise ValueError(text)
+    return round(float(text)) if kind == "integer" else float(text)

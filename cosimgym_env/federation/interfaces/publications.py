@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from cosimgym_env.federation.helics_api import Buffer, HelicsFederate
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import PublicationPlan
-from cosimgym_env.runners.output_checks import initial_numbers, plain_objects, store_numbers
 from cosimgym_env.runners.source import Block
-from cosimgym_env.runners.values import LARGEST_USABLE
+from cosimgym_env.runners.values import LARGEST_USABLE, initial_numbers, plain_objects, store_numbers
 
 #: After an output's key: its initial value, and a block's rows for the copies that have just reset.
 INITIAL, RESET_ROWS = "#initial", "#reset rows"

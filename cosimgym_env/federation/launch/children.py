@@ -1,8 +1,12 @@
 """Federates in child processes: those of this package, and foreign commands."""
 
+import os
+import re
+import sysconfig
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -11,11 +15,13 @@ from typing import Annotated, Literal, NamedTuple, TextIO
 from pydantic import BaseModel, Field
 
 from cosimgym_env.errors import FederateError
-from cosimgym_env.federation.launch.commands import Command
 from cosimgym_env.federation.status import Activity, SendStatus, StatusMessage
+from cosimgym_env.model_api import randomness
+from cosimgym_env.plan.data import Plan
 from cosimgym_env.processes.child import ChildProcess, ProcessDied
 from cosimgym_env.processes.connection import Reply
 from cosimgym_env.processes.python import POLL_INTERVAL, PythonProcess, start_python
+from cosimgym_env.runners.episodes import ResetCommand
 
 HEARTBEAT = 0.2  # seconds
 _HOST = r"[0-9A-Za-z][0-9A-Za-z.-]*"
@@ -35,6 +41,45 @@ class FederateJob(BaseModel, frozen=True, extra="forbid"):
 class PlanInRedis(NamedTuple):
     url: str
     run: str
+
+
+_SEEDS = 2**31  # so that a seed fits a C int, and the generators of NumPy and MATLAB
+
+
+@dataclass(frozen=True)
+class Command:
+    """`environment` is added to that of this process."""
+
+    arguments: list[str]
+    folder: str
+    environment: dict[str, str]
+    log_file: str | None
+
+
+def command_for(plan: Plan, name: str, first: ResetCommand, broker: str, core_type: str) -> Command:
+    """What a foreign program is told: where its broker is, and which episode it runs."""
+    foreign, episode = plan.federates[name].foreign, first.episodes[0]
+    assert foreign and foreign.command
+    start, duration = episode["start"].item(), plan.seconds(episode["ticks"].item())
+    about_episode = {
+        "start_time": plan.time(start).isoformat(),
+        "end_time": plan.time(start + duration).isoformat(),
+        "duration": f"{duration:.15g}",
+        "seed": str(randomness.derive(episode["seed"], name).item() % _SEEDS),
+    }
+    values = {"broker": broker, "core_type": core_type, "name": name} | about_episode
+
+    def fill(text: str) -> str:
+        return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1], found[0]), text)
+
+    environment = {
+        "HELICS_BROKER_ADDRESS": broker,
+        "HELICS_CORE_TYPE": core_type,
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
+    } | {f"COSIMGYM_{key.upper()}": value for key, value in about_episode.items()}
+    environment |= {key: fill(value) for key, value in foreign.env.items()}
+    log_file = os.path.join(foreign.folder, fill(foreign.log_file)) if foreign.log_file else None
+    return Command([fill(each) for each in foreign.command], foreign.folder, environment, log_file)
 
 
 class ChildFederates:

@@ -12,8 +12,13 @@ from cosimgym_env.federation import helics_api, interrupts
 from cosimgym_env.federation.federate import Federate, SavedFederate
 from cosimgym_env.federation.foreign.endpoints import EndpointFederate, has_endpoints
 from cosimgym_env.federation.helics_api import BrokerConnection, HelicsBroker, HelicsCore
-from cosimgym_env.federation.launch.children import HEARTBEAT, ChildFederates, FederateJob, PlanInRedis
-from cosimgym_env.federation.launch.commands import command_for
+from cosimgym_env.federation.launch.children import (
+    HEARTBEAT,
+    ChildFederates,
+    FederateJob,
+    PlanInRedis,
+    command_for,
+)
 from cosimgym_env.federation.launch.idle_programs import IdlePrograms
 from cosimgym_env.federation.launch.ports import open_broker
 from cosimgym_env.federation.status import Activity, SendStatus

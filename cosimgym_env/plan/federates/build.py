@@ -9,9 +9,8 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from cosimgym_env.errors import CosimError, ParameterError, suggest
 from cosimgym_env.model_api import Model, Port, Source
-from cosimgym_env.model_api.base import implements
+from cosimgym_env.model_api.base import implements, is_source
 from cosimgym_env.model_api.saved_state import CannotSave, save_state
-from cosimgym_env.model_api.source import is_source
 from cosimgym_env.models import catalog
 from cosimgym_env.plan import ticks
 from cosimgym_env.plan.data import AGENT, FederatePlan, Value
