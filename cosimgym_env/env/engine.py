@@ -67,6 +67,7 @@ class Engine:
         self.recorded = RecordedTopics(plan)
         #: The latest one, which may have stopped. Dropping the engine closes it.
         self.federation: Federation | None = None
+        self._connected: Federation | None = None
         self._finalizer: weakref.finalize[[], Engine] | None = None
         #: What the federations have logged, so that a new one does not repeat it.
         self._logged: set[str] = set()
@@ -145,16 +146,17 @@ class Engine:
     def begin(self, episodes: EpisodeStarts) -> None:
         """Reset the federation to these episodes, and observe."""
         self._is_intact = False
-        if (federation := self.federation) and federation.can_begin(episodes):
-            federation.begin(episodes)
-        else:
+        federation = self.federation
+        if not (federation and federation.can_begin(episodes)):
             self._close_federation()
             self.federation = federation = Federation(self.compiled, self._wiring, self._logged)
             self._finalizer = weakref.finalize(self, federation.close)
             self._finalizer.atexit = False  # federation.py has a hook for that, which runs in time
-            federation.begin(episodes)
+        federation.begin(episodes)
+        if federation is not self._connected:
             for part in (self.time, self.observations, self.actions, self.rewards, self.recorded):
                 part.connect(federation.io)
+            self._connected = federation  # last, so that the next reset repeats this after Ctrl-C
         if self.log:
             self.log.begin(episodes)
         self._last_reset = episodes
