@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -42,15 +43,15 @@ def save(state: Any, model: Model | None = None, episode: Episode | None = None)
     pickler = _Pickler(model, episode)
     saved = SavedState(pickler.dumps(state))
     if shared := _shared_memory(pickler.arrays):
-        return SavedState(_ViewPickler(model, episode, shared).dumps(state), has_views=True)
+        return SavedState(_Pickler(model, episode, shared).dumps(state), has_views=True)
     return saved
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Leaves out the model itself and its episode, and notes the arrays that it meets."""
 
-    def __init__(self, model: Model | None, episode: Episode | None) -> None:
-        self._file = io.BytesIO()
+    def __init__(self, model: Model | None, episode: Episode | None, bases: Container[int] = ()) -> None:
+        self._file, self._bases = io.BytesIO(), bases
         super().__init__(self._file, protocol=4)  # with 5, a loaded array would not own its memory
         self.arrays: list[NDArray[Any]] = []
         self._names = {id(model): "model"} if model else {}
@@ -70,15 +71,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.arrays.append(part)
         return "episode" if type(part) is Episode else self._names.get(id(part))
 
-
-class _ViewPickler(_Pickler):
-    """Plain pickling would turn a view into an array of its own, which no longer changes with its base."""
-
-    def __init__(self, model: Model | None, episode: Episode | None, bases: set[int]) -> None:
-        super().__init__(model, episode)
-        self._bases = bases
-
     def reducer_override(self, part: Any) -> Any:
+        """Keeps views of the `bases`. Plain pickling would make each an array of its own."""
         if type(part) is not np.ndarray or id(part.base) not in self._bases:
             return super().reducer_override(part)
         base: Any = part.base

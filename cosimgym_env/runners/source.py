@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Clock, Episode, Source, Values, randomness
 from cosimgym_env.model_api.arrays import FloatArray, Mask, Seeds
-from cosimgym_env.runners.base import SavedObject, Warn
+from cosimgym_env.runners.base import Warn
 from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import PLACEHOLDER, ModelFault
@@ -85,12 +85,6 @@ class SourceRunner(VectorisedRunner):
                 if key not in self._seeded:
                     return Block(parts, index)
         return Block(self._parts(key, steps, lookahead, rows))
-
-    def get_state(self) -> list[SavedObject]:
-        return []
-
-    def set_state(self, state: list[SavedObject]) -> None:
-        """It has none."""
 
     def _state_to_divide(self) -> None:
         """Every copy may as well be reset, so the one object goes on serving all."""
