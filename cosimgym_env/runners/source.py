@@ -1,7 +1,7 @@
 """The runner of a `Source`, which computes many steps in one call."""
 
 import reprlib
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from math import inf
 from typing import Any, NamedTuple, cast
 
@@ -16,27 +16,15 @@ from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import PLACEHOLDER, ModelFault
 from cosimgym_env.runners.vectorised import VectorisedRunner
 
-_NUMBERS_IN_CALL = 2**16  # the arrays of one call then stay in the processor's cache
 
+class Block(NamedTuple):
+    """An output by step, a forecast's lead, row and instance. The last two axes may have the length 1.
 
-@dataclass(frozen=True)
-class Block:
-    """An output in many steps. `parts` has an array for each run of steps.
-
-    Their axes are steps, a forecast's leads, copies and instances. One that makes no difference has the
-    length 1. With an `index`, copies share rows, and it gives the row of each.
+    With `row_of_copy`, copies share rows.
     """
 
-    parts: list[FloatArray]
-    index: NDArray[np.intp] | None = None
-
-
-class _Times(NamedTuple):
-    """What the clocks of a block are made of. The last two axes of each are copies and instances."""
-
-    starts: FloatArray
-    elapsed: FloatArray
-    seeds: Seeds
+    values: FloatArray
+    row_of_copy: NDArray[np.intp] | None = None
 
 
 class _SourceEpisode(Episode):
@@ -62,8 +50,6 @@ class SourceRunner(VectorisedRunner):
         #: The outputs and forecasts that depend on a copy's seed.
         self._seeded: set[str] = set()
         self._last_steps = np.zeros((self.shape[0], 1), np.int64)
-        self._asked: tuple[bytes, int, bytes, bytes] | None = None
-        self._answer: _Times
 
     def block(self, key: str, steps: NDArray[np.int64], lookahead: int, mask: Mask | None) -> Block:
         """An output or a forecast in those steps, for the masked copies.
@@ -73,60 +59,43 @@ class SourceRunner(VectorisedRunner):
         all_rows = np.arange(self.shape[0])
         rows = all_rows if mask is None else all_rows[mask]
         if self.redraws:  # drawn parameters have a row for every copy
-            parts = self._parts(key, steps, lookahead, all_rows)
-            if mask is not None:
-                parts = [part[..., rows, :] if part.shape[-2] > 1 else part for part in parts]
-            return Block(parts)
+            values = self._compute(key, steps, lookahead, all_rows)
+            return Block(values if mask is None or values.shape[-2] == 1 else values[..., rows, :])
         if len(rows) > 1 and key not in self._seeded:  # copies whose episodes start together can share values
             episodes = self.episodes.starts["start"][rows] + 1j * self.episodes.origins[rows, 0]
             _, distinct, index = np.unique(episodes, return_index=True, return_inverse=True)
             if len(distinct) <= len(rows) / 2:
-                parts = self._parts(key, steps, lookahead, rows[distinct])
+                values = self._compute(key, steps, lookahead, rows[distinct])
                 if key not in self._seeded:
-                    return Block(parts, index)
-        return Block(self._parts(key, steps, lookahead, rows))
+                    return Block(values, index)
+        return Block(self._compute(key, steps, lookahead, rows))
 
     def _state_to_divide(self) -> None:
         """Every copy may as well be reset, so the one object goes on serving all."""
         self._objects[0].copies = ~self._everyone
 
     def _reset(self, mask: Mask | None) -> Values:
-        self._last_steps, self._asked = self._find_last_steps(), None
+        self._last_steps = self._find_last_steps()
         return super()._reset(mask)
 
-    def _times(self, steps: NDArray[np.int64], lookahead: int, rows: NDArray[np.intp]) -> _Times:
-        """The last answer is kept, since most outputs of a source ask the same."""
-        episodes, period = self.episodes, self.federate.period
-        asked = steps.tobytes(), lookahead, rows.tobytes(), episodes.identity()
-        if asked != self._asked:
-            origins = _without_repeats(episodes.origins[rows])
-            last = _without_repeats(self._last_steps[rows]) + lookahead
-            own_steps = np.minimum(np.maximum(steps[:, None, None] - origins // period, 0), last)
-            first_tick, offset = self.federate.first_tick, self.factory.wiring.sub_tick_offset
-            seeds = episodes.seeds_at(first_tick + steps[:, None, None] * period + offset)
-            self._asked = asked
-            self._answer = _Times(
-                _without_repeats(episodes.starts["start"][rows, None]),
-                self.plan.seconds(first_tick + own_steps * period),
-                randomness.derive(_without_repeats(seeds[..., rows, :]), self.federate.name),
-            )
-        return self._answer
-
-    def _parts(
+    def _compute(
         self, key: str, steps: NDArray[np.int64], lookahead: int, rows: NDArray[np.intp]
-    ) -> list[FloatArray]:
-        starts, elapsed, seeds = self._times(steps, lookahead, rows)
+    ) -> FloatArray:
+        episodes, first_tick, period = self.episodes, self.federate.first_tick, self.federate.period
+        origins = _without_repeats(episodes.origins[rows])
+        last = _without_repeats(self._last_steps[rows]) + lookahead
+        own_steps = np.minimum(np.maximum(steps[:, None, None] - origins // period, 0), last)
+        seeds = episodes.seeds_at(
+            first_tick + steps[:, None, None] * period + self.factory.wiring.sub_tick_offset
+        )
         episode = _SourceEpisode(**{each.name: getattr(self._episode, each.name) for each in fields(Episode)})
-        numbers_in_step = len(self._leads.get(key, [0])) * max(len(starts), seeds.shape[-2]) * self.shape[1]
-        length = max(1, _NUMBERS_IN_CALL // numbers_in_step)
-        parts = []
-        for first in range(0, len(steps), length):
-            some = slice(first, first + length)
-            episode.timestamp, episode.seed = starts, seeds[some] if seeds.ndim == 3 else seeds
-            parts.append(self._values(key, Clock(episode, elapsed[some].copy(), self.factory.dt)))
+        episode.timestamp = _without_repeats(episodes.starts["start"][rows, None])
+        episode.seed = randomness.derive(_without_repeats(seeds[..., rows, :]), self.federate.name)
+        elapsed = self.plan.seconds(first_tick + own_steps * period)
+        values = self._values(key, Clock(episode, elapsed, self.factory.dt))
         if episode.is_seed_read:
             self._seeded.add(key)
-        return parts
+        return values
 
     def _find_last_steps(self) -> NDArray[np.int64]:
         """A column with the last step that each episode needs. None goes on after the scenario's end."""

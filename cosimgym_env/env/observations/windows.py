@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.federate_io import FederateIO
-from cosimgym_env.federation.interfaces.links import BlockValues, LinkReader
+from cosimgym_env.federation.interfaces.links import LinkReader
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT, Observation, Plan
+from cosimgym_env.runners.source import Block
 from cosimgym_env.runners.values import LinkValue
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -156,7 +157,7 @@ class BlockWindows:
         steps = min(part.reader.steps_in_block(tick, period) for part in self._parts)
         numbers = sum(part.width * part.reader.subscription.ring.shape[-2] for part in self._parts)
         steps = max(1, min(steps, _NUMBERS_AT_ONCE // numbers))
-        runs: list[list[tuple[_Part, BlockValues]]] = []
+        runs: list[list[tuple[_Part, Block]]] = []
         for part in self._parts:
             block = part.reader.read_block(tick, period, steps)
             if not (runs and _can_join(*runs[-1][-1], part, block)):
@@ -165,7 +166,7 @@ class BlockWindows:
         self._tables = [self._table(run) for run in runs]
         self._start, self._end = tick, tick + steps * period
 
-    def _table(self, run: list[tuple[_Part, BlockValues]]) -> _Table:
+    def _table(self, run: list[tuple[_Part, Block]]) -> _Table:
         leftmost, (values, index) = run[0]
         steps, width = len(values), sum(part.width for part, _ in run)
         table = np.empty((steps, width, values.shape[-2]), np.float32)
@@ -175,7 +176,7 @@ class BlockWindows:
         return _Table(self._columns[leftmost.first : leftmost.first + width], table, index)
 
 
-def _can_join(left: _Part, left_block: BlockValues, right: _Part, right_block: BlockValues) -> bool:
+def _can_join(left: _Part, left_block: Block, right: _Part, right_block: Block) -> bool:
     """Whether they stand side by side, and their copies share rows in the same way."""
     (values, index), (other_values, other_index) = left_block, right_block
     if left.first + left.width != right.first or values.shape[-2] != other_values.shape[-2]:

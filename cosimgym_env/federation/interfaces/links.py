@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import gcd
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +11,10 @@ from cosimgym_env.federation.interfaces.subscriptions import Subscription
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.data import Link
 from cosimgym_env.runners.episodes import RunningEpisodes
+from cosimgym_env.runners.source import Block
 from cosimgym_env.runners.values import LinkValue
 
 Steps = NDArray[np.int64]
-
-
-class BlockValues(NamedTuple):
-    """`values` are by step, lead, row and instance. `row_of_copy` is None if each copy has its own row."""
-
-    values: FloatArray
-    row_of_copy: NDArray[np.intp] | None
 
 
 class LinkReader:
@@ -97,14 +91,14 @@ class LinkReader:
         block_ticks = self.subscription.layout.block_length * self._period
         return len(range(start % block_ticks, block_ticks, period))
 
-    def read_block(self, tick: int, period: int, count: int) -> BlockValues:
+    def read_block(self, tick: int, period: int, count: int) -> Block:
         """What `read` gives in so many of the `steps_in_block`."""
         start = tick - self._arrival
         if start < self._episodes.latest_origin:
-            return BlockValues(np.atleast_2d(self.read(tick))[None], None)
+            return Block(np.atleast_2d(self.read(tick))[None])
         steps = self._steps_read(np.arange(start, start + count * period, period) // self._period)
         values = self.in_units(self.subscription.rows(steps, self._columns))
-        return BlockValues(values, self.subscription.index)
+        return Block(values, self.subscription.index)
 
     def _mean(self, tick: int) -> LinkValue:
         values = self.series(tick, self._resolution(tick))

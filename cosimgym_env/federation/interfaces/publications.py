@@ -174,13 +174,11 @@ class BlockPublication:
 
     def write(self, block: Block, *, only_reset_rows: bool) -> None:
         *leads, _, width = self._shape
-        rows = max(part.shape[-2] for part in block.parts)
+        rows = block.values.shape[-2]
         shape = (self.layout.depth, *leads, rows, width)
-        index = block.index if block.index is not None and rows > 1 else ()
+        index = block.row_of_copy if block.row_of_copy is not None and rows > 1 else ()
         end = 1 + prod(shape)
         message = self._message[: end + len(index)]
-        message[0], message[end:], ring, position = rows, index, message[1:end].reshape(shape), 0
-        for part in block.parts:
-            ring[position : position + len(part)] = part
-            position += len(part)
+        message[0], message[end:] = rows, index
+        message[1:end].reshape(shape)[...] = block.values
         (self._reset_rows if only_reset_rows else self._values).send_buffer(Buffer(message))
