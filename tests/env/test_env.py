@@ -334,3 +334,18 @@ def test_units_on_a_port_without_any_get_a_warning(make, warned):
     )
     make(scenario({"plant": plant()}, agent))
     assert ["taken as K unconverted" in text for text in warned()] == [True, True]
+
+
+def test_a_reset_after_ctrl_c_connects_all_of_the_env_to_its_federation(monkeypatch):
+    def interrupted(self, io):
+        raise KeyboardInterrupt
+
+    with gym.make("CosimGym-v0", scenario="house").unwrapped as env:
+        env.reset(seed=0)
+        expected = env.step(act(0.5))[0]
+        env.close()
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("cosimgym_env.env.actions.Actions.connect", interrupted)
+            env.reset(seed=0)
+        env.reset(seed=0)
+        np.testing.assert_array_equal(env.step(act(0.5))[0], expected)
