@@ -32,7 +32,10 @@ def take_errors() -> list[str]:
 
 
 def record_fmi3(_environment: int | None, status: int, _category: bytes, text: bytes | None) -> None:
-    _record(status, text)
+    message = (text or b"").decode(errors="replace").strip()
+    logger.log(logging.WARNING if status == WARNING else logging.DEBUG, "FMU: %s", message)
+    if status >= DISCARD:
+        _errors.latest.append(message)
 
 
 @cache
@@ -48,13 +51,6 @@ def fmi2_callbacks() -> Any:
 
 
 def _record_fmi2(
-    _environment: int | None, _name: bytes, status: int, _category: bytes, text: bytes | None
+    environment: int | None, _name: bytes, status: int, category: bytes, text: bytes | None
 ) -> None:
-    _record(status, text)
-
-
-def _record(status: int, text: bytes | None) -> None:
-    message = (text or b"").decode(errors="replace").strip()
-    logger.log(logging.WARNING if status == WARNING else logging.DEBUG, "FMU: %s", message)
-    if status >= DISCARD:
-        _errors.latest.append(message)
+    record_fmi3(environment, status, category, text)
