@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import FunctionType, MethodType
 
+from cosimgym_env.models.catalog import CHECKOUT_MODEL
 from cosimgym_env.plan import files
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
@@ -31,7 +32,11 @@ def fingerprint(compiled: CompiledScenario) -> str:
     links = {key: links for key, links in agent.links.items() if key not in only_recorded}
     settings = replace(plan.agent, recorded={}, per_agent=False)
     # A user's model or program may write to a file that it is given. The built-in models only read.
-    built_in = [name for name, each in compiled.models.items() if each.__module__.startswith("cosimgym_env.")]
+    built_in = [
+        name
+        for name, model in compiled.models.items()
+        if model.__module__.startswith("cosimgym_env.") and plan.federates[name].model != CHECKOUT_MODEL
+    ]
     data = files.with_included(filter(files.is_readable, files.data_paths(compiled, built_in)))
     code = {file for file in files.code_files(compiled) if file.suffix == ".py"}
     functions = {name: _code(each) for name, each in compiled.functions.items()}

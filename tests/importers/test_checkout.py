@@ -20,7 +20,7 @@ from cosimgym_env.importers.cosimgym.nested import federates
 from cosimgym_env.model_api import Clock, Episode, Setting
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.plan.fingerprint import changed_files, fingerprints
+from cosimgym_env.plan.fingerprint import changed_files, fingerprint, fingerprints
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.scenario.load import load
 
@@ -174,6 +174,14 @@ def test_a_converted_file_runs_from_elsewhere(folder, tmp_path):
     assert (
         run(target, **{"federate_configs.silo.parameters.parameters.loss": 0})["silo.0/mass"].iloc[-1] == 108
     )
+
+
+def test_a_file_that_a_model_of_the_checkout_writes_does_not_change_the_scenario(folder):
+    log = folder / "log.csv"
+    path = scenario(folder, learning("farm.silo.0.mass"), silo=silo(user_defined={"log": str(log)}))
+    before = fingerprint(build(path))
+    log.write_text("mass\n")
+    assert fingerprint(build(path)) == before
 
 
 def test_a_stored_scenario_may_name_the_model_by_its_former_module(folder):
