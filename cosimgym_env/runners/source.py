@@ -16,6 +16,8 @@ from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import PLACEHOLDER, ModelFault
 from cosimgym_env.runners.vectorised import VectorisedRunner
 
+_NUMBERS_IN_CALL = 2**16  # a model computes several smaller arrays faster than a large one
+
 
 class Block(NamedTuple):
     """An output by step, a forecast's lead, row and instance. The last two axes may have the length 1.
@@ -90,12 +92,21 @@ class SourceRunner(VectorisedRunner):
         )
         episode = _SourceEpisode(**{each.name: getattr(self._episode, each.name) for each in fields(Episode)})
         episode.timestamp = _without_repeats(episodes.starts["start"][rows, None])
-        episode.seed = randomness.derive(_without_repeats(seeds[..., rows, :]), self.federate.name)
+        seeds = randomness.derive(_without_repeats(seeds[..., rows, :]), self.federate.name)
         elapsed = self.plan.seconds(first_tick + own_steps * period)
-        values = self._values(key, Clock(episode, elapsed, self.factory.dt))
+        copies = max(len(episode.timestamp), seeds.shape[-2])
+        length = max(1, _NUMBERS_IN_CALL // (len(self._leads.get(key, [0])) * copies * self.shape[1]))
+        parts = []
+        for first in range(0, len(steps), length):
+            some = slice(first, first + length)
+            episode.seed = seeds[some] if seeds.ndim == 3 else seeds
+            parts.append(self._values(key, Clock(episode, elapsed[some], self.factory.dt)))
         if episode.is_seed_read:
             self._seeded.add(key)
-        return values
+        if len(parts) == 1:
+            return parts[0]
+        shape = np.broadcast_shapes(*(part.shape[1:] for part in parts))
+        return np.concatenate([np.broadcast_to(part, (len(part), *shape)) for part in parts])
 
     def _find_last_steps(self) -> NDArray[np.int64]:
         """A column with the last step that each episode needs. None goes on after the scenario's end."""
