@@ -16,7 +16,7 @@ import torch
 
 import cosimgym_env
 from cosimgym_env.scenario.load import load
-from cosimgym_env.training import imitation, ppo
+from cosimgym_env.training import imitation
 
 #: The first and the last day of each validation period. The last is not included.
 VALIDATION = {
@@ -30,7 +30,6 @@ WITHOUT = {
     "nothing": {},
     "SOAP": {"optimizer": "Adam", "hyperparameters.learning_rate": [0.003, 0]},
     "the group critic": {"group_critic": False},
-    "paired noise": {},
     # The learnt deviation starts where the scheduled one does.
     "scheduled noise": {
         "hyperparameters.policy_kwargs.log_std_init": -2.3,
@@ -59,8 +58,6 @@ def validation_return(name, part, seed, steps):
     with ExitStack() as stack:
         if part == "SOAP":
             stack.enter_context(patch.object(imitation, "Soap", torch.optim.Adam))
-        if part == "paired noise":
-            stack.enter_context(patch.object(ppo, "_AntitheticGaussian", ppo.DiagGaussianDistribution))
         folder = stack.enter_context(TemporaryDirectory())
         run = cosimgym_env.train(name, overrides, folder=folder, progress=False)
         comparison = cosimgym_env.evaluate(run, overrides={"evaluation.baselines": []}, progress=False)

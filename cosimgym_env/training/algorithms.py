@@ -62,7 +62,7 @@ def _configure(model: Any, config: Training) -> None:
     if config.exploration:
         model.keeps_means_near_bounds = True
     if config.group_critic:
-        model.use_group_critic(config.group_size)
+        model.group_size = config.group_size
     if config.optimizer == "SOAP":
         model.policy.optimizer = Soap(model.policy.parameters(), model.lr_schedule(1))
     if not model.tensorboard_log:  # the default logger would leave an empty folder behind

@@ -25,7 +25,6 @@ require("stable_baselines3", "train")
 
 import stable_baselines3 as sb3  # noqa: E402
 import torch  # noqa: E402
-from stable_baselines3.common.distributions import DiagGaussianDistribution  # noqa: E402
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule  # noqa: E402
 from stable_baselines3.common.utils import explained_variance  # noqa: E402
 
@@ -45,16 +44,10 @@ class PPO(sb3.PPO):
     """Takes the arguments of Stable-Baselines3's PPO."""
 
     keeps_means_near_bounds = False
-    _group_size = 1
+    #: Above 1, the critic is a group critic. The advantages must then be centred by `GroupBaseline`.
+    group_size = 1
     # Episodes since the last update, and those of them that were cut short with their group.
     _ended = _cut_short = 0
-
-    def use_group_critic(self, group_size: int) -> None:
-        """The advantages must then be centred by `GroupBaseline`."""
-        self._group_size, noise = group_size, self.policy.action_dist
-        # A pair alone would be its own baseline, and could not learn to act on the difference of its states.
-        if group_size > 2 and group_size % 2 == 0 and isinstance(noise, DiagGaussianDistribution):
-            self.policy.action_dist = _AntitheticGaussian(noise.action_dim)
 
     def train(self) -> None:
         """One update: `n_epochs` passes over the rollout, with a gradient step for each minibatch."""
@@ -101,8 +94,8 @@ class PPO(sb3.PPO):
         if self.clip_range_vf is not None:
             clip = cast(Schedule, self.clip_range_vf)(self._current_progress_remaining)
             values = batch.old_values + (values - batch.old_values).clamp(-clip, clip)
-        error = (values - batch.returns).view(-1, self._group_size)
-        if self._group_size > 1:
+        error = (values - batch.returns).view(-1, self.group_size)
+        if self.group_size > 1:
             # A group's mean value matters only where a copy terminates, and is compared with those cut short.
             weight_of_mean = (self._cut_short / max(self._ended, 1)) ** 0.5
             error = error - (1 - weight_of_mean) * error.mean(dim=1, keepdim=True)
@@ -117,14 +110,14 @@ class PPO(sb3.PPO):
     def _weights_clipped_together(self) -> list[list[torch.nn.Parameter]]:
         """A group critic's gradients have a scale of their own, so they are clipped by themselves."""
         policy = self.policy
-        if self._group_size == 1:
+        if self.group_size == 1:
             return [list(policy.parameters())]
         critic = [*policy.mlp_extractor.value_net.parameters(), *policy.value_net.parameters()]
         return [[each for each in policy.parameters() if not any(each is other for other in critic)], critic]
 
     def _minibatches(self) -> Iterator[_Minibatch]:
         """Those of all epochs. Each holds whole groups, whose rows follow each other."""
-        buffer, size = self.rollout_buffer, self._group_size
+        buffer, size = self.rollout_buffer, self.group_size
         groups, groups_in_a_batch = buffer.rewards.size // size, max(1, self.batch_size // size)
         for _ in range(self.n_epochs):
             self._n_updates += 1
@@ -175,17 +168,3 @@ class PPO(sb3.PPO):
             self.logger.record("train/clip_range_vf", clip_vf)
         if isinstance(self.action_space, spaces.Box):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
-
-
-class _AntitheticGaussian(DiagGaussianDistribution):
-    """Copies explore in pairs with opposite noise.
-
-    Near a good policy, noise costs about the same in either direction, and that cost hides which direction
-    is better. In a pair, it cancels.
-    """
-
-    def sample(self) -> torch.Tensor:
-        means = self.distribution.mean
-        noise = torch.randn_like(means)
-        noise[1::2] = -noise[:-1:2]
-        return means + noise * self.distribution.stddev

@@ -123,17 +123,3 @@ def test_a_callback_sees_the_statistics_of_an_update(tmp_path, changes):
     train(tank(Tank, **TINY, **changes), folder=tmp_path / "run", progress=False, callbacks=[Watcher()])
     assert seen["train/value_loss"] > 0 and abs(seen["train/approx_kl"]) < 1
     assert {"train/policy_gradient_loss", "train/entropy_loss", "train/clip_fraction"} <= seen.keys()
-
-
-@pytest.mark.parametrize(("size", "are_opposite"), [(2, False), (3, False), (4, True), (6, True)])
-def test_a_group_of_pairs_explores_with_opposite_noise(size, are_opposite):
-    with closing(CosimVecEnv(tank(Tank, length=4), 12, group_size=size)) as envs:
-        model = PPO("MlpPolicy", envs, 0.0, n_steps=32, batch_size=384, n_epochs=1, seed=1)
-        model.use_group_critic(size)
-        model.policy.action_net.weight.data.zero_()
-        model.policy.action_net.bias.data.fill_(0.25)
-        model.policy.log_std.data.fill_(-1)
-        noise = torch.as_tensor(model.learn(384).rollout_buffer.actions) - 0.25
-    assert torch.allclose(noise[:, ::2], -noise[:, 1::2], atol=1e-6) == are_opposite
-    assert noise.std().log() == pytest.approx(-1, abs=0.15)
-    assert not torch.allclose(noise[:, 0].abs(), noise[:, 2].abs())
