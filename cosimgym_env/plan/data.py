@@ -12,8 +12,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from cosimgym_env.model_api import Port, Setting, timezones
-from cosimgym_env.scenario.episodes import ResetMode
-from cosimgym_env.scenario.schema import BrokerConfig, Combine, Flags, LinkCausality, StartupSync
+from cosimgym_env.scenario.schema import BrokerConfig, Combine, Flags, LinkCausality, ResetMode, StartupSync
 
 AGENT = "agent"
 
@@ -106,16 +105,6 @@ class Foreign:
 
 
 @dataclass(frozen=True)
-class Blend:
-    """In training, another episode's values make up a share of these outputs, of at most `most`."""
-
-    outputs: Sequence[str]
-    most: float
-    #: The earliest and the latest start of that episode in each training period, with its warm-up.
-    starts: Sequence[tuple[float, float]]
-
-
-@dataclass(frozen=True)
 class FederatePlan:
     """One federate. `links` and `combine` go by input, and say what feeds it and how several are combined."""
 
@@ -144,7 +133,6 @@ class FederatePlan:
     #: For each output with a `forecaster` or `forecast_noise`: `exact`, `column`, `persistence`, `learnt`,
     #: or a function or its reference. An MPC adds `expected`, which is the mean over other random draws.
     forecasters: Mapping[str, Any] = field(default_factory=dict)
-    blend: Blend | None = None
     #: These four are those of `Model`.
     vectorised: bool = False
     batches_vectors: bool = False

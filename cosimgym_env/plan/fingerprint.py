@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import FunctionType, MethodType
 
+from cosimgym_env.models.catalog import CHECKOUT_MODEL
 from cosimgym_env.plan import files
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
@@ -30,12 +32,17 @@ def fingerprint(compiled: CompiledScenario) -> str:
     links = {key: links for key, links in agent.links.items() if key not in only_recorded}
     settings = replace(plan.agent, recorded={}, per_agent=False)
     # A user's model or program may write to a file that it is given. The built-in models only read.
-    built_in = [name for name, each in compiled.models.items() if each.__module__.startswith("cosimgym_env.")]
+    built_in = [
+        name
+        for name, model in compiled.models.items()
+        if model.__module__.startswith("cosimgym_env.") and plan.federates[name].model != CHECKOUT_MODEL
+    ]
     data = files.with_included(filter(files.is_readable, files.data_paths(compiled, built_in)))
     code = {file for file in files.code_files(compiled) if file.suffix == ".py"}
+    functions = {name: _code(each) for name, each in compiled.functions.items()}
     parts = (
         (plan.start, plan.end, plan.timezone, plan.tick_microseconds),
-        (federates, agent.period, links, settings, compiled.functions, compiled.warmup),
+        (federates, agent.period, links, settings, functions, compiled.warmup),
         sorted(map(file_hash, data | code)),
     )
     return content_hash(parts, compiled.loaded.folder, with_state=False)
@@ -68,6 +75,13 @@ def differences(own: object, other: object, place: tuple[str, ...] = ()) -> Iter
             yield from differences(own.get(key), other.get(key), (*place, str(key)))
     elif own != other:
         yield ".".join(place)
+
+
+def _code(function: object) -> object:
+    """A reward term that is an object, or a method of one, may change that object in every step."""
+    if isinstance(function, MethodType):
+        return function.__func__
+    return type(function) if isinstance(type(function).__call__, FunctionType) else function
 
 
 def _files_at(path: Path) -> list[Path]:

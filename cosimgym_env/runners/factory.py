@@ -9,10 +9,10 @@ from cosimgym_env.model_api.arrays import BoolOrArray, FloatArray, FloatOrArray,
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.federates.parameters import fields_of, typical
 from cosimgym_env.plan.wiring import FederateWiring
+from cosimgym_env.runners.chosen_sources import Chosen, ChosenSources
 from cosimgym_env.runners.draws import InitState
 from cosimgym_env.runners.forecasters.learnt import Weights
 from cosimgym_env.runners.forecasters.source import ForecastedSource
-from cosimgym_env.runners.source_wrappers import BlendedSource, Chosen, ChosenSources
 from cosimgym_env.runners.values import ModelFault
 
 Leads = dict[str, FloatArray]
@@ -39,10 +39,10 @@ class ModelFactory:
         """A prepared object. An array of parameters is valid if its extremes are."""
         if any(isinstance(value, Chosen) for value in parameters.values()):
             return ChosenSources(self.make, parameters)
-        federate, model = self.wiring.plan, self._prepared(parameters)
-        if federate.forecasters:
-            model = self._with_forecasters(cast(Source, model), parameters)
-        return BlendedSource(cast(Source, model), federate.blend) if federate.blend else model
+        model = self._prepared(parameters)
+        return (
+            self._with_forecasters(cast(Source, model), parameters) if self.wiring.plan.forecasters else model
+        )
 
     def _with_forecasters(self, source: Source, parameters: Values) -> Source:
         federate = self.wiring.plan

@@ -16,11 +16,11 @@ from cosimgym_env.cli import main
 from cosimgym_env.errors import FederateError, ScenarioError
 from cosimgym_env.importers.cosimgym.checkout.catalog import Catalog
 from cosimgym_env.importers.cosimgym.checkout.model import CheckoutModel, Connection
-from cosimgym_env.importers.cosimgym.nested import checkout_models
+from cosimgym_env.importers.cosimgym.nested import federates
 from cosimgym_env.model_api import Clock, Episode, Setting
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.plan.fingerprint import changed_files, fingerprints
+from cosimgym_env.plan.fingerprint import changed_files, fingerprint, fingerprints
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.scenario.load import load
 
@@ -176,6 +176,14 @@ def test_a_converted_file_runs_from_elsewhere(folder, tmp_path):
     )
 
 
+def test_a_file_that_a_model_of_the_checkout_writes_does_not_change_the_scenario(folder):
+    log = folder / "log.csv"
+    path = scenario(folder, learning("farm.silo.0.mass"), silo=silo(user_defined={"log": str(log)}))
+    before = fingerprint(build(path))
+    log.write_text("mass\n")
+    assert fingerprint(build(path)) == before
+
+
 def test_a_stored_scenario_may_name_the_model_by_its_former_module(folder):
     stored = load(scenario(folder, silo=silo(parameters={"loss": 5}))).data
     stored["federate_configs"]["silo"]["model"] = "cosimgym_env.compat.checkout:CheckoutModel"
@@ -205,7 +213,7 @@ def test_a_built_in_model_stands_in_only_for_the_version_that_it_equals(tmp_path
 
     assert models() == ["simple_heatpump", "cosimgym_checkout"]
     checksum = Catalog(folder / CATALOG).entry("simple_building").checksum()
-    monkeypatch.setitem(checkout_models._BUILT_IN, "simple_building", checksum)
+    monkeypatch.setitem(federates._BUILT_IN, "simple_building", checksum)
     file = folder / "../models" / edited
     file.write_text(file.read_text(), newline="\r\n")
     assert models() == ["simple_heatpump", "simple_building"]

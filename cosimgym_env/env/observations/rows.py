@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from cosimgym_env.env.observations.block_windows import BlockWindows, comes_in_blocks
-from cosimgym_env.env.observations.windows import Window, make_window
+from cosimgym_env.env.observations.windows import BlockWindows, Window, comes_in_blocks, make_window
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import Plan
@@ -84,8 +83,6 @@ class Observations:
 
     def shaped(self, rows: NDArray[np.float32]) -> ObsType:
         """A copy of one row or of all, in the form of the space."""
-        return (
-            rows.copy()
-            if self.is_flat
-            else {key: rows[..., part].copy() for key, part in self._parts.items()}
-        )
+        if self.is_flat:
+            return rows.copy()
+        return {key: rows[..., part].copy() for key, part in self._parts.items()}

@@ -121,7 +121,7 @@ class CosimVectorEnv(VectorEnv[ObsType, ArrayLike, NDArray[Any]], ABC):
     @np_random.setter
     def np_random(self, generator: np.random.Generator) -> None:
         self._np_random, self._np_random_seed = generator, -1
-        self._engine.seed(np.ones(self.num_envs, bool), drawn_seeds(generator, self.num_envs))
+        self._engine.schedule.seed(np.ones(self.num_envs, bool), drawn_seeds(generator, self.num_envs))
         self._send_schedule()
 
     def reset(
@@ -312,6 +312,5 @@ class CosimVectorEnv(VectorEnv[ObsType, ArrayLike, NDArray[Any]], ABC):
     def _render(self) -> tuple[Frame, ...]:
         """One for each copy."""
 
-    @abstractmethod
     def _send_schedule(self) -> None:
-        """The schedule of `_engine` has been changed. Hand it to the copies that run elsewhere."""
+        """The schedule of `_engine` has been changed. Hand it to the copies that run elsewhere, if any do."""

@@ -11,9 +11,8 @@ from cosimgym_env.datafiles import FileModel
 from cosimgym_env.datafiles.forecaster import NAMED_FORECASTERS, ForecastColumn
 from cosimgym_env.errors import CosimError, ParameterError, suggest
 from cosimgym_env.model_api import Model, Port, Source
-from cosimgym_env.model_api.base import implements
+from cosimgym_env.model_api.base import implements, is_source
 from cosimgym_env.model_api.saved_state import CannotSave, save_state
-from cosimgym_env.model_api.source import is_source
 from cosimgym_env.models import catalog
 from cosimgym_env.plan import ticks
 from cosimgym_env.plan.data import AGENT, FederatePlan, Value

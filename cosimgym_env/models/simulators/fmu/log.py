@@ -31,8 +31,11 @@ def take_errors() -> list[str]:
     return messages
 
 
-def record_fmi3(_environment: Any, status: int, _category: bytes, text: bytes | None) -> None:
-    _record(status, text)
+def record_fmi3(_environment: int | None, status: int, _category: bytes, text: bytes | None) -> None:
+    message = (text or b"").decode(errors="replace").strip()
+    logger.log(logging.WARNING if status == WARNING else logging.DEBUG, "FMU: %s", message)
+    if status >= DISCARD:
+        _errors.latest.append(message)
 
 
 @cache
@@ -47,12 +50,7 @@ def fmi2_callbacks() -> Any:
     return callbacks
 
 
-def _record_fmi2(_environment: Any, _name: bytes, status: int, _category: bytes, text: bytes | None) -> None:
-    _record(status, text)
-
-
-def _record(status: int, text: bytes | None) -> None:
-    message = (text or b"").decode(errors="replace").strip()
-    logger.log(logging.WARNING if status == WARNING else logging.DEBUG, "FMU: %s", message)
-    if status >= DISCARD:
-        _errors.latest.append(message)
+def _record_fmi2(
+    environment: int | None, _name: bytes, status: int, category: bytes, text: bytes | None
+) -> None:
+    record_fmi3(environment, status, category, text)

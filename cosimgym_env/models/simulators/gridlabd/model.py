@@ -7,14 +7,13 @@ from datetime import datetime
 from itertools import islice
 from math import ceil
 from pathlib import Path
-from typing import Any
 
-from cosimgym_env.errors import CosimError, ParameterError
+from cosimgym_env.errors import CosimError, ParameterError, check_file
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.models.simulators.gridlabd.ports import Binding, Input, Output
 from cosimgym_env.models.simulators.gridlabd.process import Process
-from cosimgym_env.models.simulators.gridlabd.simulator import Address
+from cosimgym_env.models.simulators.gridlabd.simulator import Address, Value
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -44,10 +43,7 @@ class GridLabD(Model):
         self._warned = False
 
     def prepare(self, setting: Setting) -> None:
-        if not self.path.is_file():
-            raise ParameterError(
-                "path", f"there is no file {self.path}; a relative path starts at the scenario file"
-            )
+        check_file(self.path)
         if setting.dt % 1 or setting.start_time.microsecond:
             raise ParameterError("path", "GridLAB-D counts whole seconds; change real_period or start_time")
         if both := sorted(self._input_entries.keys() & self._output_entries.keys()):
@@ -138,7 +134,7 @@ class GridLabD(Model):
                         f"If {self.path.name} gives it a schedule or a formula, write a number there.",
                     )
 
-    def _to_outputs(self, at_end: list[Any], means: list[Any]) -> Values:
+    def _to_outputs(self, at_end: list[Value], means: list[Value]) -> Values:
         last, averaged = iter(at_end), iter(means)
         outputs = {}
         for name, each in self._outputs.items():
@@ -147,8 +143,8 @@ class GridLabD(Model):
         return outputs
 
 
-def _to_properties(bindings: dict[str, Binding], values: Values) -> dict[Address, Any]:
-    properties: dict[Address, Any] = {}
+def _to_properties(bindings: dict[str, Binding], values: Values) -> dict[Address, Value]:
+    properties: dict[Address, Value] = {}
     for name, each in bindings.items():
         if values[name] is not None:
             properties |= each.to_properties(name, values[name])

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING
 
 from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.models.simulators.grid import Selection
 
-#: Many feeders number their buses and loads, so a number is a name too.
-Selection = int | str | list[int | str]
-
-
-def is_pattern(choice: int | str) -> bool:
-    return isinstance(choice, str) and ("*" in choice or "?" in choice)
+if TYPE_CHECKING:
+    from opendssdirect.OpenDSSDirect import OpenDSSDirect
 
 
 def select(kind: str, names: list[str], selection: Selection, parameter: str) -> list[int]:
-    """The positions in `names` of what a scenario picks. As in OpenDSS, case does not matter."""
+    """The positions in `names` of what a scenario picks. As in OpenDSS, case does not matter.
+
+    Many feeders number their buses and loads, so a number is a name too.
+    """
     positions: list[int] = []
     for choice in selection if isinstance(selection, list) else [selection]:
         pattern = str(choice).lower().replace("[", "[[]")
@@ -26,7 +26,7 @@ def select(kind: str, names: list[str], selection: Selection, parameter: str) ->
     return positions
 
 
-def each_enabled(dss: Any, kind: str) -> Iterator[str]:
+def each_enabled(dss: "OpenDSSDirect", kind: str) -> Iterator[str]:
     """Make each enabled element of an OpenDSS class the active one in turn, and give its name."""
     dss.Circuit.SetActiveClass(kind)
     for name in dss.ActiveClass.AllNames() if dss.ActiveClass.Count() else []:
@@ -35,7 +35,7 @@ def each_enabled(dss: Any, kind: str) -> Iterator[str]:
             yield name.lower()
 
 
-def has_yearly_shapes(dss: Any) -> bool:
+def has_yearly_shapes(dss: "OpenDSSDirect") -> bool:
     read = dss.Properties.Value
     # An element that is given only a daily shape may report it as its yearly one too.
     return any(
@@ -52,7 +52,7 @@ _WITH_MEMORY = (
 )
 
 
-def has_hidden_state(dss: Any, dt: float) -> bool:
+def has_hidden_state(dss: "OpenDSSDirect", dt: float) -> bool:
     """Whether a step depends on more of the past than voltages, taps and capacitor steps.
 
     OpenDSS has no way to set the rest, such as pending control actions or an inverter's last voltage.
@@ -78,6 +78,6 @@ def has_hidden_state(dss: Any, dt: float) -> bool:
     )
 
 
-def holds_voltage(dss: Any) -> bool:
+def holds_voltage(dss: "OpenDSSDirect") -> bool:
     """Whether the active element is a generator whose reactive power is a result."""
     return dss.CktElement.Name().lower().startswith("generator.") and dss.Properties.Value("Model") == "3"

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.errors import ParameterError, check_file, suggest
 from cosimgym_env.model_api import require
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
     """A `pandapowerNet` that can be a key in a cache."""
 
-    net: Any
+    net: "pandapowerNet"
 
 
 def load_network(name: str | None, path: Path | None) -> Network:
@@ -28,8 +31,7 @@ def load_network(name: str | None, path: Path | None) -> Network:
         raise ParameterError(
             "network", "give either `network` (a name from pandapower.networks) or `path` (a JSON file)"
         )
-    if not path.is_file():
-        raise ParameterError("path", f"there is no file {path}; a relative path starts at the scenario file")
+    check_file(path)
     return _from_file(path, path.stat().st_mtime_ns)
 
 
@@ -39,7 +41,7 @@ def refuse_text_for_numbers(network: Network) -> None:
         raise ParameterError("path", f"the network has text where numbers belong: {'; '.join(found)}")
 
 
-def _texts(net: Any, kinds: str) -> Iterator[tuple[str, str]]:
+def _texts(net: "pandapowerNet", kinds: str) -> Iterator[tuple[str, str]]:
     """The place and content of each text in a column that should have one of these kinds of NumPy type."""
     for table, empty in require("pandapower", "grid").create_empty_network().items():
         if table.startswith(("_", "res_")) or not hasattr(empty, "dtypes"):
