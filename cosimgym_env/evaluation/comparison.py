@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -292,7 +293,7 @@ class PlannedEvaluation:
 
     def _charged(self, traces: Traces, episodes: Episodes) -> tuple[Traces, list[str]]:
         """With the charge for the steps that were missed by terminating, and notes on it."""
-        ended = [name for name, own in traces.items() if any(trace.missed for trace in own)]
+        ended = [name for name, own in traces.items() if any(trace.terminated for trace in own)]
         if not ended:
             return traces, []
         seen, notes = [trace for own in traces.values() for trace in own], []
@@ -308,7 +309,8 @@ class PlannedEvaluation:
             f"{', '.join(ended)} ended episodes early. The penalty is then at least {cost:.4g} for each step "
             "that was missed, which is what the worst step of any row or of random actions cost."
         )
-        return {name: [charged(trace, cost) for trace in own] for name, own in traces.items()}, notes
+        best = traces.get("optimum") or [None] * len(episodes)
+        return {name: list(map(charged, own, repeat(cost), best)) for name, own in traces.items()}, notes
 
     def _episode_clocks(self, names: list[str]) -> dict[str, list[str]]:
         """For each row, those of its observations that follow the episode's clock."""

@@ -119,7 +119,10 @@ class Optimum:
         agent = self.traces[0].layout.plan.agent
         assert agent
         if agent.conditions:
-            notes.append("The optimum is the best that does not terminate.")
+            notes.append(
+                "The optimum is the best that does not terminate. An episode that terminates is charged so "
+                "that it earns no more."
+            )
         return notes
 
 

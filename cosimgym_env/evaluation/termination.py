@@ -19,10 +19,17 @@ def cost_of_worst_step(traces: Iterable[Trace]) -> float:
     return max(0.0, -min(float(each.min()) for each in earned))
 
 
-def charged(trace: Trace, cost_of_step: float) -> Trace:
-    """With its penalty raised to that cost for each missed step, if it is lower."""
+def charged(trace: Trace, cost_of_step: float, optimum: Trace | None) -> Trace:
+    """With its penalty raised to that cost for each missed step, if it is lower.
+
+    The step that breaks a limit may itself pay, so the penalty also takes what it earns above the optimum.
+    """
+    if not trace.terminated:
+        return trace
     names = penalty_terms(trace)
     more = trace.missed * cost_of_step + sum(trace.terms[name][-1] for name in names)
+    if optimum and not optimum.terminated:
+        more = max(more, trace.rewards.sum() - optimum.rewards.sum())
     if more <= 0:
         return trace
     rewards, penalty = trace.rewards.copy(), trace.terms[names[0]].copy()

@@ -52,7 +52,7 @@ class Assembly:
                 self._simulate(group)
         rewards = RewardStatements(plan, current, end, self.statements, self._signals)
         for term in plan.agent.terms:
-            with _blaming(f"the reward term '{term.name}'"):
+            with _naming(f"the reward term '{term.name}'"):
                 rewards.term(term)
         for number, condition in enumerate(plan.agent.conditions):
             rewards.condition(number, condition, is_strict=horizon is None)
@@ -114,9 +114,9 @@ class Assembly:
         ]
         for tick, member, step in sorted(turns):
             predictor = predictors[member]
+            if is_cycle:
+                inputs = signals.inputs(predictor, np.array([tick]), self._programme(predictor))
             with _blaming(group[member]):
-                if is_cycle:
-                    inputs = signals.inputs(predictor, np.array([tick]), self._programme(predictor))
                 outputs = predictor.step({key: each[step % len(each)] for key, each in inputs.items()}, tick)
                 for key, series in values[group[member]].items():
                     series[step] = outputs[key]
@@ -159,19 +159,21 @@ class Assembly:
                     )
                     self._signals.put(source.federate, link.port, source.next_tick, early[topic])
             programme = self._programme(predictor)
-            with _blaming(name):
-                outputs = self._outputs(predictor, programme)
+            outputs = self._outputs(predictor, programme)
             for key in self._scope.outputs[name]:
                 if (name, key) in early:
                     programme.equal(early[name, key], outputs[key])
                 self._signals.put(predictor.federate, key, predictor.next_tick, outputs[key])
 
     def _outputs(self, predictor: Predictor, programme: Programme) -> Values:
-        ticks, wanted = self._ticks(predictor), self._scope.outputs[predictor.federate.name]
-        inputs = self._signals.inputs(predictor, ticks, programme)
-        if not states_constraints(predictor.model):
-            return identify(predictor, inputs, ticks, wanted, programme)
-        return constrained_outputs(predictor, inputs, ticks, wanted, self.statements, self._copy)
+        name = predictor.federate.name
+        ticks, wanted = self._ticks(predictor), self._scope.outputs[name]
+        with _naming(name):
+            inputs = self._signals.inputs(predictor, ticks, programme)
+        with _blaming(name):
+            if not states_constraints(predictor.model):
+                return identify(predictor, inputs, ticks, wanted, programme)
+            return constrained_outputs(predictor, inputs, ticks, wanted, self.statements, self._copy)
 
 
 def constrained_outputs(
@@ -216,11 +218,20 @@ def _of_object(value: Series, copy: int, instance: int) -> Series:
 
 
 @contextmanager
-def _blaming(subject: str) -> Iterator[None]:
-    """A model that fails on a trial, or in its constraints, has no programme."""
+def _naming(subject: str) -> Iterator[None]:
     try:
         yield
     except NoProgramme as error:
         raise NoProgramme(f"{subject}: {error}") from error.__cause__
-    except Exception as error:
-        raise NoProgramme(f"{subject}: its model raised {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def _blaming(subject: str) -> Iterator[None]:
+    """A model that fails on a trial, or in its constraints, has no programme."""
+    with _naming(subject):
+        try:
+            yield
+        except NoProgramme:
+            raise
+        except Exception as error:
+            raise NoProgramme(f"its model raised {type(error).__name__}: {error}") from error

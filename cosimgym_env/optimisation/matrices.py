@@ -88,10 +88,10 @@ class Matrices:
 
     def evaluate(self, value: Any, copy: int, solution: Array) -> Array:
         """An expression as steps by instances, given that copy's solution."""
-        expression, unscaled = as_linear(take(value, [copy], COPIES)), solution * self.scale[copy]
-        result = expression.constant
+        expression, unscaled = as_linear(value), solution * self.scale[copy]
+        result = take(expression.constant, [copy], COPIES)
         for variables, positions, factor in expression.terms:
-            result = result + factor * unscaled[variables.first + positions]
+            result = result + take(factor, [copy], COPIES) * unscaled[variables.first + positions]
         return result[:, 0]
 
     def _by_copy(self, blocks: Sequence[tuple[Label, Any]]) -> Array:

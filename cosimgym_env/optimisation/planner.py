@@ -1,15 +1,13 @@
 """The best actions from the present on, for each copy of an env."""
 
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api.base import states_constraints
-from cosimgym_env.model_api.expressions import Array
+from cosimgym_env.model_api.expressions import STEPS, Array, take
 from cosimgym_env.optimisation.assembly import Assembly
 from cosimgym_env.optimisation.forecasts import Horizon
 from cosimgym_env.optimisation.matrices import Matrices
@@ -17,6 +15,7 @@ from cosimgym_env.optimisation.predictor import CurrentState, Predictor, close_a
 from cosimgym_env.optimisation.problem import Basis
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.optimisation.solver import solve, solve_first_step
+from cosimgym_env.optimisation.solving_threads import Stop, solve_each
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.forecasts import as_known_to_mpc
@@ -32,7 +31,7 @@ class PlannedActions:
 
 
 class Planner:
-    """With a `horizon` it plans on forecasts, and only the first step of a plan is exact.
+    """With a `horizon` it plans on forecasts, and gives only the first step of a plan.
 
     Making one raises `NoProgramme` for what the plan shows, and `plan` for what the models do.
     """
@@ -70,14 +69,17 @@ class Planner:
         assembly = Assembly(self._plan, self._scope, self._predictors, current, end, horizon, copies[0])
         matrices = Matrices(assembly.statements)
 
-        def solve_copy(copy: int) -> tuple[int, PlannedActions]:
+        # The MPC applies only its first action.
+        chosen = [take(each, [0], STEPS) for each in assembly.actions] if horizon else assembly.actions
+
+        def solve_copy(copy: int, stop: Stop) -> tuple[int, PlannedActions]:
             if horizon:
-                solution = solve_first_step(matrices, copy, current.tick + period, self._bases.get(copy))
+                first_step_end = current.tick + period
+                solution = solve_first_step(matrices, copy, first_step_end, self._bases.get(copy), stop)
                 self._bases[copy] = solution.basis
             else:
-                solution = solve(matrices, copy, self._time_limit)
-            actions = np.hstack([matrices.evaluate(each, copy, solution.values) for each in assembly.actions])
+                solution = solve(matrices, copy, stop.after(self._time_limit))
+            actions = np.hstack([matrices.evaluate(each, copy, solution.values) for each in chosen])
             return copy, PlannedActions(actions, solution.gain, solution.bound)
 
-        with ThreadPoolExecutor(os.cpu_count()) as threads:  # HiGHS releases the GIL
-            yield from threads.map(solve_copy, copies)
+        yield from solve_each(solve_copy, copies)

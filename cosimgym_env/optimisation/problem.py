@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.expressions import Array
 from cosimgym_env.optimisation.matrices import Indices, Matrices
+from cosimgym_env.optimisation.solving_threads import Stop, Stopped
 
 #: A solution is proven once no other can gain this much more, plus this share of its gain.
 GAP = 1e-6
 _AT_LOW, _BASIC, _AT_HIGH = range(3)
 _ZERO = 1e-7  # of the most that a side of an exclusion can be
+#: A smaller linear programme is solved in a moment, and a call to Python in each iteration would slow it.
+_ROWS_TO_INTERRUPT = 10_000
 _OPTIONS = {
     "output_flag": False,
     "threads": 1,
@@ -43,14 +47,17 @@ class Problem:
     Its columns are those of the matrices, and after them the binary variables of exclusions.
     """
 
-    def __init__(self, matrices: Matrices, copy: int) -> None:
+    def __init__(self, matrices: Matrices, copy: int, stop: Stop) -> None:
         import highspy
 
         self._matrices, self._copy, self._highspy = matrices, copy, highspy
         self._highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._set(_OPTIONS)
         self._width, self.height = len(matrices.column_keys), len(matrices.row_keys)
-        self.values, self.gain = np.zeros(0), -np.inf
+        self.values, self.gain, self.stop = np.zeros(0), -np.inf, stop
+        self._highs.cbMipInterrupt += partial(_interrupt, stop)
+        if self.height >= _ROWS_TO_INTERRUPT:
+            self._highs.cbSimplexInterrupt += partial(_interrupt, stop)
         #: For each column: its tick, whether it must be a whole number, and whether it is held at one.
         self.ticks, self.is_whole = matrices.column_ticks, matrices.is_whole
         self.is_fixed = np.zeros(self._width, bool)
@@ -83,10 +90,14 @@ class Problem:
             raise NoProgramme(f"its programme has no solution (HiGHS: {status})")
 
     def try_to_run(self) -> bool:
-        """Whether there is a solution."""
+        """Whether there is a solution. Raises `Stopped`."""
+        if self.stop.is_due():
+            raise Stopped
         if self._highs.run() == self._highspy.HighsStatus.kError:  # a given basis can be nearly singular
             self._highs.clearSolver()
             self._highs.run()
+        if self._highs.getModelStatus() == self._highspy.HighsModelStatus.kInterrupt:
+            raise Stopped
         is_solved: bool = self._highs.getModelStatus() == self._highspy.HighsModelStatus.kOptimal
         if is_solved:
             self._read_solution()
@@ -108,6 +119,8 @@ class Problem:
             highs.setSolution(solution)
         highs.run()
         status, info = highs.getModelStatus(), highs.getInfo()
+        if status == statuses.kInterrupt:
+            raise Stopped
         if status not in (statuses.kOptimal, statuses.kSolutionLimit, statuses.kTimeLimit):
             raise NoProgramme(f"its programme has no solution (HiGHS: {highs.modelStatusToString(status)})")
         bound: float | None = None
@@ -221,6 +234,11 @@ class Problem:
         starts = np.searchsorted(places // width, np.arange(len(limits)))
         lowest, summed = np.full(len(limits), -np.inf), np.bincount(where, factors)
         self._highs.addRows(len(limits), lowest, limits, len(places), starts, places % width, summed)
+
+
+def _interrupt(stop: Stop, event: Any) -> None:
+    if stop.is_due():
+        event.interrupt()
 
 
 def _by_key(known: NDArray[np.int64], statuses: Indices, keys: NDArray[np.int64], other: int) -> Indices:

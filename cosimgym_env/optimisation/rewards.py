@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.errors import NoProgramme
-from cosimgym_env.model_api.expressions import INSTANCES, Linear, as_array, bounds, take, total
+from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Array, Linear, as_array, bounds, take, total
 from cosimgym_env.model_api.programme import Objective, Statements
 from cosimgym_env.optimisation.predictor import CurrentState
 from cosimgym_env.optimisation.signals import Series, Signals, Ticks
@@ -63,16 +64,19 @@ class RewardStatements:
         high = np.inf if condition.above is None else condition.above
         if not is_strict:
             counts = ticks[:, None, None] < self._current.ends[:, None]
-            _band(
-                objective,
-                _DETERRENT * max(condition.penalty, 1.0) * counts,
-                value,
-                low + _MARGIN,
-                high - _MARGIN,
-            )
+            rate = np.maximum(_DETERRENT * max(condition.penalty, 1.0), self._worth_of_a_unit(value, counts))
+            _band(objective, rate * counts, value, low + _MARGIN, high - _MARGIN)
             return
         least, most = bounds(value)  # a limit that the value cannot pass may be touched
         objective.within(value, low + _MARGIN * (least < low), high - _MARGIN * (most > high))
+
+    def _worth_of_a_unit(self, value: Series, counts: Mask) -> Array:
+        """For each copy: all that the reward can change by within its bounds, over the range of the value."""
+        at_stake = sum(
+            _width(each).sum(axis=(STEPS, INSTANCES), keepdims=True) for _, each in self._statements.gains
+        )
+        width = (_width(value) * counts).max(axis=(STEPS, INSTANCES), keepdims=True)
+        return at_stake / np.where(width > 0, width, np.inf)
 
     def _for_each_agent(self, term: Term, values: dict[str, Series]) -> Iterator[dict[str, float | Series]]:
         for agent in range(1 if term.group is None else self._agents_in[term.group]):
@@ -92,6 +96,12 @@ class RewardStatements:
         rise = once.variable(low=0.0)
         once.gain(-term.weight * rise)
         Objective(self._statements, owner, ticks, 1).within(power - rise, high=so_far)
+
+
+def _width(value: Series) -> Array:
+    """Between the bounds of each entry, or 0 where it has none."""
+    least, most = bounds(value)
+    return np.nan_to_num(most - least, posinf=0.0)
 
 
 def _band(

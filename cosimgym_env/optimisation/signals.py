@@ -132,7 +132,9 @@ class Signals:
         source, signal = self._plan.federates[link.source], self.by_topic[link.source, link.port]
         since_first = ticks - link.lag - source.first_tick
         steps = since_first // source.period
-        value = take(signal.values, np.maximum(steps - signal.first_step, 0), STEPS)
+        # A step that reads beyond the last value begins after the plan's end, so nothing reads it in turn.
+        last = signal.values.shape[STEPS] - 1
+        value = take(signal.values, np.clip(steps - signal.first_step, 0, last), STEPS)
         is_initial = since_first[:, None, None] < self._current.episodes.origins
         is_past = (steps < signal.first_step)[:, None, None] & ~is_initial
         if is_past.any():

@@ -5,6 +5,7 @@ the programme is first solved without them, and only those that its solution bre
 """
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +15,13 @@ from cosimgym_env.model_api.expressions import Array
 from cosimgym_env.optimisation.matrices import Matrices
 from cosimgym_env.optimisation.problem import GAP, Basis, Problem
 from cosimgym_env.optimisation.rounding import close_exclusions, round_in_time_order
+from cosimgym_env.optimisation.solving_threads import Stop, Stopped, solve_each
 
 # A count of nodes, unlike a time limit, gives the same result on every machine.
 _MOST_NODES = 500
 _WORK = 5e6  # nodes times whole numbers times rows, for a programme that is not small
 _SMALL = 1e5  # whole numbers times rows
+_SHARE_TO_SEARCH = 0.8  # of the time that is left; the rest is for rounding what the search has found
 #: Presolving substitutes one step's state into the next. The rounding errors of that have given false proofs.
 _AS_STATED = {"presolve": "off"}
 #: These solve smaller mixed-integer programmes, whose nodes are not counted.
@@ -35,17 +38,22 @@ class Solution:
     basis: Basis | None = None
 
 
-def solve(matrices: Matrices, copy: int, seconds: float | None = None) -> Solution:
-    """The search for a proof takes those `seconds` at most, or without them a fixed amount of work."""
-    problem = Problem(matrices, copy)
-    problem.run()
-    _add_cuts(problem, matrices)
-    return _best(problem, matrices, np.inf, seconds)
+def solve(matrices: Matrices, copy: int, stop: Stop) -> Solution:
+    """It works until the deadline at most. Without one, the search for a proof is a fixed amount of work."""
+    problem = Problem(matrices, copy, stop)
+    try:
+        problem.run()
+        _add_cuts(problem, matrices)
+        return _best(problem, matrices, np.inf)
+    except Stopped:
+        raise CosimError(
+            "the solver found no actions within evaluation.solver_time_limit. Raise it"
+        ) from None
 
 
-def solve_first_step(matrices: Matrices, copy: int, end: int, start: Basis | None) -> Solution:
+def solve_first_step(matrices: Matrices, copy: int, end: int, start: Basis | None, stop: Stop) -> Solution:
     """From the tick `end` on, whole numbers may be fractions. The next step can `start` from its basis."""
-    problem = Problem(matrices, copy)
+    problem = Problem(matrices, copy, stop)
     if start:
         problem.start_from(start)
     problem.run()
@@ -59,13 +67,18 @@ def solve_first_step(matrices: Matrices, copy: int, end: int, start: Basis | Non
         return Solution(problem.values, problem.gain, bound, basis)
     problem.release(np.flatnonzero(problem.is_fixed))
     problem.run()
-    best = _best(problem, matrices, end, None)
+    best = _best(problem, matrices, end)
     return Solution(best.values, best.gain, bound, basis)
 
 
 def solve_determined(matrices: Matrices) -> Array:
     """For a programme that should have one solution: with every binary variable, presolving finds it."""
-    problem = Problem(matrices, 0)
+    (values,) = solve_each(_solve_determined, [matrices])
+    return values
+
+
+def _solve_determined(matrices: Matrices, stop: Stop) -> Array:
+    problem = Problem(matrices, 0, stop)
     problem.add_binaries(problem.are_bounded())
     problem.search(np.flatnonzero(problem.is_whole), None, {"mip_feasibility_tolerance": 1e-8})
     problem.add_binaries(problem.broken_exclusions())  # it raises for one without bounds
@@ -83,14 +96,34 @@ def _add_cuts(problem: Problem, matrices: Matrices) -> None:
         problem.run()
 
 
-def _best(problem: Problem, matrices: Matrices, before: float, seconds: float | None) -> Solution:
+def _best(problem: Problem, matrices: Matrices, before: float) -> Solution:
+    best = None
+    try:
+        for found in _improvements(problem, matrices, before):
+            best = found
+    except Stopped:
+        if best is None:
+            raise
+    if best is None:
+        raise CosimError(
+            "the solver found no actions in whole numbers that keep all limits. To let it search for "
+            "longer, set evaluation.solver_time_limit"
+        )
+    return best
+
+
+def _improvements(problem: Problem, matrices: Matrices, before: float) -> Iterator[Solution]:
     """Rounding gives a solution. Searches then improve it and lower the bound, until the two meet."""
     bound, best = problem.gain, _rounded(problem, matrices, before, None)
-    deadline = None if seconds is None else time.monotonic() + seconds
     searches = 0
+
+    def so_far() -> list[Solution]:
+        return [Solution(best.values, best.gain, max(bound, best.gain))] if best else []
+
+    yield from so_far()
     while not (best and _meets(best.gain, bound)):
         whole = np.flatnonzero(problem.is_whole & (problem.ticks < before))
-        options = _limits(len(whole) * problem.height, deadline, has_start=best is not None)
+        options = _limits(len(whole) * problem.height, problem.stop.deadline, has_start=best is not None)
         start = best.values if best else None
         if not options or (found := problem.search(whole, start, options | _AS_STATED)) is None:
             break
@@ -102,17 +135,12 @@ def _best(problem: Problem, matrices: Matrices, before: float, seconds: float | 
         problem.fix(kept, np.rint(problem.with_binaries(problem.values)[kept]))
         problem.add_binaries(broken)
         best = _rounded(problem, matrices, before, best)
+        yield from so_far()
         if not broken.any() or (best and not is_complete):
             break
         if searches > 1 or not best:
             blocks = matrices.exclusion_blocks
             problem.add_binaries(np.isin(blocks, blocks[broken]) & problem.are_bounded())
-    if best is None:
-        raise CosimError(
-            "the solver found no actions in whole numbers that keep all limits. To let it search for "
-            "longer, set evaluation.solver_time_limit"
-        )
-    return Solution(best.values, best.gain, max(bound, best.gain))
 
 
 def _rounded(problem: Problem, matrices: Matrices, before: float, best: Solution | None) -> Solution | None:
@@ -128,7 +156,7 @@ def _limits(size: int, deadline: float | None, has_start: bool) -> dict[str, flo
     """The options of a search, or None if there is no time or work left for it."""
     if deadline is not None:
         left = deadline - time.monotonic()
-        return {"time_limit": left} if left > 0 else None
+        return {"time_limit": _SHARE_TO_SEARCH * left} if left > 0 else None
     nodes = _MOST_NODES if size <= _SMALL else int(_WORK / size)
     if size <= _SMALL or not has_start:
         return {"mip_max_nodes": max(nodes, 1)}

@@ -1,6 +1,5 @@
 """Runners with one model object for each instance and copy."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.wiring import STEPS
+from cosimgym_env.processes.cores import usable_cores
 from cosimgym_env.processes.python import POLL_INTERVAL
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject, Warn
 from cosimgym_env.runners.episodes import RunningEpisodes
@@ -191,7 +191,7 @@ class _CallThreads:
     def __init__(self, most_calls: int) -> None:
         self._calls: SimpleQueue[tuple[int, Callable[[], Any]] | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
-        self._count = min(most_calls, os.cpu_count() or 1)
+        self._count = min(most_calls, usable_cores())
         for _ in range(self._count):
             threading.Thread(target=self._work, name="cosimgym model", daemon=True).start()
 

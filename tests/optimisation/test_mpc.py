@@ -57,6 +57,28 @@ def test_where_it_knows_the_whole_future_it_earns_the_optimum(written):
     assert returns(comparison, "mpc") == pytest.approx(returns(comparison, "optimum"), abs=1e-6)
 
 
+@pytest.mark.parametrize("steps", [7, 8, 9])
+@pytest.mark.parametrize("slow", ["meter", "battery"])
+def test_an_episode_may_end_within_the_step_of_a_slower_federate(slow, steps):
+    metered = {"model": "meter", "subscribes": [reads("battery.0/P_elec", key="P_elec", aggregate="mean")]}
+    federates = {"battery": battery(0.5, capacity=8), "meter": metered}
+    federates[slow] |= {"timing_configs": {"real_period": "4h"}}
+    prices = [0.1] * 4 + [0.5] * 4 + [0.9]
+    comparison = compare(
+        hourly(federates, ARBITRAGE[0], [cost("meter.0/P_net")], prices, steps), "mpc", "optimum"
+    )
+    assert returns(comparison, "mpc") == pytest.approx(returns(comparison, "optimum"), abs=1e-6)
+    assert not any("no programme" in note for note in comparison.notes)
+
+
+def test_it_does_not_terminate_however_much_that_would_pay():
+    large = battery(1.0, capacity=1e4, max_power=1e7)
+    stop = [{"topic": "battery.0/soc", "below": 0.5}]
+    comparison = compare(hourly({"battery": large}, *ARBITRAGE, [1, 0.5, 0.2], terminate=stop), "mpc")
+    assert not comparison.traces["mpc"][0].terminated
+    assert returns(comparison, "mpc") == pytest.approx(5000, rel=1e-4)
+
+
 def test_it_chooses_among_bins_and_lets_a_battery_saturate():
     comparison = compare(dict(variants())["saturation"], "mpc", "optimum")
     assert returns(comparison, "mpc") == pytest.approx(returns(comparison, "optimum"), abs=1e-6)

@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cosimgym_env import CosimError
-from cosimgym_env.evaluation.baselines import evaluation_episodes
+from cosimgym_env import CosimError, evaluate
 from cosimgym_env.plan.build import build
+from cosimgym_env.plan.episodes import listed
 from cosimgym_env.rollout.episodes import Rollouts
 from cosimgym_env.rollout.optimal_control import optimal_actions
 from cosimgym_env.rollout.policies import scripted
@@ -42,7 +42,7 @@ def best_of_all(written, levels):
     with closing(Rollouts(build(written))) as rollouts:
         trials = np.array(list(product(levels, repeat=rollouts.agent.length)), float)
         actions = rollouts.actions.from_physical(trials.reshape(len(trials), rollouts.agent.length, -1))
-        return rollouts.returns(evaluation_episodes(rollouts.plan, 1) * len(trials), scripted(actions)).max()
+        return rollouts.returns(listed(rollouts.plan, "train", 1) * len(trials), scripted(actions)).max()
 
 
 def test_a_battery_buys_cheaply_and_sells_dearly():
@@ -126,6 +126,21 @@ def test_it_keeps_the_episode_from_terminating():
     )
 
 
+@pytest.mark.parametrize("prices", [[1, 0, 0], [0, 0, 1]], ids=["first step", "last step"])
+def test_no_controller_beats_it_by_terminating(prices):
+    """No step costs anything, and the step that breaks the limit pays."""
+
+    def sell(observation, now):
+        return {"battery.0/P_set": -1000.0 * observation["prices.0/price"]}
+
+    selling = [{"topic": "battery.0/P_set", "high": 0}]
+    stop = [{"topic": "battery.0/soc", "below": 0.5}]
+    written = hourly({"battery": battery(1.0)}, selling, ARBITRAGE[1], prices, terminate=stop)
+    comparison = evaluate(written, controllers=[sell], overrides={"evaluation.baselines": ["optimum"]})
+    assert returns(comparison, "optimum") == pytest.approx(0.5, abs=1e-4)
+    assert (returns(comparison, "sell") <= returns(comparison, "optimum") + 1e-12).all()
+
+
 def test_it_starts_from_the_state_after_a_warm_up():
     def fill(observation, now):
         return {"battery.0/P_set": 300.0}
@@ -167,7 +182,7 @@ def test_its_memory_is_in_proportion_to_the_episode():
         june = [{"start": "2024-06-01", "end": "2024-07-01"}]
         compiled = build("home", {"agent.episode.length": steps, "agent.episode.test": june})
         with closing(Rollouts(compiled)) as rollouts:
-            episodes = evaluation_episodes(rollouts.plan, 1)
+            episodes = listed(rollouts.plan, "train", 1)
             optimal_actions(rollouts, episodes)
             tracemalloc.start()
             try:
@@ -245,6 +260,6 @@ def test_on_random_devices_it_earns_its_claim_and_nothing_beats_it(seed):
         widths = np.array([each.high - each.low for each in rollouts.agent.actions for _ in each.names])
         shape = (300, *optimal.shape)
         nudges = rng.normal(0, widths, shape) * (rng.random(shape) < 0.04) * rng.random((300, 1, 1)) ** 3
-        episodes = evaluation_episodes(rollouts.plan, 1) * 300
+        episodes = listed(rollouts.plan, "train", 1) * 300
         near = rollouts.returns(episodes, scripted(rollouts.actions.from_physical(optimal + nudges)))
     assert near.max() <= earned + 1e-4
