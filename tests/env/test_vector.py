@@ -202,7 +202,7 @@ def test_each_copy_has_its_local_time_across_changes_of_the_clock(timezone):
             assert times.tolist() == [each.replace(tzinfo=None) for each in expected]
 
 
-@pytest.mark.skipif(os.cpu_count() < 2, reason="there is one thread for each core")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one thread for each core")
 def test_the_objects_of_a_concurrent_model_wait_at_the_same_time(make):
     both = threading.Barrier(2, timeout=30)
 

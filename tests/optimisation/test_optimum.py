@@ -37,12 +37,16 @@ def best(written):
     return returns(compare(written, "optimum"), "optimum").item()
 
 
+def first_episode(rollouts):
+    return [listed(rollouts.plan, "train", 1)[0] | {"seed": 0}]
+
+
 def best_of_all(written, levels):
     """By running every sequence of those actions in the env."""
     with closing(Rollouts(build(written))) as rollouts:
         trials = np.array(list(product(levels, repeat=rollouts.agent.length)), float)
         actions = rollouts.actions.from_physical(trials.reshape(len(trials), rollouts.agent.length, -1))
-        return rollouts.returns(listed(rollouts.plan, "train", 1) * len(trials), scripted(actions)).max()
+        return rollouts.returns(first_episode(rollouts) * len(trials), scripted(actions)).max()
 
 
 def test_a_battery_buys_cheaply_and_sells_dearly():
@@ -107,7 +111,7 @@ def test_a_users_constraints_serve_each_instance():
     reward = [cost("bucket.*/P_elec"), band("bucket.*/level", low=1, weight=10)]
     written = hourly({"bucket": buckets}, ["bucket.*/pump"], reward, [-1, -1, -1, 2, 1, 3])
     # Both pump while it pays, and overflow. The first then needs another half at the price 1.
-    assert returns(compare(written, "optimum", episodes=2), "optimum") == pytest.approx([5.5, 5.5])
+    assert returns(compare(written, "optimum", episodes=2), "optimum") == pytest.approx(5.5)
 
 
 @pytest.mark.parametrize("model", [Room, RoomWithRecords, HiddenRoom])
@@ -182,7 +186,7 @@ def test_its_memory_is_in_proportion_to_the_episode():
         june = [{"start": "2024-06-01", "end": "2024-07-01"}]
         compiled = build("home", {"agent.episode.length": steps, "agent.episode.test": june})
         with closing(Rollouts(compiled)) as rollouts:
-            episodes = listed(rollouts.plan, "train", 1)
+            episodes = first_episode(rollouts)
             optimal_actions(rollouts, episodes)
             tracemalloc.start()
             try:
@@ -260,6 +264,6 @@ def test_on_random_devices_it_earns_its_claim_and_nothing_beats_it(seed):
         widths = np.array([each.high - each.low for each in rollouts.agent.actions for _ in each.names])
         shape = (300, *optimal.shape)
         nudges = rng.normal(0, widths, shape) * (rng.random(shape) < 0.04) * rng.random((300, 1, 1)) ** 3
-        episodes = listed(rollouts.plan, "train", 1) * 300
+        episodes = first_episode(rollouts) * 300
         near = rollouts.returns(episodes, scripted(rollouts.actions.from_physical(optimal + nudges)))
     assert near.max() <= earned + 1e-4
