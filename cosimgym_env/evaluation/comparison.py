@@ -309,7 +309,7 @@ class PlannedEvaluation:
             f"{', '.join(ended)} ended episodes early. The penalty is then at least {cost:.4g} for each step "
             "that was missed, which is what the worst step of any row or of random actions cost."
         )
-        best = traces.get("optimum") or [None] * len(episodes)
+        best = traces.get("optimum") or repeat(None)
         return {name: list(map(charged, own, repeat(cost), best)) for name, own in traces.items()}, notes
 
     def _episode_clocks(self, names: list[str]) -> dict[str, list[str]]:

@@ -22,12 +22,14 @@ def cost_of_worst_step(traces: Iterable[Trace]) -> float:
 def charged(trace: Trace, cost_of_step: float, optimum: Trace | None) -> Trace:
     """With its penalty raised to that cost for each missed step, if it is lower.
 
-    The step that breaks a limit may itself pay, so the penalty also takes what it earns above the optimum.
+    Breaking a limit may itself pay. So the penalty also takes what the last step has earned, and all that
+    the episode earns above the optimum.
     """
     if not trace.terminated:
         return trace
     names = penalty_terms(trace)
-    more = trace.missed * cost_of_step + sum(trace.terms[name][-1] for name in names)
+    paid = sum(trace.terms[name][-1] for name in names)
+    more = trace.missed * cost_of_step + max(trace.rewards[-1] - paid, 0.0) + paid
     if optimum and not optimum.terminated:
         more = max(more, trace.rewards.sum() - optimum.rewards.sum())
     if more <= 0:
