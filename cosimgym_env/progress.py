@@ -8,6 +8,7 @@ from time import monotonic
 from cosimgym_env.model_api import require
 
 _SECONDS_BEFORE_A_BAR, _SECONDS_BETWEEN_LINES = 1.0, 15.0
+_SHARE_FOR_AN_ESTIMATE = 0.3
 _LINE = "{desc}: {n:,} of {total:,} {unit}, about {remaining} left{postfix}"
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:,} of {total:,} {unit}, about {remaining} left{postfix}"
 
@@ -44,6 +45,7 @@ class Task:
         self._label, self._unit, self._result = label, unit, ""
         self._done = self._done_before = done
         self._began = self._printed = monotonic()
+        self._is_starting = True
 
     def __call__(self, count: int) -> None:
         self.reach(self._done + count, self._bar.total)
@@ -51,9 +53,15 @@ class Task:
     def reach(self, done: int, total: int) -> None:
         """For work whose total is an estimate, as under a time limit."""
         self._bar.total = max(done, total)  # tqdm drops a total that is exceeded
+        # The first unit includes starting up. If many are left, it would make the estimate far too long.
+        is_starting = self._is_starting and self._done < done < _SHARE_FOR_AN_ESTIMATE * total
+        self._is_starting &= done == self._done
+        if is_starting:
+            self._began, self._done_before = monotonic(), done
+            self._bar.unpause()
         self._bar.update(done - self._done)
         self._done = done
-        if self._prints_lines and monotonic() - self._printed >= _SECONDS_BETWEEN_LINES:
+        if self._prints_lines and not is_starting and monotonic() - self._printed >= _SECONDS_BETWEEN_LINES:
             print(self._next_line(), file=sys.stderr, flush=True)
 
     def report(self, result: str) -> None:

@@ -1,4 +1,4 @@
-"""The reward term and the controllers of the scenario `office`."""
+"""The reward term and the rule of the scenario `office`."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,12 +17,6 @@ def discomfort(step: Any, high: float) -> float:
     return -step.values["office.0/occupancy"] * sum(excess) / len(excess) * step.dt / 3600
 
 
-def file_schedule(observation: dict[str, float], now: datetime) -> dict[str, float]:
-    """The building file's own schedule CLGSETP_SCH, on all days but its holidays."""
-    opens, closes = HOURS[now.weekday()]
-    return {SETPOINT: 24.0 if opens <= now.hour < closes else 26.7}
-
-
 @dataclass
 class Precool:
     """Cools the building before the expensive hours, and lets it warm up at their end, when few are left."""
@@ -33,7 +27,8 @@ class Precool:
     late_from: float = 18.0  # the hour
 
     def act(self, observation: dict[str, float], now: datetime) -> dict[str, float]:
-        setpoint, hour = file_schedule(observation, now)[SETPOINT], now.hour + now.minute / 60
+        (opens, closes), hour = HOURS[now.weekday()], now.hour + now.minute / 60
+        setpoint = 24.0 if opens <= hour < closes else 26.7  # as in the building's file
         if now.weekday() < 5 and self.precool_from <= hour < PEAK[0]:
             setpoint -= self.precooling
         if now.weekday() < 5 and self.late_from <= hour < PEAK[1]:

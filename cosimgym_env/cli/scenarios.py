@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,12 +17,16 @@ from cosimgym_env.plan.agent.recorded_topics import with_recording_agent
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.describe import describe, table
 from cosimgym_env.plan.federates.parameters import fields_of
+from cosimgym_env.plan.references import find_code
 from cosimgym_env.plan.wiring import wire
 from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.results.tables import not_a_formula
+from cosimgym_env.scenario.load import ScenarioLike
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from cosimgym_env.training.runs import Run
 
 
 def register(commands: Commands) -> None:
@@ -31,6 +34,8 @@ def register(commands: Commands) -> None:
     plan.add_argument("--json", action="store_true", help="print the plan as JSON")
     plan.add_argument("--svg", type=Path, metavar="FILE", help="also draw the federation in this .svg file")
     run = commands.add(_run, takes_scenario=True)
+    run.add_argument("trained", nargs="?", metavar="RUN", help="a run whose policy acts; it may stand alone")
+    run.add_argument("--controller", metavar="FILE.py:NAME", help="a controller of your own")
     run.add_argument("--seed", type=count, help="the seed of all random numbers")
     run.add_argument("--output", "-o", type=Path, metavar="FILE.csv", help="write every row to this file")
     commands.add(_models).add_argument("name", nargs="?", help="show this model's parameters and ports")
@@ -59,44 +64,52 @@ def _plan(arguments: argparse.Namespace) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    """Simulate a scenario. One with an agent runs an episode of random actions."""
+    """Simulate a scenario. One with an agent runs an episode of a controller, a run or random actions."""
+    from cosimgym_env.evaluation.targets import scenario_and_runs
+    from cosimgym_env.training.runs import replacing
+
     if arguments.output:
         check_output(arguments.output, ".csv")
-    compiled = build(arguments.scenario, overrides(arguments))
+    scenario, runs = scenario_and_runs([arguments.scenario, arguments.trained])
+    if len(runs) + bool(arguments.controller) > 1:
+        raise CosimError("Name one run or one controller. To compare several, use `cosimgym evaluate`.")
+    source = scenario or runs[0].scenario
+    compiled = build(source, overrides(arguments))
     if compiled.plan.agent:
-        frame = _random_episode(compiled, arguments.seed)
+        name, frame = _episode(arguments, source, compiled, runs[0] if runs else None)
+        summary = f"\nReturn of {name}: {frame['reward'].sum():.6g}"
+    elif runs or arguments.controller:
+        raise CosimError(f"'{compiled.plan.name}' has no agent, so nothing can act in it.")
     else:
         result = ScenarioManager(compiled).run(arguments.seed)
-        frame, states = result.frame, result.states
+        frame, states, summary = result.frame, result.states, ""
         if not states.empty:
             frame = frame.reindex(states.index).assign(**{str(name): states[name] for name in states})
-    print(frame.to_string(max_rows=12, max_cols=12))
-    if compiled.plan.agent:
-        print(f"Return of random actions: {frame['reward'].sum():.6g}")
+    print(frame.to_string(max_rows=12, max_cols=12) + summary)
     if arguments.output:
-        frame.rename(columns=not_a_formula).map(not_a_formula).to_csv(arguments.output)
+        with replacing(arguments.output) as draft:
+            frame.rename(columns=not_a_formula).map(not_a_formula).to_csv(draft)
         print(f"Wrote {len(frame)} rows to {arguments.output}")
 
 
-def _random_episode(compiled: CompiledScenario, seed: int | None) -> "pd.DataFrame":
-    """A row for each step. Rows are not keyed by local time, which repeats when the clocks go back."""
-    import pandas as pd
-    from gymnasium.spaces import flatten
+def _episode(
+    arguments: argparse.Namespace, source: ScenarioLike, compiled: CompiledScenario, run: "Run | None"
+) -> tuple[str, "pd.DataFrame"]:
+    """What acts, and the rows of its episode."""
+    from cosimgym_env.evaluation import one_episode
+    from cosimgym_env.rollout.policies import predicted
+    from cosimgym_env.training.policy import load_policy
 
-    from cosimgym_env.env.single import CosimEnv
-
-    times, rows, ended = [], [], False
-    with closing(CosimEnv(compiled)) as env:
-        env.action_space.seed(seed)
-        observation, info = env.reset(seed=seed)
-        while not ended:
-            times.append(info["time"])
-            observed = list(flatten(env.observation_space, observation))
-            observation, reward, terminated, truncated, info = env.step(env.action_space.sample())
-            rows.append([*observed, *info["action"], reward])
-            ended = terminated or truncated
-    columns = [*env.observation_names, *env.action_names, "reward"]
-    return pd.DataFrame(rows, pd.DatetimeIndex(times, name="time"), columns)
+    if run:
+        policy = load_policy(run)
+        policy.check(compiled.plan)
+        return run.name, one_episode.under_policy(compiled, predicted(policy.predict), arguments.seed)
+    if not arguments.controller:
+        return "random actions", one_episode.at_random(compiled, arguments.seed)
+    code = find_code(arguments.controller, Path.cwd())
+    return arguments.controller, one_episode.under_controller(
+        compiled, code, lambda more: build(source, {**overrides(arguments), **more}), arguments.seed
+    )
 
 
 def _models(arguments: argparse.Namespace) -> None:

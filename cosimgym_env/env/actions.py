@@ -28,6 +28,9 @@ class Actions:
         self._low = np.repeat([action.low for action in self._actions], widths)
         self._high = np.repeat([action.high for action in self._actions], widths)
         self._is_whole = np.repeat([ports[action.port].type != "double" for action in self._actions], widths)
+        #: For each column, whether NaN leaves the decision to the model.
+        self.is_optional = np.repeat([action.is_optional for action in self._actions], widths)
+        self._has_optional = bool(self.is_optional.any())
         self._rounds = bool(self._is_whole.any())
         self._bins = np.repeat([action.bins or 0 for action in self._actions], widths)
         self._is_binned = bool(self.names and self._bins.all())
@@ -101,6 +104,9 @@ class Actions:
 
     def physical(self, action: ArrayLike, ignored: Mask | None = None) -> FloatArray:
         """A row of physical values for each copy. The `ignored` copies get those that are nearest to zero."""
+        if isinstance(action, np.ma.MaskedArray):
+            is_left = np.ma.getmaskarray(action).reshape(self._copies, -1)
+            return np.where(is_left, np.nan, self.physical(action.filled(0), ignored))
         given = self._as_rows(action)
         if ignored is not None:
             given = np.where(ignored[:, None], self.from_physical(np.zeros(self._shape)), given)
@@ -118,9 +124,15 @@ class Actions:
         return np.where(self._is_whole, np.rint(physical), physical) if self._rounds else physical
 
     def from_physical(self, physical: FloatArray) -> FloatArray:
-        """The action that comes nearest to those values."""
+        """The action that comes nearest to those values.
+
+        NaN in an optional column is masked, since a policy's plain NaN is a fault and must stay refused.
+        """
         action = (np.clip(physical, self._low, self._high) - self._offset) / self._scale
-        return np.rint(action) if self._is_binned else action
+        action = np.rint(action) if self._is_binned else action
+        if self._has_optional and (is_left := np.isnan(action) & self.is_optional).any():
+            return np.ma.masked_array(action, is_left)
+        return action
 
     def _as_rows(self, action: ArrayLike) -> FloatArray:
         try:

@@ -17,6 +17,8 @@ from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
 from cosimgym_env.user_code import users_code
 
 Act = Callable[[dict[str, Any], Any], Mapping[str, ArrayLike]]
+#: It marks an action that a controller has left out. NaN cannot, since it may be meant.
+_NOT_GIVEN = np.nextafter(np.finfo(float).max, 0)
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,10 @@ class ControllerPolicy:
     ) -> FloatArray:
         """The env's action for those observations, with a row for each copy. Only `live` ones are asked."""
         live = np.ones(len(rows), bool) if live is None else live
-        physical = np.full((len(rows), len(self._actions.names)), np.nan)
+        physical = np.full((len(rows), len(self._actions.names)), _NOT_GIVEN)
         self._ask(rows[:, self._columns], times, live, physical)
         physical[~live] = 0.0
-        if (missing := np.isnan(physical)).any():
+        if (missing := (physical == _NOT_GIVEN) | (np.isnan(physical) & ~self._actions.is_optional)).any():
             copy, column = np.argwhere(missing)[0]
             name = self._actions.names[column]
             raise CosimError(f"At {times[copy]} the controller gave no number for the action '{name}'.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from math import nan
 from typing import Any
 
 from cosimgym_env.errors import CosimError, NoProgramme, suggest
@@ -55,6 +56,11 @@ class Baselines:
         if "constant" in config.baselines:
             with self._optional("constant"):
                 self._run_constant(episodes, config.constant)
+        if "schedules" in config.baselines and any(each.is_optional for each in self._rollouts.agent.actions):
+            with self._optional("schedules"):
+                self._run_schedules(episodes)
+        elif "schedules" in config.baselines and "baselines" in config.model_fields_set:
+            self.notes.append("The baseline 'schedules' is left out: no action can be left to its model.")
         if self.rule and config.rule:
             with self._optional("rule"):
                 self._run_rule(episodes, config.rule, self.rule)
@@ -117,6 +123,24 @@ class Baselines:
             self.notes.append(
                 f"The constant was given, and not tuned in this evaluation: {listed_values(given)}."
             )
+
+    def _run_schedules(self, episodes: list[ResetArguments]) -> None:
+        """Each action that its model can decide is left to it. The others are those of the constant."""
+        actions, constant = (
+            self._rollouts.agent.actions,
+            self.parameters.get("constant", self._config.constant),
+        )
+        held = {
+            each.port: constant.get(each.port, min(max(0.0, each.low), each.high))
+            for each in actions
+            if not each.is_optional
+        }
+        values = {each.port: held.get(each.port, nan) for each in actions}
+        self.traces["schedules"] = self._evaluator.controller_traces(
+            "schedules", episodes, Controller(policies.Constant), values
+        )
+        if held:
+            self.notes.append(f"Beside the schedules, the other actions were held: {listed_values(held)}.")
 
     def _run_rule(self, episodes: list[ResetArguments], rule: Rule, code: Callable[..., Any]) -> None:
         ranges = rule.tune if rule.generations and self._tuner.has_episodes else {}

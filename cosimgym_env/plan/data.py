@@ -222,6 +222,8 @@ class Action:
     high: float
     bins: int | None
     units: str | None
+    #: The input's default is NaN, which leaves the decision to the model. A controller may give it too.
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)

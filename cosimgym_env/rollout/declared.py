@@ -61,7 +61,9 @@ def with_observations(
             if own.leads:
                 forecasts[name] = own.leads
     renamed = _with_other_names(agent.observations, len(compiled.plan.agent.observations))
-    extended = replace(extended, plan=replace(extended.plan, agent=replace(agent, observations=renamed)))
+    # With the agent's own lookahead, a seed draws the same episode as without the entries.
+    agent = replace(agent, observations=renamed, lookahead=compiled.plan.agent.lookahead)
+    extended = replace(extended, plan=replace(extended.plan, agent=agent))
     return extended, DeclaredObservations(columns, forecasts)
 
 

@@ -11,7 +11,7 @@ from cosimgym_env.scenario.quantities import Duration, Number, Units
 #: The `optimum` that is assembled from the scenario itself.
 AUTO = "auto"
 
-Baseline = Literal["random", "constant", "rule", "mpc", "search", "optimum"]
+Baseline = Literal["random", "constant", "schedules", "rule", "mpc", "search", "optimum"]
 Measure = Literal["change", "integral", "mean", "min", "max"]
 
 
@@ -64,7 +64,7 @@ class Mpc(Budget):
 
 
 class Evaluation(Config):
-    baselines: list[Baseline] = ["random", "constant", "rule", "optimum"]
+    baselines: list[Baseline] = ["random", "constant", "schedules", "rule", "optimum"]
     episodes: Annotated[int, Field(ge=1)] | None = None
     continuous: bool = False
     constant: dict[str, Number] = {}

@@ -5,8 +5,11 @@ import sys
 import pandas as pd
 import pytest
 
+from cosimgym_env import load_policy
 from cosimgym_env.cli import main
+from releases import STORED
 from toys import driving, scenario
+from training_toys import mean_return
 
 
 def test_plan_shows_stages_links_and_what_the_agent_does(capsys):
@@ -29,6 +32,30 @@ def test_run_writes_every_row(tmp_path, name, rows, column):
     shorter = ["--set", "agent.terminate=[]"] if name == "house" else []
     assert main(["run", name, "--seed", "1", "-o", str(tmp_path / "out.csv"), *shorter]) == 0
     assert pd.read_csv(tmp_path / "out.csv")[column].notna().sum() == rows
+
+
+def test_run_takes_a_controller_and_begins_the_same_episode(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.py").write_text(
+        "class Far:\n"
+        "    observations = [{'topic': 'tariff.0/price', 'forecast': 200}]\n"
+        "    def act(self, observation, now):\n"
+        "        return {'heat_pump.0/modulation': observation['tariff.0/price']}\n"
+    )
+    short = ["run", "house", "--seed", "3", "--set", "agent.episode.length=8", "-o"]
+    assert main([*short, "random.csv"]) == main([*short, "own.csv", "--controller", "own.py:Far"]) == 0
+    own, random = pd.read_csv("own.csv"), pd.read_csv("random.csv")
+    assert list(own) == list(random) and own["time"].equals(random["time"])
+    assert list(own["heat_pump.0/modulation"]) == pytest.approx(list(own["tariff.0/price"]))
+    assert "Return of own.py:Far: " in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_run_takes_a_run(tmp_path, make):
+    folder = STORED / "release-9f20230" / "run"
+    assert main(["run", str(folder), "--seed", "3", "-o", str(tmp_path / "out.csv")]) == 0
+    expected = mean_return(make(folder / "scenario.yaml"), load_policy(folder), [{"seed": 3}])
+    assert pd.read_csv(tmp_path / "out.csv")["reward"].sum() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("agent", [driving(episode={"length": 16}), None], ids=["agent", "no agent"])
@@ -78,6 +105,7 @@ def test_models_lists_the_catalog_and_describes_one(capsys):
         ),
         (["models", "batery"], "Did you mean 'battery'?"),
         (["run", "spring", "-o", "out.xlsx"], "ending in .csv"),
+        (["run", "spring", "--controller", "own.py:Rule"], "has no agent"),
         (["train"], "Name either a scenario, or a run"),
     ],
 )

@@ -193,6 +193,16 @@ def test_a_cache_that_cannot_be_written_is_a_warning(monkeypatch, warned):
     assert len(warned()) == 1 and "not cached" in warned()[0]
 
 
+def test_the_time_left_does_not_count_starting_up(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr(progress, "monotonic", lambda: now[0])
+    with progress.Progress(True).task("Work", 100, "steps") as advance:
+        for seconds in (60, 1):
+            now[0] += seconds
+            advance(1)
+    assert capsys.readouterr().err == "Work: 2 of 100 steps, about 01:38 left\n"
+
+
 def test_long_work_shows_how_much_is_left(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0.0)
     evaluate_grid("home.yaml", grid=CLIMATES)

@@ -1,16 +1,14 @@
 """The bundled scenario office, and its controllers."""
 
 import runpy
-from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
 
-from cosimgym_env import ScenarioManager, evaluate
+from cosimgym_env import evaluate
 from paths import ROOT
 
 OFFICE = SimpleNamespace(**runpy.run_path(ROOT / "scenarios" / "office.py"))
-SATURDAY = datetime(2023, 7, 22)
 
 
 def test_discomfort_counts_the_zones_that_are_too_warm_while_people_are_there():
@@ -19,26 +17,22 @@ def test_discomfort_counts_the_zones_that_are_too_warm_while_people_are_there():
 
 
 @pytest.mark.slow
-def test_the_controller_file_schedule_gives_the_files_own_setpoints():
-    overrides = {
-        "start_time": SATURDAY.isoformat(),
-        "end_time": (SATURDAY + timedelta(3)).isoformat(),
-        "agent": None,
-        "training": None,
-        "evaluation": None,
-        "federate_configs.office.parameters.variables.own": {"name": "Schedule Value", "key": "CLGSETP_SCH"},
-    }
-    own = ScenarioManager("office", overrides).run(seed=0).frame["office.0/own"]
-    times = [SATURDAY + timedelta(minutes=30 * step) for step in range(144)]
-    assert list(own) == [OFFICE.file_schedule({}, now)[OFFICE.SETPOINT] for now in times]
-
-
-@pytest.mark.slow
-def test_the_rule_beats_the_files_own_schedule():
+def test_the_baseline_schedules_follows_the_file_and_the_rule_beats_it():
     overrides = {
         "start_time": "2023-07-15T00:00:00",
         "agent.episode.test": [{"start": "2023-07-17", "end": "2023-07-19"}],
-        "evaluation.baselines": ["rule"],
+        "federate_configs.office.parameters.variables.own": {"name": "Schedule Value", "key": "CLGSETP_SCH"},
+        "evaluation.kpis.setpoint": {"topic": "office.0/own", "measure": "mean"},
+        "evaluation.baselines": ["schedules", "rule"],
     }
-    scores = evaluate("office", controllers={"file": OFFICE.file_schedule}, overrides=overrides).scores
-    assert scores["rule"].figures["return"].mean > scores["file"].figures["return"].mean
+
+    def mornings(observation, now):
+        return {OFFICE.SETPOINT: 22.0 if now.hour < 12 else float("nan")}
+
+    comparison = evaluate("office", controllers=[mornings], overrides=overrides)
+    own, mixed = (
+        list(comparison.traces[name][0].frame["office.0/own"]) for name in ("schedules", "mornings")
+    )
+    assert own == pytest.approx([26.7] * 12 + [24] * 32 + [26.7] * 4)
+    assert mixed == [22] * 24 + own[24:]
+    assert comparison.lead("rule", "schedules").mean > 0

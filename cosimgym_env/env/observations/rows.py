@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from cosimgym_env.env.observations.held_out import HeldOutData
 from cosimgym_env.env.observations.windows import BlockWindows, Window, comes_in_blocks, make_window
 from cosimgym_env.federation.federate_io import FederateIO
 from cosimgym_env.model_api.arrays import Mask
@@ -34,6 +35,7 @@ class Observations:
         self._updated: list[Window | BlockWindows] = []
         self._windows: list[Window] = []
         self._blocks: BlockWindows | None = None
+        self._held_out = HeldOutData(plan, self._slices)
 
         low, high = np.empty((2, len(self.names)), np.float32)
         for each, columns in zip(self._listed, self._slices, strict=True):
@@ -51,6 +53,7 @@ class Observations:
             )
 
     def connect(self, io: FederateIO) -> None:
+        self._episodes = io.episodes
         self._windows, self._updated, in_blocks = [], [], []
         for each, columns in zip(self._listed, self._slices, strict=True):
             self._windows.append(make_window(self._plan, each, io, self._columns[columns]))
@@ -68,13 +71,20 @@ class Observations:
         some = None if mask.all() else mask
         for window in self._windows:
             window.begin(tick, some)
+        self._held_out.begin(self._episodes)
+        if tick >= self._held_out.first_tick:
+            self._held_out.hide(self.rows, self.rows, tick)
 
     def update(self, tick: int) -> None:
+        before = self.rows.copy() if tick >= self._held_out.first_tick else None
         for each in self._updated:
             each.update(tick)
+        if before is not None:
+            self._held_out.hide(self.rows, before, tick)
 
     def set_state(self, rows: NDArray[np.float32]) -> None:
         self.rows[...] = rows
+        self._held_out.begin(self._episodes)
         if self._blocks:
             self._blocks.forget()
 

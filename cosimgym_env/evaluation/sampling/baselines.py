@@ -93,6 +93,7 @@ def _tried(rounds: int, samples: int) -> str:
 
 def _best_actions(rollouts: Rollouts, traces: list[Trace]) -> FloatArray:
     """For all steps, also where the episode terminated before its end."""
+    traces = [trace for trace in traces if not np.isnan(trace.actions).any()]  # left to a model
     if not traces:
         return np.zeros((rollouts.agent.length, len(rollouts.actions.names)))
     actions = max(traces, key=lambda trace: (-trace.missed, trace.rewards.sum())).actions

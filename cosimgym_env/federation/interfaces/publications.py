@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.federation.helics_api import Buffer, HelicsFederate
 from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.wiring import PublicationPlan
 from cosimgym_env.runners.source import Block
 from cosimgym_env.runners.values import LARGEST_USABLE, initial_numbers, plain_objects, store_numbers
@@ -65,6 +66,7 @@ class Publication:
             self._values = helics_federate.publish(address(layout.publisher.name, key))
             self._initial = helics_federate.publish(address(layout.publisher.name, key + INITIAL))
         publisher = layout.publisher
+        self._is_action = publisher.name == AGENT
         self._sends_every_step = (
             layout.readers_period <= publisher.period and not publisher.flags.only_transmit_on_change
         )
@@ -77,7 +79,10 @@ class Publication:
 
     def write(self, step: int, value: object, mask: Mask | None = None) -> None:
         """Publish the value of a step; with a mask, replace it for those copies only."""
-        store_numbers(self._key, value, self._ring[step % self._depth], mask)
+        if self._is_action:  # it has been checked, and may be NaN on purpose
+            self._ring[step % self._depth] = value
+        else:
+            store_numbers(self._key, value, self._ring[step % self._depth], mask)
         self._publish(step)
 
     def get_state(self) -> PublicationState:

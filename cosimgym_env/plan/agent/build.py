@@ -1,7 +1,7 @@
 """The agent as one more federate: observations lead into it, and actions out of it."""
 
 from dataclasses import dataclass, field, replace
-from math import isfinite
+from math import isfinite, isnan
 
 from cosimgym_env import limits
 from cosimgym_env.errors import CosimError
@@ -177,4 +177,5 @@ def _act(draft: Draft, place: Place, config: schema.ActionConfig) -> Action:
     link = with_imperfections(link, port, config, draft.frame)
     draft.add_agent_output(output, LinkRequest(target.source, target.port, link, place, config.aggregate))
     names = [f"{target.source}.{instance}/{target.port}" for instance in draft.instances(target)]
-    return Action(key, names, low, high, config.bins, seen.units)
+    is_optional = port.type == "double" and isinstance(port.default, float) and isnan(port.default)
+    return Action(key, names, low, high, config.bins, seen.units, is_optional)

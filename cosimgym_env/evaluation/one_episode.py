@@ -1,0 +1,59 @@
+"""One episode under a controller, a trained policy or random actions, as `cosimgym run` shows it."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cosimgym_env.env.engine import Engine
+from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
+from cosimgym_env.rollout.declared import DECLARED, Replan, declared_by, with_observations
+from cosimgym_env.rollout.episodes import BatchPolicy
+from cosimgym_env.rollout.policies import controlled
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def under_controller(
+    compiled: CompiledScenario, code: Callable[..., Any], replan: Replan, seed: int | None
+) -> "pd.DataFrame":
+    declared = None
+    if entries := declared_by(code):
+        compiled, declared = with_observations(compiled, entries, replan)
+    return under_policy(compiled, controlled(code, {}, declared=declared), seed)
+
+
+def at_random(compiled: CompiledScenario, seed: int | None) -> "pd.DataFrame":
+    def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
+        engine.actions.space.seed(seed)
+        return lambda live: engine.actions.space.sample()
+
+    return under_policy(compiled, begin, seed)
+
+
+def under_policy(compiled: CompiledScenario, policy: BatchPolicy, seed: int | None) -> "pd.DataFrame":
+    """A row for each step of the episode that `reset(seed=seed)` begins.
+
+    Rows are not keyed by local time, which repeats when the clocks go back.
+    """
+    import pandas as pd
+
+    times, rows, live = [], [], np.ones(1, bool)
+    with closing(Engine(compiled, 1)) as engine:
+        names = [name for name in engine.observations.names if not name.startswith(DECLARED)]
+        if seed is not None:
+            engine.schedule.seed(live, [seed])
+        engine.reset(live)
+        act = policy(engine, np.arange(1))
+        for _ in range(engine.length):
+            times += engine.time.times()
+            observed = list(engine.observations.rows[0, : len(names)])
+            action, reward, _, terminated = engine.step(act(live))
+            rows.append([*observed, *action, np.asarray(reward).item()])
+            if terminated:
+                break
+    columns = [*names, *engine.actions.names, "reward"]
+    return pd.DataFrame(rows, pd.DatetimeIndex(times, name="time"), columns)
