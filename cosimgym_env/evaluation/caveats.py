@@ -92,7 +92,9 @@ def of_periods(plan: Plan) -> Iterator[str]:
 
 
 def of_stores(traces: Mapping[str, Sequence[Trace]]) -> Iterator[str]:
-    """Which rows leave less energy in the stores than the rule does or, without a rule, than they found."""
+    """Which rows leave less energy in the stores than the rule does."""
+    if "rule" not in traces:
+        return
     layout = next(iter(traces.values()))[0].layout
     topics = [each for each in stores(layout.plan.federates).values() if layout.units[each] == "kWh"]
     changes = {
@@ -102,11 +104,10 @@ def of_stores(traces: Mapping[str, Sequence[Trace]]) -> Iterator[str]:
         for name, own in traces.items()
         if name not in ("random", "constant")
     }
-    lacks = {name: changes.get("rule", 0.0) - change for name, change in changes.items()}
-    than = "the rule" if "rule" in changes else "they began with"
+    lacks = {name: changes["rule"] - change for name, change in changes.items()}
     if listed := ", ".join(f"{name} {lack:.3g} kWh" for name, lack in lacks.items() if lack > 1e-3):
         yield (
-            f"These end an episode with less stored energy than {than}, "
+            "These end an episode with less stored energy than the rule, "
             f"and do not pay for it: {listed}. A continuous evaluation makes this small."
         )
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -307,10 +306,10 @@ class PlannedEvaluation:
         cost = cost_of_worst_step(seen)
         notes.append(
             f"{', '.join(ended)} ended episodes early. The penalty is then at least {cost:.4g} for each step "
-            "that was missed, which is what the worst step of any row or of random actions cost."
+            "that was missed, which is what the worst step of any row or of random actions cost. "
+            "Such an episode also earns no more than under any row that completed it."
         )
-        best = traces.get("optimum") or repeat(None)
-        return {name: list(map(charged, own, repeat(cost), best)) for name, own in traces.items()}, notes
+        return charged(traces, cost), notes
 
     def _episode_clocks(self, names: list[str]) -> dict[str, list[str]]:
         """For each row, those of its observations that follow the episode's clock."""

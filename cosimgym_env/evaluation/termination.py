@@ -1,7 +1,8 @@
 """Charges an episode that terminates for the steps that it missed, so that ending early does not pay."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from math import inf
 
 from cosimgym_env.plan.agent.terms import PENALTY, full_name
 from cosimgym_env.rollout.traces import Trace
@@ -19,19 +20,24 @@ def cost_of_worst_step(traces: Iterable[Trace]) -> float:
     return max(0.0, -min(float(each.min()) for each in earned))
 
 
-def charged(trace: Trace, cost_of_step: float, optimum: Trace | None) -> Trace:
-    """With its penalty raised to that cost for each missed step, if it is lower.
+def charged(traces: Mapping[str, Sequence[Trace]], cost_of_step: float) -> dict[str, list[Trace]]:
+    """Each penalty is raised until it covers the missed steps, and no row that got through earns less."""
+    lowest = [
+        min((float(each.rewards.sum()) for each in same if not each.terminated), default=inf)
+        for same in zip(*traces.values(), strict=True)
+    ]
+    return {
+        name: [_charged(trace, cost_of_step, most) for trace, most in zip(own, lowest, strict=True)]
+        for name, own in traces.items()
+    }
 
-    Breaking a limit may itself pay. So the penalty also takes what the last step has earned, and all that
-    the episode earns above the optimum.
-    """
+
+def _charged(trace: Trace, cost_of_step: float, most: float) -> Trace:
     if not trace.terminated:
         return trace
     names = penalty_terms(trace)
-    paid = sum(trace.terms[name][-1] for name in names)
-    more = trace.missed * cost_of_step + max(trace.rewards[-1] - paid, 0.0) + paid
-    if optimum and not optimum.terminated:
-        more = max(more, trace.rewards.sum() - optimum.rewards.sum())
+    paid = -sum(trace.terms[name][-1] for name in names)
+    more = max(trace.missed * cost_of_step - paid, trace.rewards.sum() - most)
     if more <= 0:
         return trace
     rewards, penalty = trace.rewards.copy(), trace.terms[names[0]].copy()

@@ -141,6 +141,19 @@ def test_an_emptied_store_is_shown_and_the_gap_is_also_to_the_mpc():
     assert mpc.gap_closed == pytest.approx(1) and "gap closed to mpc" in comparison.to_latex()
 
 
+def test_what_is_gained_by_passing_a_limit_does_not_beat_the_optimum():
+    written = battery(baselines=["optimum"])
+    written["federate_configs"]["tariff"]["parameters"] = {"prices": {0: 0.3}}
+    written["agent"]["terminate"] = [{"topic": "battery.0/soc", "below": 0.4}]
+
+    def sells_last(observation, now):
+        return {"battery.0/P_set": -5000 * (now.hour == 18)}
+
+    scores = evaluate(written, controllers=[sells_last]).scores
+    assert means(scores["sells_last"])["reward/cost"] > means(scores["optimum"])["return"]
+    assert means(scores["sells_last"])["return"] == pytest.approx(means(scores["optimum"])["return"])
+
+
 class Rare(Plant):
     def reset(self, episode):
         return super().reset(episode) | {"price": float(episode.rng.random() < 1e-6)}

@@ -35,7 +35,6 @@ class Observations:
         self._updated: list[Window | BlockWindows] = []
         self._windows: list[Window] = []
         self._blocks: BlockWindows | None = None
-        self._held_out = HeldOutData(plan, self._slices)
 
         low, high = np.empty((2, len(self.names)), np.float32)
         for each, columns in zip(self._listed, self._slices, strict=True):
@@ -53,7 +52,7 @@ class Observations:
             )
 
     def connect(self, io: FederateIO) -> None:
-        self._episodes = io.episodes
+        self._episodes, self._held_out = io.episodes, HeldOutData(self._plan, self._slices)
         self._windows, self._updated, in_blocks = [], [], []
         for each, columns in zip(self._listed, self._slices, strict=True):
             self._windows.append(make_window(self._plan, each, io, self._columns[columns]))
