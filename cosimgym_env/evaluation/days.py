@@ -1,6 +1,6 @@
 """The figures of a long episode, for each of its calendar days."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
@@ -15,18 +15,25 @@ from cosimgym_env.plan.agent.terms import CONSTRAINT
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import Kpi
 
+_SHORTEST_WHOLE_DAY = 22.5 / 24  # the clocks may change
+
 
 @dataclass(frozen=True)
 class Day:
     """The steps of an episode that begin on one local date."""
 
     date: date
+    steps: slice
     #: How long they last, and how much of that came before a termination. Both are in days.
     length: float
     simulated: float
     #: Its share of the episode's days.
     share: float
     figures: list[Figure]
+
+    @property
+    def reward(self) -> float:
+        return next(each.value for each in self.figures if each.name == RETURN)
 
     def weight(self, kind: Kind) -> float:
         """What it counts for in a figure of that kind."""
@@ -49,7 +56,13 @@ def days_of(trace: Trace, kpis: Mapping[str, Kpi]) -> Iterator[Day]:
                 figure = figure._replace(value=0.0)
             own.append(figure)
         length, simulated = (max(0, end - first) * step / DAY for end in (stop, min(stop, taken)))
-        yield Day(dates[first].item(), length, simulated, 1 / (len(bounds) - 1), own)
+        yield Day(dates[first].item(), slice(first, stop), length, simulated, 1 / (len(bounds) - 1), own)
+
+
+def worst_day(days: Sequence[Day]) -> int:
+    """Which has the lowest return. A part of a day earns less for being short, but its loss is a loss."""
+    comparable = [n for n, day in enumerate(days) if day.length > _SHORTEST_WHOLE_DAY or day.reward < 0]
+    return min(comparable or range(len(days)), key=lambda n: days[n].reward)
 
 
 def has_several_months(trace: Trace) -> bool:

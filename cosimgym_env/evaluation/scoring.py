@@ -6,9 +6,9 @@ from statistics import median
 
 import numpy as np
 
-from cosimgym_env.evaluation.days import Day, days_of, has_several_months
+from cosimgym_env.evaluation.days import Day, days_of, has_several_months, worst_day
 from cosimgym_env.evaluation.estimates import Estimate
-from cosimgym_env.evaluation.kpis import RETURN, Figure, Kind, figures
+from cosimgym_env.evaluation.kpis import Figure, Kind, figures
 from cosimgym_env.evaluation.scores import GAIN, Score, ScoreKind
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.draft import unused
@@ -20,7 +20,6 @@ Figures = dict[str, Estimate]
 _EXTREMES: dict[Kind, Callable[[Sequence[float]], float]] = {"min": min, "max": max}
 #: A period has one peak, whereas episodes have one each.
 _EXTREMES_OF_DAYS = _EXTREMES | {"peak": lambda values: max(values, key=abs)}
-_SHORTEST_WHOLE_DAY = 22.5 / 24  # the clocks may change
 
 
 class Scoring:
@@ -55,15 +54,13 @@ class Scoring:
             month: {figure: estimate.mean for figure, estimate in self._over(name, numbers).items()}
             for month, numbers in self._months.items()
         }
-        # A part of a day earns less for being short, but its loss is a loss.
-        returns = zip(self.days, own[RETURN].values, strict=False)
-        comparable = [value for day, value in returns if day.length > _SHORTEST_WHOLE_DAY or value < 0]
+        days = self._days.get(name)
         return Score(
             kind,
             own,
             self._gap(own, "optimum") if kind != "baseline" or name == "mpc" else None,
             gap_closed_to_mpc=self._gap(own, "mpc") if kind != "baseline" else None,
-            worst_day=min(comparable or own[RETURN].values) if self.days else None,
+            worst_day=days[worst_day(days)].reward if days else None,
             months=months,
         )
 

@@ -9,7 +9,7 @@ from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.fingerprint import task_differences
 from cosimgym_env.progress import Progress
-from cosimgym_env.report.episodes import plain
+from cosimgym_env.report.series import plain
 from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.training.policy import Checkpoint

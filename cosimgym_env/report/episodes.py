@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, timedelta
 from itertools import chain
-from math import ceil, isfinite
+from math import ceil
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from cosimgym_env.model_api.arrays import FloatArray
-from cosimgym_env.plan.describe import duration
+from cosimgym_env.report.days import worst_cases
+from cosimgym_env.report.explanations import length_text
 from cosimgym_env.report.panels import Panel, panels
-from cosimgym_env.report.series import PackedSeries, Reference, extremes
-from cosimgym_env.report.worst import worst_cases
+from cosimgym_env.report.series import PackedSeries, Reference, extremes, plain
 from cosimgym_env.rollout.traces import Trace
 
 #: What a browser still opens and draws at once. A quarter of the values may go to single instances.
@@ -61,9 +61,10 @@ def episodes(traces: Mapping[str, Sequence[Trace]]) -> dict[str, Any]:
 
     remarks = []
     if thinning > 1:
-        span = duration(layout.plan, 2 * thinning * layout.plan.ticks_within(layout.step_seconds))
+        span = length_text(layout, 2 * thinning)
         remarks.append(
-            f"To keep this file small, it has only the lowest and the highest value of each {span}."
+            f"To keep this file small, it has only the lowest and the highest value of each {span}. "
+            "So times and means are approximate."
         )
     if any(len(instances) < size for each in kept for size, instances in each.items() if size > 1):
         remarks.append(
@@ -93,13 +94,6 @@ def episodes(traces: Mapping[str, Sequence[Trace]]) -> dict[str, Any]:
         "episodes": [_episode(drawn, *each, store) for each in zip(by_episode, rankings, kept, strict=True)],
         "series": packed.text(),
     }
-
-
-def plain(values: ArrayLike | Sequence[float | None]) -> list[float | None]:
-    """Numbers for JSON: rounded to keep the page small, and with None for those that are not finite."""
-    return [
-        float(f"{value:.7g}") if isfinite(value) else None for value in np.asarray(values, float).tolist()
-    ]
 
 
 def _rank(panel: Panel, trace: Trace) -> _Ranking:
@@ -143,6 +137,7 @@ def _episode(
 ) -> dict[str, Any]:
     longest = max(traces, key=lambda trace: len(trace.rewards))
     start = longest.layout.plan.time(longest.start)
+    length = length_text(longest.layout, len(longest.rewards) + longest.missed)
     plots = []
     for panel, row in zip(drawn, rankings, strict=True):
         instances = kept[len(panel.names)]
@@ -163,7 +158,7 @@ def _episode(
         names = {index: panel.names[index] for index in instances}
         plots.append({"names": names, "lines": lines, "bands": bands, "isShared": is_shared})
     return {
-        "label": f"{start:%a} {start.isoformat(' ', 'auto' if start.second else 'minutes')}",
+        "label": f"{start:%a} {start.isoformat(' ', 'auto' if start.second else 'minutes')}, {length}",
         "clocks": _clocks(longest),
         "seconds": len(longest.rewards) * longest.layout.step_seconds,
         "returns": plain([trace.rewards.sum() for trace in traces]),

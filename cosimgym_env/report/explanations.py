@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from math import isclose
 
 from cosimgym_env.evaluation.kpis import RETURN
-from cosimgym_env.evaluation.scores import GAIN, Comparison
+from cosimgym_env.evaluation.scores import Comparison
+from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.plan.agent.terms import PENALTY
 from cosimgym_env.plan.data import AGENT, Plan, Term
 from cosimgym_env.plan.describe import duration
 from cosimgym_env.plan.units import conversion
+from cosimgym_env.rollout.traces import TraceLayout
 from cosimgym_env.scenario.evaluation import Kpi
 from cosimgym_env.scenario.load import load
 from cosimgym_env.training.runs import Run
@@ -30,7 +32,7 @@ _MEASURES = {
     "min": "The lowest value of {}.",
     "max": "The highest value of {}.",
     "integral": "The integral of {} over time, summed over instances.",
-    "change": "The change of {} from the start of the episode to its end, summed over instances.",
+    "change": "The change of {} from the start of the {sample} to its end, summed over instances.",
 }
 
 
@@ -49,35 +51,49 @@ def best(comparison: Comparison) -> tuple[str | None, str]:
     apart = foreseeing and f"Apart from the {foreseeing}, "
     if not lead.mean:
         return None, f"{apart}{first} and {second} share the highest mean return."
-    text = f"{apart}{first} has the highest mean return. In the same episodes, it leads {second} by {lead}."
+    samples = f"{_sample(comparison)}s"
+    text = f"{apart}{first} has the highest mean return. In the same {samples}, it leads {second} by {lead}."
     is_certain = lead.ci is not None and lead.mean > lead.ci
-    return first, text if is_certain else f"{text} With so few episodes, that may be chance."
+    return first, text if is_certain else f"{text} With so few {samples}, that may be chance."
+
+
+def length_text(layout: TraceLayout, steps: int) -> str:
+    days = steps * layout.step_seconds / DAY
+    return (
+        f"{days:.4g} days"
+        if days >= 2
+        else duration(layout.plan, steps * layout.plan.federates[AGENT].period)
+    )
 
 
 def of_episodes(comparison: Comparison) -> str:
-    """How long they are. One that a controller ended early counts with its longest trace."""
-    layout = next(iter(comparison.traces.values()))[0].layout
-    plan, period = layout.plan, layout.plan.federates[AGENT].period
-    assert plan.agent
-    steps = [plan.agent.length]
-    lengths = " to ".join(dict.fromkeys(duration(plan, pick(steps) * period) for pick in (min, max)))
-    counts = " to ".join(dict.fromkeys(f"{pick(steps):,}" for pick in (min, max)))
-    return f"An episode lasts {lengths}, which is {counts} steps of {duration(plan, period)}."
+    """How long they are, unless a controller ends them early."""
+    traces = next(iter(comparison.traces.values()))
+    layout, steps = traces[0].layout, [len(each.rewards) + each.missed for each in traces]
+    ends = sorted({min(steps), max(steps)})
+    lengths, counts = (
+        " to ".join(each) for each in ([length_text(layout, n) for n in ends], map("{:,}".format, ends))
+    )
+    subject = "Each period runs as one episode, which" if comparison.continuous else "An episode"
+    return f"{subject} lasts {lengths}: {counts} steps of {length_text(layout, 1)}."
 
 
 def of_summary(comparison: Comparison, runs: Mapping[str, Run]) -> Iterator[tuple[str, str]]:
-    yield RETURN, "The sum of an episode's rewards. Higher is better."
-    if GAIN in comparison.units:
-        yield (
-            "gain over rule",
-            "The return minus the rule's return in the same episode. Above 0 beats the rule.",
-        )
-    if any(score.gap_closed is not None for score in comparison.scores.values()):
-        yield (
-            "gap closed",
-            "The gain as a share of the optimum's gain. The rule has 0 %, and the optimum 100 %.",
-        )
-    yield "±", "Half the width of the 95 % confidence interval of the mean over the episodes."
+    continuous = comparison.continuous
+    meanings = {
+        RETURN: f"The sum of {'a day' if continuous else 'an episode'}'s rewards. Higher is better.",
+        "worst day": "The lowest return of a calendar day.",
+        "gain over rule": f"The return minus the rule's return of the same {_sample(comparison)}. "
+        "Above 0 beats the rule.",
+        "gap closed": "The gain as a share of the optimum's gain. The rule has 0 %, and the optimum 100 %.",
+        "gap closed to mpc": "The gain as a share of the MPC's gain. Above 100 % beats the MPC.",
+    }
+    if "mpc" in comparison.scores:
+        meanings["gap closed"] += " The MPC's share shows what planning reaches without knowing the future."
+    yield from ((each, meanings[each]) for each in comparison.tables[0][0] if each in meanings)
+    blocks = " Neighbouring days are alike, so it is computed from blocks of days." * continuous
+    interval = f"Half the width of the 95 % confidence interval of the mean over the {_sample(comparison)}s."
+    yield "±", interval + blocks
     for name, score in comparison.scores.items():
         if score.kind == "baseline" and name in _BASELINES:
             yield name, _BASELINES[name]
@@ -85,6 +101,10 @@ def of_summary(comparison: Comparison, runs: Mapping[str, Run]) -> Iterator[tupl
             yield name, _of_run(runs[name])
         elif score.members:
             yield name, f"The mean of {', '.join(score.members)}. Its interval is over these runs."
+
+
+def _sample(comparison: Comparison) -> str:
+    return "day" if comparison.continuous else "episode"
 
 
 def _of_run(run: Run) -> str:
@@ -105,8 +125,13 @@ def of_details(comparison: Comparison, plan: Plan, kpis: Mapping[str, Kpi]) -> I
         meanings[term.name] = f"A constraint, which is no part of the return: the sum of {_weighted(term)}."
     for term in (*plan.agent.terms, *plan.agent.constraints):
         meanings |= _of_term(plan, term)
-    meanings |= {name: _MEASURES[kpi.measure].format(kpi.topic) for name, kpi in kpis.items()}
-    return ((figure, meanings[figure]) for figure in comparison.units if figure in meanings)
+    meanings |= {
+        name: _MEASURES[kpi.measure].format(kpi.topic, sample=_sample(comparison))
+        for name, kpi in kpis.items()
+    }
+    if comparison.continuous:
+        yield "all figures", "A sum is for one day. A peak, a lowest or a highest value is that of all days."
+    yield from ((figure, meanings[figure]) for figure in comparison.units if figure in meanings)
 
 
 def _weighted(term: Term) -> str:

@@ -14,6 +14,7 @@ from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.model_api import require
 from cosimgym_env.report import explanations
 from cosimgym_env.report.curves import curves
+from cosimgym_env.report.days import by_day
 from cosimgym_env.report.episodes import episodes
 from cosimgym_env.results.graph import federation_svg, link_rows
 from cosimgym_env.results.tables import table_html
@@ -30,7 +31,19 @@ _BASELINE_COLOURS = {
     "optimum": "#1b9e77",
 }
 _COLOURS = ("#3b7dd8", "#c04fc4", "#14a3bd", "#d9413a", "#b9a400", "#a5673f")
-_SCRIPTS = ("dom", "series", "saving", "touch", "figure", "clock", "curves", "panel", "episodes", "report")
+_SCRIPTS = (
+    "dom",
+    "series",
+    "saving",
+    "touch",
+    "figure",
+    "clock",
+    "curves",
+    "panel",
+    "episodes",
+    "days",
+    "report",
+)
 
 
 def report_html(
@@ -50,11 +63,14 @@ def report_html(
         "scenario": comparison.scenario,
         "controllers": _controllers(comparison, best),
         "best": best,
+        "rows": list(comparison.scores),
+        "byDay": by_day(comparison),
         "figures": _figures(comparison),
         "curves": curves(comparison, named_runs, scenario, overrides, checkpoint),
         **episodes(comparison.traces),
     }
     summary, *details = map(table_html, comparison.tables)
+    months = details.pop() if any(score.months for score in comparison.scores.values()) else ""
     folder = files(__package__)
     return Template((folder / "report.html").read_text("utf-8")).substitute(
         name=escape(comparison.scenario),
@@ -63,6 +79,7 @@ def report_html(
         verdict=escape(verdict),
         lengths=escape(explanations.of_episodes(comparison)),
         summary_meanings=_definitions(explanations.of_summary(comparison, named_runs)),
+        months=months,
         details="".join(details),
         details_meanings=_definitions(explanations.of_details(comparison, plan, kpis)),
         notes="".join(f"<li>{escape(note)}</li>" for note in comparison.notes),

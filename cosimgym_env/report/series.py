@@ -2,8 +2,11 @@
 
 import zlib
 from base64 import b64encode
+from collections.abc import Sequence
+from math import isfinite
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cosimgym_env.model_api.arrays import FloatArray
 
@@ -29,6 +32,13 @@ class PackedSeries:
 
     def text(self) -> str:
         return b64encode(zlib.compress(b"".join(self._positions))).decode()
+
+
+def plain(values: ArrayLike | Sequence[float | None]) -> list[float | None]:
+    """Numbers for JSON: rounded to keep the page small, and with None for those that are not finite."""
+    return [
+        float(f"{value:.7g}") if isfinite(value) else None for value in np.asarray(values, float).tolist()
+    ]
 
 
 def extremes(values: FloatArray, size: int) -> FloatArray:

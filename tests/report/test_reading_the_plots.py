@@ -96,7 +96,7 @@ def test_the_worst_day_and_instance_are_found_in_all_episodes_and_shown_by_a_cli
     page = show(report)
     cases = page.locator("#cases").get_by_role("button")
     _, day, instance = cases.all_text_contents()
-    assert (day, instance) == ("Wed 2024-01-03: 3", "no. 2: 4.1, most on Wed 2024-01-03")
+    assert (day, instance) == ("Wed 2024-01-03: 3.000", "no. 2: 4.100")
     assert cases.first.text_content().startswith("Wed 2024-01-03: -")
 
     cases.last.click()
@@ -105,6 +105,35 @@ def test_the_worst_day_and_instance_are_found_in_all_episodes_and_shown_by_a_cli
     assert (axis(warmth, "x"), min(traces(warmth, "random")[0]["y"])) == ([0, DAY], 17)
     page.get_by_role("button", name="Later").click()
     assert (axis(warmth, "x"), min(traces(warmth, "random")[0]["y"])) == ([DAY, 2 * DAY], 19)
+
+
+def test_months_of_days_hide_no_violation_and_lead_to_each_day(show, tmp_path):
+    given = rooms(continuous=True) | {"end_time": "2024-03-01T00:00"}
+    given["agent"]["episode"]["test"] = [{"start": "2024-01-01", "end": "2024-02-10"}]
+    file, comparison = written(tmp_path, given)
+    page = show(file)
+    warmth, days = panel(page, "room.*/T"), page.locator("#days")
+    assert page.locator("#months tbody th").all_text_contents() == ["2024-01", "2024-02"]
+    lowest = page.locator("#cases button").first.text_content()
+    assert lowest.endswith(page.locator("#summary td").nth(1).text_content())
+
+    assert "mean and range of each 6h" in warmth.text_content()
+    assert min(min(each["y"]) for each in traces(warmth) if each.get("line", {}).get("width") == 0.5) == 17
+    assert set(traces(warmth, "random, outside the band")[0]["y"]) == {19.9, 19, 18.5, 17}
+    assert max(traces(panel(page, "room.*/P"), "random, range")[0]["y"]) == 23
+    assert len(rows(saved(page, warmth, "CSV"))) == 1 + 40 * 24 + 1
+
+    returns = comparison.scores["random"].figures["return"].values
+    assert traces(days, "random")[0]["y"] == pytest.approx(returns)
+    page.get_by_label("Figure").select_option("band/outside [K*h]")
+    assert traces(days, "random")[0]["y"][:5] == pytest.approx([0.1, 2.5, 3, 1, 0])
+    (third,) = pixels(days, (2.5 / 40, 0.5))
+    page.mouse.move(*third)
+    page.mouse.click(*third)
+    wait_for_zoom(page, warmth, [0])
+    assert axis(warmth, "x") == [2 * DAY, 3 * DAY]
+    (earned,) = traces(panel(page, "return since 2024-01-03 00:00"), "random")
+    assert (earned["y"][0], earned["y"][-1]) == pytest.approx((0, returns[2]), rel=1e-5)
 
 
 def test_a_saved_plot_names_every_kind_of_line(show, report):

@@ -19,6 +19,7 @@ from cosimgym_env.evaluation.estimates import Estimate
 from cosimgym_env.evaluation.scores import Comparison, Score
 from cosimgym_env.report.episodes import episodes
 from cosimgym_env.report.explanations import best
+from cosimgym_env.report.series import extremes
 from cosimgym_env.scenario.training import NO_STEP_LIMIT
 from cosimgym_env.training.envs import scoring_episodes
 from cosimgym_env.training.runs import Run
@@ -202,6 +203,11 @@ def test_a_crowd_keeps_its_range_and_its_worst_instance_in_a_small_file(monkeypa
     assert (lowest.min(), series(data, lines["max"]).max()) == pytest.approx((indoor.min(), indoor.max()))
     assert "only the lowest and the highest value of each" in data["remarks"]
     assert "only the worst" in data["remarks"]
+
+
+def test_thinning_keeps_each_groups_extremes_in_their_order():
+    values = np.array([1, 9, 0, 2, np.nan, 3, np.nan, np.nan, *[np.nan] * 4, 5])
+    np.testing.assert_array_equal(extremes(values, 4), [9, 0, 3, 3, np.nan, np.nan, 5, 5])
 
 
 def test_an_instance_on_its_limit_is_inside_and_the_distance_has_the_topics_units():

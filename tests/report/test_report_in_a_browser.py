@@ -68,8 +68,29 @@ def test_a_curve_that_still_rises_does_not_look_flat(show, house):
 
 def test_it_states_the_episodes_length_and_the_algorithm(show, house):
     page = show(house)
-    assert page.text_content("#lengths") == "An episode lasts 2h, which is 8 steps of 15min."
+    assert page.text_content("#lengths") == "An episode lasts 2h: 8 steps of 15min."
     assert "A policy that was trained with PPO." in page.text_content("#summary dl")
+
+
+def test_a_run_in_continuous_periods_is_set_against_the_mpc(show, house, tmp_path):
+    periods = "[{start: 2024-01-25, end: 2024-01-26}, {start: 2024-02-10, end: 2024-02-12}]"
+    settings = [
+        "--set",
+        f"agent.episode.test={periods}",
+        "--set",
+        "evaluation.baselines=[rule, mpc, optimum]",
+    ]
+    output = ["-o", str(tmp_path / "report.html")]
+    assert main(["report", str(house.parent / RUN), "--continuous", *settings, *output]) == 0
+    page = show(tmp_path / "report.html")
+    headings = page.locator("#summary thead th").all_text_contents()[1:]
+    assert headings == ["return", "worst day", "gain over rule", "gap closed", "gap closed to mpc"]
+    assert set(headings) < set(page.locator("#summary dt").all_text_contents())
+    mpc = page.locator("#summary tbody tr").filter(has=page.locator("th", has_text="mpc"))
+    assert re.fullmatch(r"[-\d.]+ %", mpc.locator("td").nth(3).text_content())
+    assert "lasts 1d to 2 days: 96 to 192 steps of 15min" in page.text_content("#lengths")
+    (line,) = traces(page.locator("#days"), "mpc")
+    assert [value is None for value in line["y"]] == [False, True, False, False]
 
 
 def test_a_saved_learning_curve_names_each_line_and_its_numbers_follow_the_zoom(show, house):

@@ -23,8 +23,6 @@ function baselineLevels() {
   });
 }
 
-const isWithin = (range, steps) => !range || (range[0] <= steps && steps <= range[1]);
-
 // The first returns are often far below the rest, and would make a curve that still rises look flat.
 function curveRange(levels, xRange) {
   if (xRange) return rangeOf(data.curves.map((curve) => curve.eval_return.filter((_, n) => isWithin(xRange, curve.steps[n]))));

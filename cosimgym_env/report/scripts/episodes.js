@@ -38,6 +38,7 @@ function fillInstanceChoice(panel, select) {
 
 function drawEpisode() {
   const episode = currentEpisode();
+  daily?.draw();
   byId("episode").selectedIndex = view.episode;
   data.controllers.forEach((each, n) => {
     const total = episode.returns[n] === null ? "no number" : Number(episode.returns[n].toPrecision(4));
@@ -46,7 +47,8 @@ function drawEpisode() {
   });
   for (const panel of data.panels) {
     if (panel.select) fillInstanceChoice(panel, panel.select);
-    panel.heading.textContent = panelTitle(panel);
+    panel.heading.textContent = `${panelTitle(panel)} `;
+    add(panel.heading, "small", { textContent: groupText(panel) });
     listInstances(panel);
     panel.figure.draw();
   }
@@ -81,6 +83,12 @@ function addZoomButtons() {
   }
 }
 
+function showInPlots({ episode, seconds }, choices = {}) {
+  view.episode = episode;
+  change({ seconds: withinEpisode(seconds), ...choices });
+  byId("episodes").scrollIntoView();
+}
+
 function addWorstCases() {
   const heading = add(add(byId("cases"), "thead"), "tr");
   for (const textContent of ["", ...Object.keys(data.worst[0])]) add(heading, "th", { textContent });
@@ -90,11 +98,7 @@ function addWorstCases() {
     add(row, "th").append(key(name), name);
     for (const found of Object.values(data.worst[number])) {
       const cell = add(row, "td", { textContent: found ? "" : "never outside" });
-      function onclick() {
-        const { episode, seconds, instances } = found;
-        change({ episode, seconds, instances, shown: view.shown.with(number, true) });
-        byId("episodes").scrollIntoView();
-      }
+      const onclick = () => showInPlots(found, { instances: found.instances, shown: view.shown.with(number, true) });
       if (found) add(cell, "button", { textContent: found.text, title: "Show it in the plots", onclick });
     }
   });

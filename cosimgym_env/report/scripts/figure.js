@@ -4,6 +4,7 @@ const THEMES = {
   light: { paper: "#ffffff", ink: "#475569", grid: "#e9eef4" },
   dark: { paper: "#171e29", ink: "#b4c0d0", grid: "#2c3646" },
 };
+const DOUBLE_CLICK_MILLISECONDS = 350;
 const darkScreen = matchMedia("(prefers-color-scheme: dark)");
 const isPrinting = () => document.documentElement.classList.contains("printing");
 
@@ -19,13 +20,22 @@ function rangeOf(lists) {
   return [low - margin, high + margin];
 }
 
+const isWithin = (range, value) => !range || (range[0] <= value && value <= range[1]);
+
+// An unseen line at that level, which gives a title to the box that shows the values under the mouse.
+function hoverTitles(x, text, level) {
+  const unseen = { mode: "lines", line: { width: 0 }, showlegend: false };
+  return { x, y: x.map(() => level), text, hovertemplate: "<b>%{text}</b><extra></extra>", ...unseen };
+}
+
 // `content(yRange)` gives the title, traces, xaxis and yaxis of the plot, and `rows()` its numbers.
 // `onZoom(xRange)` is called after a zoom, and has to draw. A range is null while it is not zoomed.
+// `onClick(x)` is optional.
 class Figure {
   yRange = null;
 
-  constructor({ header, element, height, content, rows, onZoom }) {
-    Object.assign(this, { element, height, content, onZoom });
+  constructor({ header, element, height, content, rows, onZoom, onClick }) {
+    Object.assign(this, { element, height, content, onZoom, onClick });
     element.classList.add("plot");
     addSaveButtons(header, () => content(null).title, {
       svg: () => image(this.forSaving(), "svg"),
@@ -51,10 +61,16 @@ class Figure {
       if ([...x, ...y].some(Number.isFinite)) this.zoom([...xaxis.range], y.some(Number.isFinite) ? [...yaxis.range] : null);
     });
     this.element.on("plotly_doubleclick", () => this.zoom(null));
+    this.element.on("plotly_click", ({ points }) => {
+      // The click may be the first half of a double-click.
+      clearTimeout(this.click);
+      this.click = setTimeout(() => this.onClick?.(points[0].x), DOUBLE_CLICK_MILLISECONDS);
+    });
     listenToTouch(this.element, (xRange) => this.zoom(xRange));
   }
 
   zoom(xRange, yRange = null) {
+    clearTimeout(this.click);
     this.yRange = yRange;
     this.onZoom(xRange);
   }

@@ -1,8 +1,8 @@
 // One plot of an episode: its lines in the span of time that is shown, and their numbers.
 
 const [SHARED_COLOUR, BAND_COLOUR] = ["#808b9c", "#3fa34d"];
-// A line has no more points than this, which is about two for each pixel.
-const MOST_POINTS = 800;
+// With more values in view than the first, they are merged into groups, of which there are no more than the second.
+const [MOST_VALUES, MOST_GROUPS] = [700, 200];
 
 const currentPlot = (panel) => currentEpisode().plots[data.panels.indexOf(panel)];
 const longer = (one, other) => (other.mean[1] > one.mean[1] ? other : one);
@@ -14,6 +14,7 @@ function chosenInstance(panel) {
 
 function panelTitle(panel) {
   const chosen = chosenInstance(panel);
+  if (isRestarted(panel)) return `return since ${timeText(currentEpisode(), inView(panel)[0] * panel.interval)}`;
   if (chosen !== null) return `${panel.title}: instance ${chosen}`;
   return panel.size > 1 ? `${panel.title}: mean and range of ${panel.size.toLocaleString("en")}` : panel.title;
 }
@@ -33,20 +34,43 @@ function inView(panel, isState) {
   return [Math.floor(from + 1e-6), Math.ceil(to - 1e-6) + (isState ? 1 : 0)];
 }
 
-// The points of a series that are in view. If there are too many, the extremes stay.
-function points(panel, reference, isState) {
-  const [first, end] = inView(panel, isState);
-  const size = Math.max(2, Math.ceil((2 * (inView(panel, true)[1] - first)) / MOST_POINTS));
+// The last plot is the return so far. It counts from the left edge, or a day's return would not show in a year's.
+const isRestarted = (panel) => panel === data.panels.at(-1) && inView(panel)[0] > 0;
+
+function valuesOf(panel, reference) {
   const values = series(reference);
-  const y = extremes(values, first, end, size);
-  // A value that holds until the next one begins is repeated at its end.
-  if (!isState && y.length) y.push(y.at(-1));
-  const last = Math.min((Math.min(end, values.length) - isState) * panel.interval, currentEpisode().seconds);
-  return { x: y.map((_, n) => Math.min((first + (n * size) / 2) * panel.interval, last)), y, isState, size };
+  const before = values[inView(panel)[0]];
+  return isRestarted(panel) ? values.map((value) => value - before) : values;
 }
 
-function line({ x, y, isState }, style, more) {
-  return { x, y, mode: "lines", line: { shape: isState ? "linear" : "hv", ...style }, ...more };
+// How many values make one point. Groups last whole hours or days, so that a daily cycle gives no false pattern.
+function groupSize(panel) {
+  const [first, end] = inView(panel);
+  if (end - first <= MOST_VALUES) return 1;
+  const least = ((end - first) * panel.interval) / MOST_GROUPS;
+  return Math.ceil((TICK_STEPS.find((each) => each >= least) ?? least) / panel.interval - 1e-6);
+}
+
+function groupText(panel) {
+  const seconds = groupSize(panel) * panel.interval;
+  const [size, unit] = [[DAY, "d"], [HOUR, "h"], [MINUTE, "min"]].find(([each]) => seconds % each === 0) ?? [1, "s"];
+  return groupSize(panel) > 1 ? `mean and range of each ${tidy(seconds / size)}${unit}` : "";
+}
+
+// The points of a series that are in view. Of a group, it takes that `part`.
+function points(panel, reference, isState, part = "mean") {
+  const [[first, end], size] = [inView(panel, isState), groupSize(panel)];
+  const values = valuesOf(panel, reference).subarray(first, end);
+  const y = merged(values, size, part);
+  // A value that holds until the next one begins is repeated at its end.
+  const holds = !isState || size > 1;
+  if (holds && y.length) y.push(y.at(-1));
+  const last = Math.min((first + values.length - isState) * panel.interval, currentEpisode().seconds);
+  return { x: y.map((_, n) => Math.min((first + n * size) * panel.interval, last)), y, holds };
+}
+
+function line({ x, y, holds }, style, more) {
+  return { x, y, mode: "lines", line: { shape: holds ? "hv" : "linear", ...style }, ...more };
 }
 
 function area(low, high, colour, { name, edge = 0 }) {
@@ -74,11 +98,15 @@ function bandTraces({ low, high }, range) {
 }
 
 function outsideMarks(panel, lines, instance) {
-  const { x, y } = points(panel, lines.marks.instances[instance] ?? lines.marks.furthest, panel.isState);
-  const marked = [...y.keys()].filter((n) => y[n] !== null && (panel.isState || n < y.length - 1));
+  const reference = lines.marks.instances[instance] ?? lines.marks.furthest;
+  const marks = (groupSize(panel) > 1 ? ["min", "max"] : ["mean"]).flatMap((part) => {
+    const { x, y, holds } = points(panel, reference, panel.isState, part);
+    const all = holds ? y.slice(0, -1).map((value, n) => [(x[n] + x[n + 1]) / 2, value]) : y.map((value, n) => [x[n], value]);
+    return all.filter(([, value]) => value !== null);
+  });
   return {
-    x: marked.map((n) => (panel.isState ? x[n] : (x[n] + x[n + 1]) / 2)),
-    y: marked.map((n) => y[n]),
+    x: marks.map(([second]) => second),
+    y: marks.map(([, value]) => value),
     name: `${asText(lines.name)}, outside the band`,
     mode: "markers",
     marker: { color: lines.colour, size: 4 },
@@ -86,34 +114,38 @@ function outsideMarks(panel, lines, instance) {
   };
 }
 
-// An unseen line, which gives the time to the box that shows the values under the mouse.
 function hoverTimes(panel, level) {
   const episode = currentEpisode();
-  const { x, size } = points(panel, currentPlot(panel).lines.reduce(longer).mean, panel.isState);
-  const near = size > 2 || panel.isThinned ? "near " : "";
-  const text = x.map((second) => near + timeText(episode, second));
-  return line({ x, y: x.map(() => level) }, { width: 0 }, { text, hovertemplate: "<b>%{text}</b><extra></extra>" });
+  const { x } = points(panel, currentPlot(panel).lines.reduce(longer).mean, panel.isState);
+  const times = x.map((second) => (panel.isThinned ? "near " : "") + timeText(episode, second));
+  const spans = times.map((time, n) => `mean from ${times[Math.min(n, x.length - 2)]}<br>to ${times[n + 1] ?? time}`);
+  return hoverTitles(x, groupSize(panel) > 1 ? spans : times, level);
 }
 
 function panelContent(panel, yRange) {
   const [episode, instance, lines] = [currentEpisode(), chosenInstance(panel), visibleLines(panel)];
-  const own = (reference) => points(panel, reference, panel.isState);
-  const limit = (end) => end && points(panel, chosenOf(end, instance), false);
-  const bands = currentPlot(panel).bands.map((band) => ({ low: limit(band.low), high: limit(band.high) }));
-  const spreads = lines.filter((each) => instance === null && each.min).map((each) => [own(each.min), own(each.max), each]);
+  const isMerged = groupSize(panel) > 1;
+  const own = (reference, part) => points(panel, reference, panel.isState, part);
+  const limit = (end, part) => end && points(panel, chosenOf(end, instance), false, part);
+  // Where a band moves within a group, both its widest and its narrowest form are drawn.
+  const forms = isMerged ? [["min", "max"], ["max", "min"]] : [[]];
+  const bands = currentPlot(panel).bands.flatMap(({ low, high }) =>
+    forms.map((parts) => ({ low: limit(low, parts[0]), high: limit(high, parts[1]) })),
+  );
+  const edge = (each, part) => own((instance === null && each[part]) || chosenOf(each, instance), part);
+  const spreads = lines
+    .filter((each) => isMerged || (instance === null && each.min))
+    .map((each) => [edge(each, "min"), edge(each, "max"), each]);
   const values = lines.map((each) => own(chosenOf(each, instance)));
   const marks = lines.filter((each) => each.marks).map((each) => outsideMarks(panel, each, instance));
   const drawn = [...values, ...marks, ...spreads.flatMap(([min, max]) => [min, max])];
   const range = yRange ?? valueRange(drawn.map((each) => each.y), bands);
   return {
-    title: `${panelTitle(panel)}, ${timeText(episode, Math.round(shownSeconds()[0] / data.interval) * data.interval)}`,
+    title: [panelTitle(panel), timeText(episode, inView(panel)[0] * panel.interval), groupText(panel)].filter(Boolean).join(", "),
     traces: [
       ...bands.flatMap((band) => bandTraces(band, range)),
       ...spreads.flatMap(([min, max, { colour, name }]) => area(min, max, colour, { name: `${asText(name)}, range`, edge: 0.5 })),
-      ...lines.map((each, n) => {
-        const width = values[n].size > 2 ? 1 : 1.6;
-        return line(values[n], { color: each.colour, width }, { name: asText(each.name) });
-      }),
+      ...lines.map((each, n) => line(values[n], { color: each.colour, width: isMerged ? 1.2 : 1.6 }, { name: asText(each.name) })),
       ...marks.filter((each) => each.x.length),
       hoverTimes(panel, range[0]),
     ],
@@ -128,7 +160,7 @@ function panelRows(panel) {
   const columnsOf = (name, lines) =>
     instance === null && lines.min
       ? ["mean", "min", "max"].map((part) => [`${name}, ${part}`, series(lines[part])])
-      : [[name, series(chosenOf(lines, instance))]];
+      : [[name, valuesOf(panel, chosenOf(lines, instance))]];
   const columns = [
     ...visibleLines(panel).flatMap((each) => columnsOf(each.name, each)),
     ...currentPlot(panel).bands.flatMap((band) => Object.entries(band).flatMap(([end, each]) => columnsOf(`${end} limit`, each))),

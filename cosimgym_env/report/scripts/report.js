@@ -1,10 +1,10 @@
 // Puts the page together.
 
-for (const cell of document.querySelectorAll("#summary tbody th")) {
-  cell.parentElement.classList.toggle("best", cell.textContent === data.best);
-  cell.prepend(key(cell.textContent));
-}
-for (const header of document.querySelectorAll("#summary header, #details header")) {
+document.querySelectorAll("#summary tbody th").forEach((cell, n) => {
+  cell.parentElement.classList.toggle("best", data.rows[n] === data.best);
+  cell.prepend(key(data.rows[n]));
+});
+for (const header of document.querySelectorAll("#summary header, #months header, #details header")) {
   addSaveButtons(header, () => "comparison", { csv: () => csv(data.figures) });
 }
 addSaveButtons(document.querySelector("#links header"), () => "links", {
@@ -15,6 +15,8 @@ addSaveButtons(document.querySelector("#federation header"), () => "federation",
 });
 byId("learning").hidden = !data.curves.length;
 const learning = data.curves.length ? curveFigure() : null;
+byId("days").hidden = !data.byDay;
+const daily = data.byDay ? daysFigure() : null;
 addEpisodeControls();
 addPanels();
 addWorstCases();

@@ -26,18 +26,17 @@ function series([first, length]) {
 // Without the digits that a 32-bit float does not have.
 const tidy = (value) => (Number.isFinite(value) ? Number(value.toPrecision(7)) : null);
 
-// From `first` to before `end`: the lowest and the highest of every `size` values, in the order in which they come.
-function extremes(values, first, end, size) {
-  end = Math.min(end, values.length);
-  if (size <= 2) return Array.from(values.subarray(first, end), tidy);
-  const kept = [];
-  for (let start = first; start < end; start += size) {
-    let [lowest, highest] = [start, start];
-    for (let n = start; n < Math.min(start + size, end); n++) {
-      if (values[n] < values[lowest] || Number.isNaN(values[lowest])) lowest = n;
-      if (values[n] > values[highest] || Number.isNaN(values[highest])) highest = n;
+// The "mean", "min" or "max" of every `size` values. NaN is left out.
+function merged(values, size, part) {
+  return Array.from({ length: Math.ceil(values.length / size) }, (_, group) => {
+    let [sum, count, min, max] = [0, 0, Infinity, -Infinity];
+    for (let n = group * size; n < Math.min((group + 1) * size, values.length); n++) {
+      if (Number.isNaN(values[n])) continue;
+      sum += values[n];
+      count++;
+      min = Math.min(min, values[n]);
+      max = Math.max(max, values[n]);
     }
-    kept.push(values[Math.min(lowest, highest)], values[Math.max(lowest, highest)]);
-  }
-  return kept.map(tidy);
+    return tidy({ mean: sum / count, min, max }[part]);
+  });
 }
