@@ -88,7 +88,6 @@ agent:
     - car.0/time_left
     - calendar.0/hour_sin
     - calendar.0/hour_cos
-    - calendar.0/elapsed
   actions:
     - heat_pump.0/modulation        # below 0 it cools
     - tank.0/Q_heat

@@ -48,7 +48,6 @@ agent:
     - calendar.0/hour_sin
     - calendar.0/hour_cos
     - calendar.0/hour
-    - calendar.0/elapsed            # tells the first evening from the last
   actions: [battery.0/P_set]        # 1 charges at full power, 0 rests, -1 discharges
   reward:
     - {term: cost, name: import, power: meter.0/P_import, price: tariff.0/price}

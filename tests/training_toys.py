@@ -5,7 +5,7 @@ import socket
 
 import numpy as np
 
-from cosimgym_env import Model, Port
+from cosimgym_env import Model, Port, load_policy
 from toys import scenario
 
 QUICK = {"n_envs": 8, "steps": 512, "evaluations": 2, "hyperparameters": {"n_steps": 16, "batch_size": 64}}
@@ -115,6 +115,13 @@ def mean_return(env, policy, episodes):
             observation, reward, terminated, truncated, _ = env.step(policy.predict(observation))
             total, ended = total + reward, terminated or truncated
     return total / len(episodes)
+
+
+def validation_return(make, written, run):
+    """What `eval_return` should be for the last checkpoint."""
+    steps, length = run.validation.steps, written["agent"]["episode"]["length"]
+    env = make(written, overrides={"agent.episode.length": steps})
+    return mean_return(env, load_policy(run, "last"), run.validation.episodes) * length / steps
 
 
 def free_port():

@@ -30,6 +30,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("folder", metavar="RUN", help="a folder that `cosimgym train` wrote")
     parser.add_argument("--output", "-o", metavar="FILE", default="policy.onnx", help="default: policy.onnx")
     parser.add_argument("--checkpoint", choices=["best", "last"], default="best")
+    parser.add_argument(
+        "--episodic", action="store_true", help="allow a policy that observes the episode's clock"
+    )
 
 
 def _seeds(text: str) -> list[int]:
@@ -66,4 +69,7 @@ def _export(arguments: argparse.Namespace) -> None:
     """Write a run's policy as an ONNX graph, from physical observations to physical actions."""
     from cosimgym_env.training.export import export_policy
 
-    print(f"Wrote {export_policy(arguments.folder, arguments.output, arguments.checkpoint)}.")
+    path = export_policy(
+        arguments.folder, arguments.output, arguments.checkpoint, episodic=arguments.episodic
+    )
+    print(f"Wrote {path}.")

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -123,13 +124,11 @@ class PlannedEvaluation:
         self._own = _Runner(evaluator, Baselines(evaluator, tuner))
         #: Each episode, and what runs it. Without test periods, choosing the episodes may take a simulation.
         self._episodes: list[tuple[ResetArguments, _Runner]] = []
-        self._runners = {0: self._own}
+        self._runners, self._tuner = {0: self._own}, tuner
+        self._resized = partial(Evaluator, compiled, replan, progress)
         if config.continuous:
             for episode, steps in continuous_episodes(compiled.plan, config.episodes):
-                if steps not in self._runners:
-                    resized = Evaluator(compiled, replan, progress, steps)
-                    self._runners[steps] = _Runner(resized, Baselines(resized, tuner))
-                self._episodes.append((episode, self._runners[steps]))
+                self._episodes.append((episode, self._runner(steps)))
         elif evaluator.rollouts.agent.test:
             self._episodes = [(each, self._own) for each in held_out_episodes(compiled.plan, config.episodes)]
         controllers = named_code(controllers)
@@ -227,10 +226,17 @@ class PlannedEvaluation:
             [day.length for day in scoring.days],
         )
 
-    def mean_returns(self, episodes: list[ResetArguments]) -> dict[str, float]:
-        """Of each row, on other episodes than the evaluation's own."""
-        traces, _ = self._checked_traces([(each, self._own) for each in episodes])
-        return {name: fmean(each.rewards.sum() for each in own) for name, own in traces.items()}
+    def mean_returns(self, episodes: list[ResetArguments], steps: int) -> dict[str, float]:
+        """Of each row in other episodes, of `steps` each, scaled to the length of the scenario's own."""
+        traces, _ = self._checked_traces([(each, self._runner(steps)) for each in episodes])
+        share = self._evaluator.rollouts.agent.length / steps
+        return {name: share * fmean(each.rewards.sum() for each in own) for name, own in traces.items()}
+
+    def _runner(self, steps: int) -> "_Runner":
+        if steps not in self._runners:
+            resized = self._resized(steps)
+            self._runners[steps] = _Runner(resized, Baselines(resized, self._tuner))
+        return self._runners[steps]
 
     def _checked_traces(self, episodes: Episodes) -> tuple[Traces, list[str]]:
         """The traces, and a note if the episodes could not run side by side."""

@@ -32,12 +32,16 @@ def periods(draft: Draft, config: EpisodeConfig) -> tuple[list[Span], list[Span]
     """Those for training, with every test period cut out of them, and those for testing."""
     test = _spans(draft, "test", config.test)
     train = _spans(draft, "train", config.train) if config.train else [(draft.frame.start, draft.frame.end)]
-    for first, last in test:
+    return without(train, test), test
+
+
+def without(spans: list[Span], gaps: list[Span]) -> list[Span]:
+    for first, last in gaps:
         halves = (
-            half for start, end in train for half in ((start, min(end, first)), (max(start, last), end))
+            half for start, end in spans for half in ((start, min(end, first)), (max(start, last), end))
         )
-        train = [(start, end) for start, end in halves if start < end]
-    return train, test
+        spans = [(start, end) for start, end in halves if start < end]
+    return spans
 
 
 def _spans(draft: Draft, key: str, given: list[Period]) -> list[Span]:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.comparison import PlannedEvaluation
 from cosimgym_env.evaluation.scores import Comparison
-from cosimgym_env.plan.build import build
 from cosimgym_env.plan.fingerprint import task_differences
 from cosimgym_env.progress import Progress
 from cosimgym_env.report.series import plain
@@ -14,6 +13,7 @@ from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.training.policy import Checkpoint
 from cosimgym_env.training.runs import Run
+from cosimgym_env.training.validation import Validation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,26 +33,30 @@ def curves(
 ) -> list[dict[str, Any]]:
     """The other arguments are those from which `comparison` was made."""
     evaluated = load(scenario, overrides).scenario
-    by_copies: dict[int, dict[str, float]] = {}
+    known: dict[str, dict[str, float]] = {}
     found = []
     for name, run in runs.items():
         trained, chosen = load(run.scenario).scenario, Checkpoint.read(run.checkpoint(checkpoint))
-        curve, copies = run.curve, trained.training.n_envs
+        curve, validation = run.curve, run.validation
         remarks = [
             f"Its checkpoint '{checkpoint}' was evaluated, from step {chosen.steps:,}.",
             _why_it_stopped(trained.training, curve, chosen),
         ]
         if len(curve) > 2 and curve.eval_return.idxmax() == len(curve) - 1:
             remarks.append("Its last evaluation was its best, so longer training may gain more.")
+        baselines: dict[str, float] = {}
         if task_differences(trained, evaluated):
-            baselines = {}
             remarks.append(
                 "It was trained in another scenario, so the baselines are not drawn with its curve."
             )
+        elif validation is None:
+            remarks.append(
+                "It does not say which days its curve is of, so the baselines are not drawn with it."
+            )
         else:
-            if copies not in by_copies:
-                by_copies[copies] = _baseline_returns(comparison, scenario, overrides, copies)
-            baselines = by_copies[copies]
+            if repr(validation) not in known:
+                known[repr(validation)] = _baseline_returns(comparison, scenario, overrides, validation)
+            baselines = known[repr(validation)]
         found.append(
             {column: plain(curve[column]) for column in ("train_return", "eval_return")}
             | {
@@ -78,11 +82,9 @@ def _why_it_stopped(training: Training, curve: "pd.DataFrame", chosen: Checkpoin
 
 
 def _baseline_returns(
-    comparison: Comparison, scenario: ScenarioLike, overrides: Mapping[str, Any], copies: int
+    comparison: Comparison, scenario: ScenarioLike, overrides: Mapping[str, Any], validation: Validation
 ) -> dict[str, float]:
     """The mean returns of the baselines, as tuned for the comparison, on the learning curve's episodes."""
-    from cosimgym_env.training.envs import scoring_episodes  # which imports PyTorch
-
     scores = {name: score for name, score in comparison.scores.items() if name in _DRAWN}
     tuned: dict[str, Any] = {"evaluation.baselines": list(scores)}
     if "constant" in scores:
@@ -91,4 +93,4 @@ def _baseline_returns(
         tuned |= {"evaluation.rule.parameters": scores["rule"].parameters, "evaluation.rule.generations": 0}
     changes = {**overrides, **tuned}
     planned = PlannedEvaluation([scenario], (), (), changes, "best", Cache(False), Progress(True))
-    return planned.mean_returns(scoring_episodes(build(scenario, changes).plan, copies))
+    return planned.mean_returns(validation.episodes, validation.steps)

@@ -60,17 +60,21 @@ def batches(episodes: int, copies: int) -> Iterator[tuple[EpisodeNumbers, Mask]]
         yield numbers, wanted == numbers
 
 
-def returns_in_batches(
-    episodes: int, copies: int, run: Callable[[EpisodeNumbers, Mask], Iterator[StepOutcome]]
+def merits_in_batches(
+    episodes: int, copies: int, steps: int, run: Callable[[EpisodeNumbers, Mask], Iterator[StepOutcome]]
 ) -> FloatArray:
-    """The return of each episode. `run` begins those of one batch, and hands its mask to `run_batch`."""
-    returns = []
+    """A row for each episode, with its return and the steps that it missed by terminating.
+
+    `run` begins the episodes of one batch, and hands its mask to `run_batch`.
+    """
+    rows = []
     for numbers, live in batches(episodes, copies):
-        totals = np.zeros(copies)
+        returns, missed = np.zeros(copies), np.full(copies, steps)
         for _, rewards, _, _ in run(numbers, live):
-            totals += np.where(live, rewards, 0.0)
-        returns.append(totals)
-    return np.concatenate(returns)[:episodes]
+            returns += np.where(live, rewards, 0.0)
+            missed -= live
+        rows.append(np.column_stack([returns, missed]))
+    return np.concatenate(rows)[:episodes]
 
 
 def needs_single_federation(plan: Plan) -> bool:

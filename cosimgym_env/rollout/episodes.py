@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from math import gcd
 from typing import Any
 
@@ -21,7 +22,7 @@ from cosimgym_env.rollout.batches import (
     StepOutcome,
     batch_size,
     batches,
-    returns_in_batches,
+    merits_in_batches,
     run_batch,
 )
 from cosimgym_env.rollout.traces import Trace, TraceLayout
@@ -58,14 +59,8 @@ class Rollouts:
 
     def merits(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> FloatArray:
         """A row for each episode, with its return and the steps that it missed by terminating."""
-        rows = []
-        for numbers, live in batches(len(episodes), self._resize_engine(len(episodes))):
-            returns, missed = np.zeros(len(live)), np.full(len(live), self.agent.length)
-            for _, rewards, _, _ in self._begin(episodes, policy, numbers, live):
-                returns += np.where(live, rewards, 0.0)
-                missed -= live
-            rows.append(np.column_stack([returns, missed]))
-        return np.concatenate(rows)[: len(episodes)]
+        copies, run = self._resize_engine(len(episodes)), partial(self._begin, episodes, policy)
+        return merits_in_batches(len(episodes), copies, self.agent.length, run)
 
     def traces(self, episodes: Sequence[ResetArguments], policy: BatchPolicy) -> list[Trace]:
         traces: list[Trace] = []
@@ -145,7 +140,7 @@ def ranking(merits: FloatArray) -> FloatArray:
     return merits[:, 0] - _COST_OF_A_MISSED_STEP * merits[:, 1]
 
 
-def returns_in_vector_env(
+def merits_in_vector_env(
     envs: CosimVectorEnv,
     episodes: Sequence[ResetArguments],
     predict: Callable[[ObsType], ArrayLike],
@@ -159,7 +154,7 @@ def returns_in_vector_env(
         copies.observations, _ = envs.reset(seed=seeds, options={"start_time": starts})
         return run_batch(copies, lambda _: predict(copies.observations), live, length, starts)
 
-    return returns_in_batches(len(episodes), envs.num_envs, run)
+    return merits_in_batches(len(episodes), envs.num_envs, length, run)
 
 
 class _VectorCopies:

@@ -53,12 +53,15 @@ def make_model(loaded: Loaded, env: Any, done: Callable[[], float]) -> Any:
     if not problems:
         with problems.at(_PLACE), users_code(f"making {config.algorithm}"):
             model = algorithm(_policy_name(env.observation_space), env, seed=config.seed, **arguments)
-            _configure(model, config)
+            _configure(model, config, done)
             return model
     raise problems.error()
 
 
-def _configure(model: Any, config: Training) -> None:
+def _configure(model: Any, config: Training, done: Callable[[], float]) -> None:
+    if config.algorithm == "DQN":  # its own schedule knows nothing of a time limit
+        ends = [model.exploration_initial_eps, model.exploration_final_eps]
+        model.exploration_schedule = _Schedule(ends, lambda: min(1, done() / model.exploration_fraction))
     if config.exploration:
         model.keeps_means_near_bounds = True
     if config.group_critic:
@@ -127,7 +130,7 @@ def _argument(key: str, value: Any, actions: Any, done: Callable[[], float]) -> 
     if key == "policy_kwargs":
         return _network_arguments(value)
     if key == "learning_rate" and isinstance(value, list):
-        return _LearningRate(value, done)
+        return _Schedule(value, done)
     if key == "ent_coef" and isinstance(value, list):
         return _interpolate(value, done())
     if key == "action_noise":
@@ -138,7 +141,7 @@ def _argument(key: str, value: Any, actions: Any, done: Callable[[], float]) -> 
 
 
 @dataclass(frozen=True)
-class _LearningRate:
+class _Schedule:
     """Changes evenly over the training. A callback that saves the model saves the present value."""
 
     ends: list[float]

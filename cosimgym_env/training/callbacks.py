@@ -23,7 +23,7 @@ class TrainingEvaluation:
     seconds: float
     #: The mean return of the episodes since the last evaluation, with exploration. None if none has ended.
     train_return: float | None
-    #: The mean return without exploration, always on the same training days.
+    #: The mean return without exploration on the validation days, for the length of one episode.
     eval_return: float
 
 

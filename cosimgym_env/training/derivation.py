@@ -1,7 +1,4 @@
-"""Completes the `training` block, from the scenario and the cost of its steps.
-
-The measured cost only chooses among a few coarse budgets, so that a busy machine derives the same settings.
-"""
+"""Completes the `training` block. The settings follow from the scenario alone, and not from the machine."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,10 +7,13 @@ from typing import Any, NamedTuple
 
 from cosimgym_env.env.observations import Observations
 from cosimgym_env.errors import CosimError, NoProgramme
+from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.runners.episode_clock import episode_clock_observations
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.scenario.writer import to_yaml
-from cosimgym_env.training import probes
+from cosimgym_env.training import costs
+from cosimgym_env.training.teachers import demonstrate, training_episodes
 
 
 class _Budget(NamedTuple):
@@ -37,7 +37,8 @@ _SHORTEST_ROLLOUT, _LONGEST_ROLLOUT = 32, 768
 _NUMBERS_IN_A_ROLLOUT = 2**26
 _BATCHES_IN_A_ROLLOUT = 16
 _MOST_IMITATED_EPISODES, _MOST_IMITATED_STEPS = 128, 50_000
-_QUICK_OPTIMUM, _SLOWEST_OPTIMUM = 1.5, 15.0  # seconds for an episode, with the start of its federation
+# The time to solve an episode grows faster than the number of its actions.
+_MOST_PLANNED_ACTIONS, _ACTIONS_OF_A_QUICK_OPTIMUM = 5_000, 800
 
 
 def derive(compiled: CompiledScenario, progress: bool) -> dict[str, Any]:
@@ -47,10 +48,12 @@ def derive(compiled: CompiledScenario, progress: bool) -> dict[str, Any]:
         raise CosimError(f"'{compiled.plan.name}' has no agent, so no policy can act in it.")
     derived, remarks = {}, []
     if config.is_derived:
-        allowed = probes.copies_allowed(compiled)
-        seconds = probes.seconds_a_step(compiled, allowed)
-        derived = ppo_settings(compiled, allowed, seconds)
-        remarks.append(f"A step of one copy takes {seconds * 1e6:,.0f} microseconds.")
+        allowed, clocks = costs.copies_allowed(compiled), episode_clock_observations(compiled)
+        derived = ppo_settings(compiled, allowed, costs.seconds_a_step(compiled, allowed), bool(clocks))
+        if clocks:
+            remarks.append(
+                f"{clocks[0]} tells the time in the episode, so the policy will not work beyond one."
+            )
     if config.may_imitate:
         with problems.at(("training", "imitate")):
             derived |= _imitation(compiled, derived.get("steps", config.steps), remarks)
@@ -105,7 +108,9 @@ def _both_are_mappings(first: Any, second: Any) -> bool:
     return isinstance(first, Mapping) and isinstance(second, Mapping)
 
 
-def ppo_settings(compiled: CompiledScenario, most_copies: int, seconds_a_step: float) -> dict[str, Any]:
+def ppo_settings(
+    compiled: CompiledScenario, most_copies: int, seconds_a_step: float, is_episodic: bool = False
+) -> dict[str, Any]:
     """They fit the steps, copies and groups that the user wrote."""
     config, agent = compiled.loaded.scenario.training, compiled.plan.agent
     assert agent
@@ -125,7 +130,7 @@ def ppo_settings(compiled: CompiledScenario, most_copies: int, seconds_a_step: f
     group = written.get("group_size", next(n for n in (_GROUP_SIZE, 3, 2, 1) if copies % n == 0))
     if config.group_critic and group == 1:
         raise CosimError(f"{copies} env copies make no groups; remove training.group_critic, or set n_envs.")
-    bootstrap = written.get("bootstrap", agent.reset == "none" or not is_whole)
+    bootstrap = written.get("bootstrap", not is_episodic or agent.reset == "none" or not is_whole)
     has_critic = written.get("group_critic", group > 1)
 
     batch = _nearest_divisor(copies * rollout, min(max(copies * rollout / _BATCHES_IN_A_ROLLOUT, 64), 2048))
@@ -152,6 +157,7 @@ def ppo_settings(compiled: CompiledScenario, most_copies: int, seconds_a_step: f
         "group_critic": has_critic,
         "bootstrap": bootstrap,
         "optimizer": "SOAP",
+        "evaluations": 10,
         **exploration,
         "hyperparameters": hyperparameters,
     }
@@ -174,9 +180,13 @@ def _imitation(compiled: CompiledScenario, steps: int, remarks: list[str]) -> di
     episodes = min(_MOST_IMITATED_EPISODES, ceil(min(_MOST_IMITATED_STEPS, steps / 10) / agent.length))
     if teacher != "rule":
         try:
-            if (seconds := _seconds_an_optimum(compiled, teacher == "auto")) > _QUICK_OPTIMUM:
-                episodes = min(episodes, ceil(_SLOWEST_OPTIMUM * 4 / 4 ** ceil(log2(seconds) / 2)))
-            teacher = "optimum"
+            find_scope(compiled)
+            actions = agent.length * sum(len(each.names) for each in agent.actions)
+            if teacher == "auto" and actions > _MOST_PLANNED_ACTIONS:
+                raise NoProgramme("an episode has too many actions to be solved quickly")
+            demonstrate(compiled, "optimum", training_episodes(compiled, 1, 0))  # a model may prove nonlinear
+            quick = _MOST_IMITATED_EPISODES * (_ACTIONS_OF_A_QUICK_OPTIMUM / actions) ** 1.5
+            teacher, episodes = "optimum", min(episodes, ceil(quick))
         except NoProgramme as error:
             reason = f"There is no optimum to imitate, since {str(error).rstrip('.')}."
             if teacher == "optimum":
@@ -188,15 +198,6 @@ def _imitation(compiled: CompiledScenario, steps: int, remarks: list[str]) -> di
     if teacher == "none" and config.imitation_episodes:
         raise CosimError(f"{remarks[-1]} There is no rule either, so remove imitation_episodes.")
     return {"imitate": teacher} | ({} if teacher == "none" else {"imitation_episodes": episodes})
-
-
-def _seconds_an_optimum(compiled: CompiledScenario, must_be_quick: bool) -> float:
-    if must_be_quick and not probes.is_small_enough_to_solve(compiled):
-        raise NoProgramme("an episode has too many actions to be solved quickly")
-    seconds = probes.seconds_an_optimum(compiled)
-    if must_be_quick and seconds > _SLOWEST_OPTIMUM:
-        raise NoProgramme(f"solving an episode takes {seconds:.0f} s")
-    return seconds
 
 
 def _nearest_divisor(number: int, wanted: float) -> int:

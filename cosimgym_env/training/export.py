@@ -18,6 +18,7 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.runners.episode_clock import episode_clock_observations
 from cosimgym_env.training.policy import CLIP, FLAT, Policy, load_policy
 from cosimgym_env.training.runs import Run, replacing
 
@@ -27,7 +28,11 @@ _OPERATOR_OF_LAYER = {"Tanh": "Tanh", "ReLU": "Relu", "ELU": "Elu", "LeakyReLU":
 
 
 def export_policy(
-    run: Run | str | os.PathLike[str], path: str | os.PathLike[str], checkpoint: str = "best"
+    run: Run | str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    checkpoint: str = "best",
+    *,
+    episodic: bool = False,
 ) -> Path:
     """Write a run's policy to an ONNX file.
 
@@ -38,6 +43,8 @@ def export_policy(
         run: A run, or its folder.
         path: The file to write, whose name ends in `.onnx`. One that exists is replaced.
         checkpoint: "best" or "last".
+        episodic: Allow a policy that observes the episode's clock. It works only in episodes like those of
+            its training, and not in continuous operation. Without this, such a policy is refused.
 
     Returns:
         The path of the file.
@@ -45,8 +52,14 @@ def export_policy(
     run, path, graph = Run(run), Path(path), _Graph()
     if path.suffix != ".onnx":
         raise CosimError(f"The file's name must end in .onnx, but it is {path}.")
-    policy, plan = load_policy(run, checkpoint), build(run.scenario).plan
+    policy, compiled = load_policy(run, checkpoint), build(run.scenario)
+    plan, clocks = compiled.plan, episode_clock_observations(compiled)
     policy.check(plan)
+    if clocks and not episodic:
+        raise CosimError(
+            f"The policy observes the episode's clock ({', '.join(clocks)}), so it fails beyond an episode. "
+            "Train it without that observation. To use it in such episodes only, pass --episodic."
+        )
     outputs = _normalize(graph, policy)
     for layer in _layers(policy):
         outputs = _apply(graph, layer, outputs)
@@ -54,7 +67,7 @@ def export_policy(
         actions = _binned_actions(graph, plan, outputs)
     else:
         actions = _continuous_actions(graph, plan, policy, outputs)
-    model = graph.to_model(actions, policy, _metadata(plan, policy))
+    model = graph.to_model(actions, policy, _metadata(plan, policy) | {"episode_clock": json.dumps(clocks)})
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
         draft.write_bytes(model.SerializeToString())

@@ -1,4 +1,4 @@
-"""The scaling of observations and rewards during training. Importing this module imports PyTorch."""
+"""The observations and rewards as an algorithm gets them. Importing this module imports PyTorch."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,15 +13,48 @@ from cosimgym_env.training.policy import FLAT, RETURN
 # isort: split
 # By now `adapters.sb3` has said which extra to install, if this library is missing.
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+
+class _ChargedTerminations(VecEnvWrapper):
+    """Where rewards are costs, a policy would learn to terminate, which ends them.
+
+    So terminating costs at least as much as the missed steps would, if each were like the worst step so far.
+    """
+
+    def __init__(self, envs: CosimVecEnv, config: Training) -> None:
+        super().__init__(envs)
+        self._length, self._bootstrap = envs.get_attr("plan", 0)[0].agent.length, config.bootstrap
+        self._worst, self.horizon = 0.0, np.inf
+
+    def reset(self) -> VecEnvObs:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self._worst = float(rewards.min(initial=self._worst, where=~dones))
+        for copy in np.flatnonzero(dones):
+            if not infos[copy]["TimeLimit.truncated"]:
+                # With `bootstrap`, the steps after the episode's end count too.
+                missed = self._length * (1 + self._bootstrap) - infos[copy]["episode"]["l"]
+                if missed:
+                    rewards[copy] = min(rewards[copy], self._worst * min(missed, self.horizon))
+        return observations, rewards, dones, infos
 
 
 class Normalization(VecNormalize):
     """`VecNormalize` whose statistics are plain data. An action that is NaN raises what `diverged` gives."""
 
     def __init__(self, envs: CosimVecEnv, config: Training, diverged: Callable[[], Exception]) -> None:
-        super().__init__(envs, norm_obs=config.normalize_observations, norm_reward=config.normalize_rewards)
+        self._charged = charged = _ChargedTerminations(envs, config)
+        super().__init__(
+            charged, norm_obs=config.normalize_observations, norm_reward=config.normalize_rewards
+        )
         self._diverged = diverged
+
+    def set_discount(self, gamma: float) -> None:
+        self.gamma, self._charged.horizon = gamma, 1 / (1 - gamma) if gamma < 1 else np.inf
 
     def step_async(self, actions: NDArray[Any]) -> None:
         if np.isnan(actions).any():

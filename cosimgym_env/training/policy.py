@@ -147,7 +147,7 @@ def load_policy(run: Run | str | os.PathLike[str], checkpoint: str = "best") -> 
 
     Args:
         run: A run, or its folder.
-        checkpoint: "best" has the highest `eval_return` of the learning curve. "last" is the latest.
+        checkpoint: "best" did best on the validation days. "last" is the latest.
 
     Raises:
         CosimError: The folder is no run, or the checkpoint is missing or damaged.

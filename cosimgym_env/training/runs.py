@@ -15,11 +15,14 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import TypeAdapter
+
 from cosimgym_env.errors import CosimError, public, suggest
 from cosimgym_env.model_api import require
 from cosimgym_env.scenario.load import BUNDLED, Loaded, bundled_folder
 from cosimgym_env.scenario.migrations import migrated_training
 from cosimgym_env.scenario.writer import to_yaml
+from cosimgym_env.training.validation import Validation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +39,7 @@ PLAIN_POLICY = (
 _FACTS, _LOCK = "run.json", ".lock"
 _CURVE = ("steps", "seconds", "train_return", "eval_return")
 _HEADER = ",".join(_CURVE) + "\n"
+_VALIDATION: TypeAdapter[Validation | None] = TypeAdapter(Validation | None)
 _LIBRARIES = ("cosimgym-env", "helics", "gymnasium", "stable-baselines3", "torch", "numpy")
 
 
@@ -71,6 +75,8 @@ class Run:
             self.fingerprints: dict[str, str] = dict(facts.get("fingerprints", {}))
             #: The settings of the `training` block that the user did not write.
             self.derived: dict[str, Any] = migrated_training(facts.get("derived", {}))
+            #: The `steps` and `starts` of the episodes that give `eval_return`. Version 0.1 stored none.
+            self.validation = _VALIDATION.validate_python(facts.get("validation"))
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise CosimError(
                 f"{self.folder} is not a run: {path} cannot be read ({error!r}). "
@@ -95,7 +101,7 @@ class Run:
 
     @property
     def curve(self) -> "pd.DataFrame":
-        """A row for each evaluation: the return while exploring, and without, both on training days."""
+        """A row for each evaluation: the return while exploring, and that without on validation days."""
         import pandas as pd
 
         text = "".join([_HEADER, *_curve_rows(self)])
@@ -144,9 +150,19 @@ def new_run(
     with locked(Path(folder)):
         Path(folder, "scenario.yaml").write_text(text, "utf-8")
         Path(folder, "curve.csv").write_text(_HEADER)
-        with replacing(Path(folder, _FACTS)) as draft:
-            draft.write_text(json.dumps(facts, indent=2) + "\n")
+        _write_facts(Path(folder), facts)
         yield Run(folder)
+
+
+def store_validation(run: Run, validation: Validation) -> None:
+    facts = json.loads((run.folder / _FACTS).read_bytes())
+    _write_facts(run.folder, facts | {"validation": _VALIDATION.dump_python(validation, mode="json")})
+    run.validation = validation
+
+
+def _write_facts(folder: Path, facts: Mapping[str, Any]) -> None:
+    with replacing(folder / _FACTS) as draft:
+        draft.write_text(json.dumps(facts, indent=2) + "\n")
 
 
 @contextmanager

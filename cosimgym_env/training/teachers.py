@@ -1,6 +1,6 @@
 """The optimum and the rule on training episodes, for a policy to imitate and to be compared with."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from cosimgym_env.rollout import optimal_control, policies
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.declared import declared_by, with_observations
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
+from cosimgym_env.training.validation import Validation
 
 # A policy makes mistakes, so it must also see how the rule recovers from them.
 _DISTURBED = 0.1
@@ -46,23 +47,34 @@ def training_episodes(compiled: CompiledScenario, count: int, first_seed: int) -
 
 
 def demonstrate(
-    compiled: CompiledScenario, teacher: str, episodes: Sequence[ResetArguments]
+    compiled: CompiledScenario,
+    teacher: str,
+    episodes: Sequence[ResetArguments],
+    count: Callable[[int], None] = lambda steps: None,
 ) -> Demonstrations:
-    """`teacher` is "optimum", which may raise `NoProgramme`, or "rule"."""
+    """`teacher` is "optimum", which may raise `NoProgramme`, or "rule". `count` is told of the steps done."""
+    assert compiled.plan.agent
+    length = compiled.plan.agent.length
     if teacher == "rule":
-        with _rule(compiled) as (rollouts, policy):
-            rows, actions = _watch(rollouts, episodes, policy, _DISTURBED)
+        with _rule(compiled, length) as (rollouts, policy):
+            rows, actions = _watch(rollouts, episodes, policy, _DISTURBED, count)
     else:
         with closing(Rollouts(compiled)) as rollouts:
-            best = np.array([each.actions for each in optimal_control.optimal_actions(rollouts, episodes)])
-            policy = policies.scripted(rollouts.actions.from_physical(best))
-            rows, actions = _watch(rollouts, episodes, policy, 0.0)
+            best = optimal_control.optimal_actions(rollouts, episodes, lambda solved: count(solved * length))
+            policy = policies.scripted(
+                rollouts.actions.from_physical(np.array([each.actions for each in best]))
+            )
+            rows, actions = _watch(rollouts, episodes, policy, 0.0, lambda steps: None)
     observed = Observations(compiled.plan, 1)  # a rule may have observed more
     return Demonstrations(observed.shaped(rows[:, : len(observed.names)]), actions)
 
 
 def _watch(
-    rollouts: Rollouts, episodes: Sequence[ResetArguments], policy: BatchPolicy, disturbed: float
+    rollouts: Rollouts,
+    episodes: Sequence[ResetArguments],
+    policy: BatchPolicy,
+    disturbed: float,
+    count: Callable[[int], None],
 ) -> tuple[NDArray[np.float32], FloatArray]:
     """What the policy sees and chooses. In the env, the share `disturbed` of its actions is made random."""
     seen, chosen = [], []
@@ -77,6 +89,7 @@ def _watch(
             actions = np.reshape(act(live), (len(live), -1))
             seen.append(engine.observations.rows[live])
             chosen.append(actions[live])
+            count(int(live.sum()))
             is_random = random.random(actions.shape) < disturbed
             return np.where(is_random, random.choice(others, len(live)), actions)
 
@@ -86,13 +99,13 @@ def _watch(
     return np.vstack(seen), np.vstack(chosen)
 
 
-def return_of_rule(compiled: CompiledScenario, episodes: Sequence[ResetArguments]) -> float:
-    with _rule(compiled) as (rollouts, policy):
-        return float(rollouts.returns(episodes, policy).mean())
+def return_of_rule(compiled: CompiledScenario, validation: Validation) -> float:
+    with _rule(compiled, validation.steps) as (rollouts, policy):
+        return float(rollouts.returns(validation.episodes, policy).mean())
 
 
 @contextmanager
-def _rule(compiled: CompiledScenario) -> Iterator[tuple[Rollouts, BatchPolicy]]:
+def _rule(compiled: CompiledScenario, steps: int) -> Iterator[tuple[Rollouts, BatchPolicy]]:
     """With its stored parameters, and the observations that it declares."""
     loaded, rule = compiled.loaded, compiled.loaded.scenario.evaluation.rule
     if rule is None:
@@ -104,5 +117,5 @@ def _rule(compiled: CompiledScenario) -> Iterator[tuple[Rollouts, BatchPolicy]]:
     code, declared = find_code(rule.controller, loaded.folder), None
     if entries := declared_by(code):
         compiled, declared = with_observations(compiled, entries, replan)
-    with closing(Rollouts(compiled)) as rollouts:
+    with closing(Rollouts(compiled.with_length(steps))) as rollouts:
         yield rollouts, policies.controlled(code, rule.parameters, declared=declared)

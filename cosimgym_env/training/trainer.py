@@ -1,4 +1,4 @@
-"""The training loop: progress, evaluations on training days, and checkpoints."""
+"""The training loop: progress, evaluations on validation days, and checkpoints."""
 
 import logging
 from collections import deque
@@ -14,14 +14,29 @@ from cosimgym_env.adapters.sb3 import GroupBaseline
 from cosimgym_env.env.actions import Actions
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.progress import Task
+from cosimgym_env.progress import Progress, Task
 from cosimgym_env.training.algorithms import follow_schedule, make_model, optimizers, threads_for
 from cosimgym_env.training.callbacks import Callback, Callbacks, TrainingEvaluation
-from cosimgym_env.training.envs import TrainingEnvs
+from cosimgym_env.training.envs import Merit, TrainingEnvs
 from cosimgym_env.training.imitation import imitate
 from cosimgym_env.training.normalization import Normalization
-from cosimgym_env.training.policy import NORMALIZED, Checkpoint, LoadWarning, Policy, read_weights
-from cosimgym_env.training.runs import CHECKPOINTS, Run, RunFinished, copy_checkpoint, cut_curve, extend_curve
+from cosimgym_env.training.policy import (
+    NORMALIZED,
+    Checkpoint,
+    LoadWarning,
+    Policy,
+    load_policy,
+    read_weights,
+)
+from cosimgym_env.training.runs import (
+    CHECKPOINTS,
+    Run,
+    RunFinished,
+    copy_checkpoint,
+    cut_curve,
+    extend_curve,
+    store_validation,
+)
 from cosimgym_env.training.signature import PolicySignature
 from cosimgym_env.training.teachers import demonstrate, return_of_rule, training_episodes
 from cosimgym_env.user_code import users_code
@@ -54,16 +69,16 @@ class Trainer:
         self._plan, self._config = compiled.plan, compiled.loaded.scenario.training
         self._signature = PolicySignature.of(compiled.plan)
         self._actions = Actions(compiled.plan, 1)
-        self._steps, self._seconds, self._best = 0, 0.0, -np.inf
+        self._steps, self._seconds = 0, 0.0
+        self._best: Merit | None = None
         self._began, self._evaluations_done = monotonic(), 0
         self._rule: float | None = None
         self._envs = TrainingEnvs(compiled)
         self._normalized = Normalization(self._envs.learning, self._config, self._diverged)
         self._model = make_model(compiled.loaded, self._normalized, self._done)
-        self._normalized.gamma = self._model.gamma
+        self._normalized.set_discount(self._model.gamma)
         if self._config.normalize_observations:
             setattr(self._model, NORMALIZED, LoadWarning())
-        self._envs.prepare_scoring()
 
     def close(self) -> None:
         self._envs.close()
@@ -74,17 +89,21 @@ class Trainer:
         if readable:
             which = "last" if "last" in readable else "best"
             self._load(run, which, readable[which])
-        if "best" in readable and readable["best"].eval_return is not None:
-            self._best = readable["best"].eval_return
+        if "best" in readable:  # an earlier release may have scored it on other days
+            self._best = self._envs.score(load_policy(run, "best").predict)
         cut_curve(run, self._steps)
 
     def learn(self, run: Run, progress: bool) -> None:
         config, model = self._config, self._model
+        if not self._steps:
+            store_validation(run, self._envs.validation)
         self._rule = self._return_of_rule() if progress else None
         self._seed()
         self._began, self._evaluations_done = monotonic() - self._seconds, self._evaluations_due()
         if config.imitation_episodes and not self._steps:
             self._imitate(config.imitation_episodes, progress)
+        self._seconds = monotonic() - self._began
+        self._learning_from = self._steps, self._done()
         callback = _Callback(self, run, Task(str(run.folder), config.steps, "steps", self._steps, progress))
         callbacks: list[BaseCallback] = [callback]
         if config.group_size > 1:
@@ -100,7 +119,7 @@ class Trainer:
                     self._learn(callbacks)
                 self._evaluate(run, callback.progress)
         except KeyboardInterrupt:
-            self._save(run, self._checkpoint())
+            self._save(run, self._checkpoint(), None)
             logger.warning(
                 "Interrupted at %s steps. Go on with: cosimgym train --resume %s", self._steps, run.folder
             )
@@ -108,8 +127,10 @@ class Trainer:
 
     def on_step(self, progress: Task) -> None:
         self._steps = self._model.num_timesteps
-        progress.reach(self._steps, round(self._steps / self._done()))
         self._stop_at_time_limit()
+        # Imitation may have used up a part of the time limit, and tells nothing of the pace of learning.
+        steps, done = self._steps - self._learning_from[0], self._done() - self._learning_from[1]
+        progress.reach(self._steps, self._steps + round(steps * (1 - self._done()) / max(done, 1e-9)))
 
     def on_rollout_start(self, run: Run, progress: Task) -> None:
         follow_schedule(self._model, self._config, self._actions, self._done())
@@ -136,7 +157,8 @@ class Trainer:
         if not self._compiled.loaded.scenario.evaluation.rule:
             return None
         try:
-            return return_of_rule(self._compiled, self._envs.episodes)
+            validation = self._envs.validation
+            return return_of_rule(self._compiled, validation) * self._envs.length / validation.steps
         except CosimError as error:
             logger.warning("The rule's return is not shown: %s.", str(error).rstrip("."))
             return None
@@ -145,9 +167,12 @@ class Trainer:
         teacher = str(self._config.imitate)
         if progress:
             print(f"Imitating the {teacher} in {count} training episodes.", flush=True)
-        first_seed = (self._config.seed + 2) * _SEEDS_OF_A_RUN - count
+        compiled, first_seed = self._envs.for_learning, (self._config.seed + 2) * _SEEDS_OF_A_RUN - count
         try:
-            shown = demonstrate(self._compiled, teacher, training_episodes(self._compiled, count, first_seed))
+            with Progress(progress).task(f"the {teacher}", count * self._envs.length, "steps") as advance:
+                shown = demonstrate(
+                    compiled, teacher, training_episodes(compiled, count, first_seed), advance
+                )
         except CosimError as error:
             raise CosimError(
                 f"The {teacher} cannot be imitated: {str(error).rstrip('.')}. "
@@ -217,23 +242,23 @@ class Trainer:
 
     def _evaluate(self, run: Run, progress: Task) -> None:
         checkpoint = self._checkpoint()
-        score = self._envs.score(Policy(checkpoint, self._model.policy).predict)
-        self._save(run, replace(checkpoint, eval_return=score))
+        merit = self._envs.score(Policy(checkpoint, self._model.policy).predict)
+        score, best = merit.mean_return, max(merit, self._best or merit).mean_return
+        self._save(run, replace(checkpoint, eval_return=score), merit)
         recent = [episode["r"] for episode in self._model.ep_info_buffer]
         self._model.ep_info_buffer.clear()
         exploring = float(np.mean(recent)) if recent else None
         extend_curve(run, self._steps, round(self._seconds, 2), "" if exploring is None else exploring, score)
         rule = "" if self._rule is None else f", untuned rule {self._rule:.5g}"
-        progress.report(f"return {score:.5g}, best {self._best:.5g}{rule}")
+        progress.report(f"return {score:.5g}, best {best:.5g}{rule}")
         if not self._callbacks.go_on(TrainingEvaluation(run, self._steps, self._seconds, exploring, score)):
             raise _CallbackStops
 
-    def _save(self, run: Run, checkpoint: Checkpoint) -> None:
+    def _save(self, run: Run, checkpoint: Checkpoint, merit: Merit | None) -> None:
         checkpoint.save(self._model, run.checkpoint("last"))
-        score = -np.inf if checkpoint.eval_return is None else checkpoint.eval_return
-        if score > self._best or self._best == -np.inf:
+        if self._best is None or (merit and merit > self._best):
             copy_checkpoint(run, "last", "best")
-            self._best = score
+            self._best = merit
 
     def _checkpoint(self) -> Checkpoint:
         self._check_weights()

@@ -21,7 +21,6 @@ from cosimgym_env.report.episodes import episodes
 from cosimgym_env.report.explanations import best
 from cosimgym_env.report.series import extremes
 from cosimgym_env.scenario.training import NO_STEP_LIMIT
-from cosimgym_env.training.envs import scoring_episodes
 from cosimgym_env.training.runs import Run
 from toys import Echo, driving, scenario
 
@@ -111,16 +110,17 @@ def test_it_refers_to_nothing_and_names_stay_text(report):
 def test_the_curves_baselines_are_scored_on_the_curves_episodes(run, report, make):
     (curve,) = data_of(report)["curves"]
     (constant,) = evaluate(run).scores["constant"].parameters.values()
-    env, policy = make(run.scenario), load_policy(run)
+    steps, episodes = run.validation.steps, run.validation.episodes
+    env, policy = make(run.scenario, overrides={"agent.episode.length": steps}), load_policy(run)
 
     def mean_return(act):
-        total, episodes = 0.0, scoring_episodes(env.unwrapped.plan, SETTINGS["training"]["n_envs"])
+        total = 0.0
         for episode in episodes:
             observation, _ = env.reset(**episode)
-            for _ in range(SETTINGS["agent.episode.length"]):
+            for _ in range(steps):
                 observation, reward, *_ = env.step(act(observation))
                 total += reward
-        return total / len(episodes)
+        return total / len(episodes) * SETTINGS["agent.episode.length"] / steps
 
     assert curve["chosen"]["return"] == pytest.approx(mean_return(policy.predict), rel=1e-4)
     held = np.float32([2 * constant - 1])

@@ -1,6 +1,7 @@
 """Training without hyperparameters: the settings that are derived, and imitation."""
 
 import json
+import time
 
 import pytest
 
@@ -10,6 +11,7 @@ from cosimgym_env.plan.episodes import listed
 from cosimgym_env.scenario.load import load
 from cosimgym_env.training.derivation import completed, derive, ppo_settings
 from cosimgym_env.training.teachers import return_of_rule, training_episodes
+from cosimgym_env.training.validation import Validation
 from training_toys import TINY, SharedTank, Tank, mean_return, tank, target
 
 FAST, SLOW = 1e-5, 0.1  # seconds for a step
@@ -55,7 +57,31 @@ def test_a_smaller_budget_gets_fewer_copies_and_dear_steps_are_used_more_often()
     assert fast.n_envs > short.n_envs > slow.n_envs and fast.steps > 100 * slow.steps
     assert short.steps > 1000 * fast.steps  # only the time limit ends it
     assert slow.hyperparameters["n_epochs"] > fast.hyperparameters["n_epochs"]
-    assert settings(3 * FAST) == fast  # a busy machine changes nothing
+
+
+class SlowTank(Tank):
+    def step(self, inputs, clock):
+        time.sleep(0.003)
+        return super().step(inputs, clock)
+
+
+def test_the_time_that_a_step_takes_changes_no_setting():
+    quick, slow = (derive(build(tank(model, imitate="none")), progress=False) for model in (Tank, SlowTank))
+    assert quick == slow
+
+
+@pytest.mark.parametrize(("name", "steps"), [("home", 10**7), ("volt_var", 10**6), ("office", 10**5)])
+def test_the_kinds_of_models_set_the_budget(name, steps):
+    assert derive(build(name, {"training": {"imitate": "none"}}), progress=False)["steps"] == steps
+
+
+def test_training_is_for_continuous_operation_unless_the_episodes_clock_is_observed(capsys):
+    def derived(**overrides):
+        return derive(build("solar_battery", {"training.imitate": "none"} | overrides), progress=True)
+
+    assert derived()["bootstrap"]
+    assert not derived(**{"agent.observations.0": "calendar.0/elapsed"})["bootstrap"]
+    assert "will not work beyond one" in capsys.readouterr().out
 
 
 def test_what_the_user_wrote_stays():
@@ -138,8 +164,10 @@ def test_imitation_alone_comes_near_the_rule(make, tmp_path, options):
     run = train(written, folder=tmp_path / "run", progress=False)
     env = make(written)
     episodes = listed(env.unwrapped.plan, "train", 8)
+    starts = {each["seed"]: each["options"]["start_time"] for each in episodes}
+    of_rule = return_of_rule(build(written), Validation(env.unwrapped.plan.agent.length, starts))
     # Doing nothing loses about 9.
-    assert mean_return(env, load_policy(run), episodes) > return_of_rule(build(written), episodes) - 1 > -3
+    assert mean_return(env, load_policy(run), episodes) > of_rule - 1 > -3
 
 
 def test_without_a_programme_the_rule_teaches_and_the_switch_turns_that_off(capsys):

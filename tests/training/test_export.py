@@ -1,6 +1,8 @@
 """Under onnxruntime, an exported graph gives the actions that the env applies for the policy."""
 
 import json
+import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +10,15 @@ import onnxruntime
 import pytest
 import torch
 
-from cosimgym_env import CosimError, Model, Port, export_policy, load_policy
+from cosimgym_env import CosimError, Model, Port, evaluate, export_policy, load_policy, train
 from cosimgym_env.cli import main
 from cosimgym_env.plan.build import build
 from cosimgym_env.training.runs import new_run
 from cosimgym_env.training.trainer import Trainer
+from paths import ROOT
 from releases import RELEASES
 from toys import scenario
+from training_toys import TINY
 
 COPIES = 32
 CONTINUOUS = ["plant.*/heat", {"topic": "plant.0/power", "units": "kW"}, "plant.1/stage", "plant.0/on"]
@@ -135,3 +139,36 @@ def test_the_metadata_names_the_columns_and_a_changed_scenario_is_refused(make, 
     run.scenario.write_text(run.scenario.read_text().replace("units: kW", "units: MW"))
     with pytest.raises(CosimError, match=r"plant.0/power was -2 to 5 in kW"):
         export_policy(run, path)
+
+
+def test_a_policy_that_observes_the_episodes_clock_is_exported_only_for_episodes(tmp_path, capsys):
+    overrides = {"agent.observations.0": "calendar.0/elapsed", "agent.episode.length": 4, "training": TINY}
+    run = train("solar_battery", overrides, folder=tmp_path / "run", progress=False)
+    command = ["export", str(run.folder), "-o", str(tmp_path / "policy.onnx")]
+    assert main(command) != 0 and "calendar.0/elapsed" in capsys.readouterr().err
+    assert not (tmp_path / "policy.onnx").exists()
+    assert main([*command, "--episodic"]) == 0
+    metadata = onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["episode_clock"]) == ["calendar.0/elapsed"]
+
+
+@pytest.mark.slow
+def test_the_tutorials_graph_earns_the_tables_figure_in_whole_test_periods(make, tmp_path):
+    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+    (tmp_path / "my_home.yaml").write_text(text)
+    shutil.copy(ROOT / "docs" / "examples" / "meter.csv", tmp_path)
+    overrides = {"training.steps": 2000, "training.evaluations": 1, "evaluation.rule": None}
+    run = train(tmp_path / "my_home.yaml", overrides, folder=tmp_path / "run", progress=False)
+    table = evaluate(run, overrides={"evaluation.baselines": []}, progress=False)
+    graph = onnxruntime.InferenceSession(export_policy(run, tmp_path / "policy.onnx"))
+
+    days, total = 8, 0.0
+    env = make(run.scenario, overrides={"agent.episode.length": 24 * days, "agent.normalize_actions": False})
+    for episode in env.unwrapped.test_episodes:
+        (observation, _), truncated = env.reset(**episode), False
+        while not truncated:
+            (actions,) = graph.run(["actions"], {"observations": observation[None]})
+            observation, reward, _, truncated, _ = env.step(actions[0])
+            total += reward
+    assert len(table.days) == 2 * days
+    assert total / (2 * days) == pytest.approx(table.scores["run"].figures["return"].mean, abs=1e-4)

@@ -10,14 +10,13 @@ import pytest
 
 from cosimgym_env import CosimError, ScenarioError, evaluate, load_policy, train
 from cosimgym_env.cli import main
-from cosimgym_env.plan.episodes import listed
 from cosimgym_env.scenario.load import load
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.training import trainer
 from cosimgym_env.training.policy import Checkpoint
 from cosimgym_env.training.runs import Run, new_run
 from paths import TESTS
-from training_toys import TINY, SharedTank, Tank, UnseededTank, free_port, mean_return, tank
+from training_toys import TINY, SharedTank, Tank, UnseededTank, free_port, tank, validation_return
 
 LONGER = {"training.steps": 64}
 
@@ -220,9 +219,9 @@ class CheckedTank(SharedTank):
         return super().step(inputs, clock)
 
 
-def assert_scored_as_with_gym_make(run, env, n_envs):
+def assert_scored_as_with_gym_make(run, make, written):
     assert len(run.curve) == 3 and run.curve["train_return"].notna().all()
-    expected = mean_return(env, load_policy(run, "last"), listed(env.unwrapped.plan, "train", 8 + n_envs))
+    expected = validation_return(make, written, run)
     assert run.curve["eval_return"].iloc[-1] == pytest.approx(expected, rel=1e-5)
 
 
@@ -230,7 +229,7 @@ def test_one_copy_with_process_wide_state_is_not_disturbed_by_evaluations(make, 
     hyperparameters = {"n_steps": 16, "batch_size": 16, "n_epochs": 1}
     written = tank(CheckedTank, **TINY | {"n_envs": 1, "hyperparameters": hyperparameters})
     run = train(written, folder=tmp_path / "run", progress=False)
-    assert_scored_as_with_gym_make(run, make(written), 1)
+    assert_scored_as_with_gym_make(run, make, written)
 
 
 @pytest.mark.slow
@@ -241,7 +240,7 @@ def test_a_fixed_port_serves_learning_and_evaluations(make, tmp_path, n_envs, re
     written["agent"]["episode"]["reset"] = reset
     fixed = written | {"placement": "process", "broker": {"port": free_port()}}
     run = train(fixed, folder=tmp_path / "run", progress=False)
-    assert_scored_as_with_gym_make(run, make(written), n_envs)
+    assert_scored_as_with_gym_make(run, make, written)
 
 
 def test_copies_that_would_each_need_the_fixed_port_are_refused(tmp_path):
@@ -262,4 +261,4 @@ def test_a_worker_with_room_for_one_federate_serves_a_run(make, tmp_path, redis_
             run = train(remote, folder=tmp_path / "run", progress=False)
         finally:
             worker.kill()
-    assert_scored_as_with_gym_make(run, make(written), 2)
+    assert_scored_as_with_gym_make(run, make, written)

@@ -10,12 +10,12 @@ from zipfile import ZipFile
 import pytest
 
 from cosimgym_env import CosimError, ScenarioError, ScenarioManager, load_policy, train
-from cosimgym_env.plan.episodes import listed
 from cosimgym_env.scenario.load import load
+from cosimgym_env.training import trainer
 from cosimgym_env.training.policy import Checkpoint
 from cosimgym_env.training.runs import Run, new_run
 from paths import ROOT
-from training_toys import DRAWS, QUICK, mean_return, target
+from training_toys import DRAWS, QUICK, mean_return, target, validation_return
 
 SMALL = {"buffer_size": 1e3, "batch_size": 16, "policy_kwargs": {"net_arch": [8]}}
 SHORT_HOUSE = {"training": QUICK, "agent.episode.length": 8}
@@ -66,9 +66,15 @@ def test_each_algorithm_trains_resumes_and_reloads(make, tmp_path, algorithm, op
     assert list(run.curve["steps"]) == [80, 160]
     assert second.statistics["return"]["count"] == pytest.approx(first.statistics["return"]["count"] + 80)
 
-    env = make(run.scenario)
-    episodes = listed(env.unwrapped.plan, "train", 10)
-    assert mean_return(env, load_policy(run, "last"), episodes) == pytest.approx(second.eval_return, rel=1e-3)
+    assert validation_return(make, written, run) == pytest.approx(second.eval_return, rel=1e-3)
+
+
+def test_dqn_stops_exploring_within_a_time_limit(tmp_path, monkeypatch):
+    seconds = iter(range(10**6))
+    monkeypatch.setattr(trainer, "monotonic", lambda: next(seconds))
+    written = target(5, algorithm="DQN", steps=10**7, time_limit=100, evaluations=1)
+    with ZipFile(train(written, folder=tmp_path / "run", progress=False).checkpoint("last")) as archive:
+        assert json.loads(archive.read("data"))["exploration_rate"] == pytest.approx(0.05)
 
 
 def test_the_entropys_weight_follows_its_schedule(tmp_path):

@@ -15,9 +15,10 @@ from cosimgym_env.rollout.batches import (
     EpisodeNumbers,
     StepOutcome,
     batch_size,
-    returns_in_batches,
+    merits_in_batches,
     run_batch,
 )
+from cosimgym_env.rollout.episodes import ranking
 from cosimgym_env.rollout.policies import scripted
 
 #: The first plan of an episode has no earlier one to start from, so it gets this many times the rounds.
@@ -83,4 +84,4 @@ class _Trials:
             restore_snapshot(engine, snapshot, self._seeds)
             return run_batch(engine, policy(engine, numbers), live, sequences.shape[1], starts)
 
-        return returns_in_batches(len(sequences), engine.copies, run)
+        return ranking(merits_in_batches(len(sequences), engine.copies, sequences.shape[1], run))

@@ -1,0 +1,56 @@
+"""What a scenario's steps cost, and how many copies can run.
+
+Costs are estimated from the kinds and numbers of models. Nothing is timed, since a time depends on the
+machine and on its load, and the settings that follow from these costs must not.
+"""
+
+from gymnasium.vector import AutoresetMode
+
+from cosimgym_env.env.vector import why_not_batched
+from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.data import AGENT, FederatePlan
+from cosimgym_env.rollout.batches import most_copies, needs_single_federation
+from cosimgym_env.rollout.independence import IndependenceCheck
+from cosimgym_env.training.teachers import training_episodes
+
+_FEW_COPIES, _MANY_COPIES, _MOST_COPIES = 4, 64, 256
+# The orders of magnitude of one step, in seconds.
+_FEDERATE, _IN_AN_ARRAY, _PYTHON_OBJECT, _OTHER_PROCESS = 2e-5, 1e-7, 1e-5, 1e-3
+_SIMULATORS = {"fmu": 1e-4, "pandapower": 5e-5, "opendss": 1e-3}
+_ITERATIONS_OF_A_LOOP = 5
+
+
+def copies_allowed(compiled: CompiledScenario) -> int:
+    """The most env copies that can run side by side, and are worth their memory."""
+    plan = compiled.plan
+    is_batched = not why_not_batched(plan, AutoresetMode.DISABLED)
+    if not is_batched and needs_single_federation(plan):
+        return 1
+    if any(each.foreign or each.placement == "remote" for each in plan.federates.values()):
+        return 1
+    if IndependenceCheck(compiled, training_episodes(compiled, 2, 0)).problem:
+        return 1
+    has_processes = any(each.one_per_process for each in plan.federates.values())
+    if not is_batched or has_processes or any(model.concurrent for model in compiled.models.values()):
+        return _FEW_COPIES
+    is_vectorised = all(model.vectorised for model in compiled.models.values())
+    return min(_MOST_COPIES, most_copies(compiled)) if is_vectorised else _MANY_COPIES
+
+
+def seconds_a_step(compiled: CompiledScenario, copies: int) -> float:
+    """Of one copy, among so many that share the federation's overhead."""
+    plan = compiled.plan
+    sharing = 1 if why_not_batched(plan, AutoresetMode.DISABLED) else copies
+    seconds = sum(
+        (_FEDERATE / sharing + each.n_instances * _seconds_an_instance(compiled, each))
+        * (plan.federates[AGENT].period / each.period)
+        for name, each in plan.federates.items()
+        if name != AGENT and not each.is_source
+    )
+    return seconds * (_ITERATIONS_OF_A_LOOP if plan.loops else 1)
+
+
+def _seconds_an_instance(compiled: CompiledScenario, federate: FederatePlan) -> float:
+    if federate.foreign or federate.one_per_process or compiled.models[federate.name].concurrent:
+        return _OTHER_PROCESS
+    return _SIMULATORS.get(federate.model or "", _IN_AN_ARRAY if federate.vectorised else _PYTHON_OBJECT)

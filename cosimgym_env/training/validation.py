@@ -1,0 +1,73 @@
+"""The days and the draws on which a run's checkpoints are scored."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import cycle, islice
+from math import ceil
+
+from cosimgym_env.errors import CosimError
+from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.data import AGENT
+from cosimgym_env.plan.episodes import listed, without
+from cosimgym_env.plan.ticks import timestamp
+from cosimgym_env.rollout.episodes import ResetArguments
+from cosimgym_env.runners.episode_clock import episode_clock_observations
+
+_FIRST_SEED = 2_000_000  # apart from those of the test episodes and of tuning
+_EPISODES_IN_A_ROW = 3
+# Validation takes more episodes where there are more env copies, within these bounds.
+_LEAST_EPISODES, _MOST_EPISODES = 8, 128
+# Fewer periods would not stand for the others. They never take more than a quarter of the training days.
+_LEAST_PERIODS, _SHARE_HELD_OUT = 3, 1 / 8
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Episodes of `steps` each, by their seeds and starts."""
+
+    steps: int
+    starts: dict[int, datetime]
+
+    @property
+    def episodes(self) -> list[ResetArguments]:
+        return [{"seed": seed, "options": {"start_time": start}} for seed, start in self.starts.items()]
+
+
+def plan_validation(compiled: CompiledScenario, may_be_longer: bool) -> tuple[Validation, CompiledScenario]:
+    """The validation, and the scenario for learning, which lacks those days if it can spare them.
+
+    A policy for continuous operation is scored in several episodes in a row, where a slow drift shows.
+    """
+    plan, config = compiled.plan, compiled.loaded.scenario.training
+    agent = plan.agent
+    assert agent
+    is_continuous = config.bootstrap and not episode_clock_observations(compiled)
+    in_a_row = _EPISODES_IN_A_ROW if is_continuous and may_be_longer else 1
+    while in_a_row > 1 and len(_periods(compiled, in_a_row)) < _LEAST_PERIODS:
+        in_a_row -= 1
+    available = len(_periods(compiled, in_a_row))
+    if not available:
+        raise CosimError("No multiple of agent.episode.align leaves room for an episode; make it smaller.")
+
+    steps, learning = in_a_row * agent.length, compiled
+    count = ceil(min(_MOST_EPISODES, _LEAST_EPISODES + config.n_envs) / in_a_row)
+    # The other kinds of reset go through the days in their order, which a gap would change.
+    if agent.reset == "random" and available >= 4 * _LEAST_PERIODS:
+        held_out = min(count, max(_LEAST_PERIODS, int(available * _SHARE_HELD_OUT)))
+        periods = _periods(compiled, in_a_row, held_out)
+        starts = [timestamp(each, plan.timezone) for each in periods]
+        seconds = steps * plan.seconds(plan.federates[AGENT].period)
+        train = without(agent.train, [(start, start + seconds) for start in starts])
+        learning = replace(compiled, plan=replace(plan, agent=replace(agent, train=train)))
+    else:
+        periods = _periods(compiled, in_a_row, count)
+    # With few days, the same ones are run with other draws. One long episode is not worth that.
+    repeated = islice(cycle(periods), count if available >= _LEAST_PERIODS else available)
+    return Validation(steps, dict(enumerate(repeated, _FIRST_SEED))), learning
+
+
+def _periods(compiled: CompiledScenario, episodes: int, most: int | None = None) -> list[datetime]:
+    """The starts of periods that hold so many episodes in a row."""
+    assert compiled.plan.agent
+    plan = compiled.with_length(episodes * compiled.plan.agent.length).plan
+    return [each["options"]["start_time"] for each in listed(plan, "train", most)]
