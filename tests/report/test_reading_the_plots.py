@@ -136,6 +136,17 @@ def test_months_of_days_hide_no_violation_and_lead_to_each_day(show, tmp_path):
     assert (earned["y"][0], earned["y"][-1]) == pytest.approx((0, returns[2]), rel=1e-5)
 
 
+def test_a_period_that_ends_early_is_drawn_to_its_end_and_its_worst_day_is_in_view(show, tmp_path):
+    given = rooms(continuous=True)
+    given["agent"]["terminate"] = [{"topic": "room.*/T", "below": 18.8, "penalty": 1000}]
+    page = show(written(tmp_path, given)[0])
+    warmth = panel(page, "room.*/T")
+    assert traces(warmth, "random")[0]["x"][-1] == 32 * HOUR
+    assert len(traces(page.locator("#days"), "random")[0]["y"]) == 4
+    page.locator("#cases button").first.click()
+    assert axis(warmth, "x") == [8 * HOUR, 32 * HOUR]
+
+
 def test_a_saved_plot_names_every_kind_of_line(show, report):
     page = show(report)
     texts = list(parse(saved(page, panel(page, "room.*/T"), "SVG")).getroot().itertext())

@@ -88,6 +88,7 @@ def test_a_run_in_continuous_periods_is_set_against_the_mpc(show, house, tmp_pat
     assert set(headings) < set(page.locator("#summary dt").all_text_contents())
     mpc = page.locator("#summary tbody tr").filter(has=page.locator("th", has_text="mpc"))
     assert re.fullmatch(r"[-\d.]+ %", mpc.locator("td").nth(3).text_content())
+    assert overflowing(page, "#summary .wide") == []
     assert "lasts 1d to 2 days: 96 to 192 steps of 15min" in page.text_content("#lengths")
     (line,) = traces(page.locator("#days"), "mpc")
     assert [value is None for value in line["y"]] == [False, True, False, False]
