@@ -8,11 +8,11 @@ INSTALL_LOWEST := $(BIN)/uv pip install --quiet --python $(LOWEST) --resolution 
 
 .PHONY: demo docs test test-slow test-lowest lint
 
-# Train on the scenario `home`, compare the policy with a rule, the MPC and the optimum, and write a report.
+# Train on the scenario `home`, compare the policy with a rule, the MPC and the optimum in continuous operation, and write a report.
 demo: $(VENV)/train,solar.installed
 	@run=runs/demo-$$(date +%Y%m%d-%H%M%S)-$$$$ && \
 	$(BIN)/cosimgym train home --time-limit 150s --output $$run && \
-	$(BIN)/cosimgym report $$run --set 'evaluation.baselines=[rule, mpc, optimum]'
+	$(BIN)/cosimgym report $$run --continuous --set 'evaluation.baselines=[rule, mpc, optimum]'
 
 # The manual as a site, in build/site. A broken link or a page that the navigation lacks is an error.
 docs: $(VENV)/docs.installed

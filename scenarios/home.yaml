@@ -1,7 +1,7 @@
 # A home through the whole year, with an electricity price that changes every hour. The agent runs the heat pump,
 # the water heater, the battery and the car's charger. There is no `training` block: its settings are derived.
 name: home
-start_time: 2024-01-01T09:00:00     # episodes start and end at 09:00, when the car is away
+start_time: 2024-01-01T09:00:00     # episodes start at 09:00, when the car is away
 end_time: 2025-01-01T00:00:00
 real_period: 15min
 
