@@ -1,12 +1,14 @@
 """What both MPCs know of a source's future, and what the notes say of it."""
 
+import gc
+import sys
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from cosimgym_env import Port, Source
+from cosimgym_env import Port, Source, evaluate
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.evaluation.sampling.mpc import SamplingMPC
 from cosimgym_env.plan.build import build
@@ -167,11 +169,33 @@ def test_copies_at_different_places_of_their_episodes_act_as_they_do_alone(tmp_p
     def last_action(seeds):
         everyone, last = np.ones(len(seeds), bool), np.arange(len(seeds)) == len(seeds) - 1
         with closing(Engine(compiled, len(seeds))) as engine, closing(MPC(engine, continuous=True)) as mpc:
-            engine.seed(everyone, seeds)
+            engine.schedule.seed(everyone, seeds)
             engine.reset(everyone)
             engine.step(mpc.act())
-            engine.seed(last, seeds[-1:])
+            engine.schedule.seed(last, seeds[-1:])
             engine.reset(last)
             return [engine.step(mpc.act())[0][-1].item() for _ in range(12)]
 
     assert sum(last_action([1, 2])) == pytest.approx(sum(last_action([2])))
+
+
+def test_the_notes_name_the_forecaster_of_a_controllers_own_observation(tmp_path):
+    def idle(observation, now):
+        return {"battery.0/P_set": 0.0}
+
+    idle.observations = [{"topic": topic, "forecast": 3} for topic in ("data.0/load", "prices.0/price")]
+    written = home(from_file(write_file(tmp_path / "a.csv", load=LOAD), forecaster="learnt"))
+    (note,) = evaluate(written, controllers=[idle], overrides={"evaluation.baselines": []}).notes
+    assert "load (forecast: 3, forecaster: learnt), prices.0/price (forecast: 3, forecaster: exact)" in note
+
+
+def test_its_memory_does_not_grow_with_the_episode(tmp_path):
+    written, held = home(from_file(write_file(tmp_path / "a.csv", load=LOAD)), length=900, has_test=False), []
+    with closing(Engine(build(written), 1)) as engine, closing(MPC(engine)) as mpc:
+        engine.reset(np.ones(1, bool))
+        for _ in range(3):
+            for _ in range(30):
+                engine.step(mpc.act())
+            gc.collect()
+            held.append(sys.getallocatedblocks())
+    assert held[2] - held[1] < 300

@@ -8,10 +8,12 @@ import pytest
 import redis
 
 from children import end_soon, federate_processes, started_worker
-from cosimgym_env import CosimError, FederateError
+from cosimgym_env import CosimError, FederateError, ScenarioError
 from cosimgym_env.federation.launch import remote
 from cosimgym_env.federation.launch.host import FederateHost
+from cosimgym_env.plan.build import build
 from faulty import assert_recovers, faulty, step
+from measured_home import HOURS, from_file, home, time_at, write_file
 from paths import TESTS
 from toys import driving, scenario
 
@@ -72,6 +74,22 @@ def test_a_worker_runs_only_what_its_operator_allowed(make, redis_url, worker):
         env.reset()
     worker("--allow", "toys.py")
     assert_recovers(env)
+
+
+def test_a_remote_source_has_forecasters_but_runs_no_code_for_one(make, redis_url, worker, tmp_path):
+    def written(forecaster):
+        data = from_file(write_file(tmp_path / "a.csv", load=HOURS), forecaster=forecaster)
+        observed = {"topic": "data.0/load", "forecast": 1}
+        return home(data | {"placement": "remote"}, observed) | {"redis_url": redis_url}
+
+    worker()
+    compiled = build(written("persistence"))
+    assert make(compiled).reset(options={"start_time": time_at(100).to_pydatetime()})[0][1] == 76
+    with pytest.raises(ScenarioError, match="does not run this code"):
+        build(written("statistics:mean"))
+    compiled.plan.federates["data"].forecasters["load"] = "statistics:mean"
+    with pytest.raises(FederateError, match="does not run the code of a forecaster"):
+        make(compiled).reset()
 
 
 def test_the_acl_rule_that_the_error_gives_works(make, redis_url):
