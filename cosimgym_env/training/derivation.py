@@ -9,6 +9,7 @@ from cosimgym_env.env.observations import Observations
 from cosimgym_env.errors import CosimError, NoProgramme
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.data import AgentPlan
 from cosimgym_env.runners.episode_clock import episode_clock_observations
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.scenario.writer import to_yaml
@@ -33,6 +34,7 @@ _BUDGETS = (
 _SECONDS_OF_A_BUDGET = 300.0  # roughly
 _GROUP_SIZE = 4
 _LEAST_UPDATES = 100
+_EPISODES_IN_THE_HORIZON = 10
 _SHORTEST_ROLLOUT, _LONGEST_ROLLOUT = 32, 768
 _NUMBERS_IN_A_ROLLOUT = 2**26
 _BATCHES_IN_A_ROLLOUT = 16
@@ -138,7 +140,7 @@ def ppo_settings(
         "n_steps": rollout,
         "batch_size": batch,
         "n_epochs": budget.epochs,
-        "gamma": 0.99 if group == 1 else 0.995 if bootstrap else 1,
+        "gamma": _discount(agent, group, has_critic, bootstrap),
         "gae_lambda": 0.9 if has_critic else 0.95,
         "learning_rate": [round(0.0045 * (batch / 1024) ** 0.5, 4), 0],
         "clip_range": 0.3,
@@ -161,6 +163,18 @@ def ppo_settings(
         **exploration,
         "hyperparameters": hyperparameters,
     }
+
+
+def _discount(agent: AgentPlan, group: int, has_group_critic: bool, bootstrap: bool) -> float:
+    """Any discount makes storing energy look worse than it is, so there is as little as the critic allows."""
+    if group == 1:
+        return 0.99
+    if not bootstrap:
+        return 1
+    if not has_group_critic:
+        return 0.995
+    # Differences within a group stay finite for ever. Only a copy that terminates needs a whole return.
+    return round(1 - 1 / (_EPISODES_IN_THE_HORIZON * agent.length), 6) if agent.conditions else 1
 
 
 def _near_the_optimum(settings: dict[str, Any]) -> dict[str, Any]:

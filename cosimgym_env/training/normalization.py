@@ -35,12 +35,17 @@ class _ChargedTerminations(VecEnvWrapper):
         observations, rewards, dones, infos = self.venv.step_wait()
         self._worst = float(rewards.min(initial=self._worst, where=~dones))
         for copy in np.flatnonzero(dones):
-            if not infos[copy]["TimeLimit.truncated"]:
-                # With `bootstrap`, the steps after the episode's end count too.
-                missed = self._length * (1 + self._bootstrap) - infos[copy]["episode"]["l"]
-                if missed:
-                    rewards[copy] = min(rewards[copy], self._worst * min(missed, self.horizon))
+            if not infos[copy]["TimeLimit.truncated"] and (
+                missed := self._missed(infos[copy]["episode"]["l"])
+            ):
+                rewards[copy] = min(rewards[copy], self._worst * missed)
         return observations, rewards, dones, infos
+
+    def _missed(self, steps: int) -> float:
+        """With `bootstrap`, the steps after the episode's end count too, as far as the discount lets them."""
+        if self._bootstrap:
+            return self.horizon if self.horizon < np.inf else 2 * self._length - steps
+        return min(self._length - steps, self.horizon)
 
 
 class Normalization(VecNormalize):

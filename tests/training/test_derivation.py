@@ -49,7 +49,7 @@ def test_the_settings_fit_together(length, seconds, most):
     assert config.n_envs <= most and config.n_envs % config.group_size == 0
     assert config.n_envs * rollout % batch == 0 and batch >= 32
     assert rollout % length == 0 or config.bootstrap
-    assert config.hyperparameters["gamma"] < 1 or not config.bootstrap
+    assert config.hyperparameters["gamma"] < 1 or config.group_critic
 
 
 def test_a_smaller_budget_gets_fewer_copies_and_dear_steps_are_used_more_often():
