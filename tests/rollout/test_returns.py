@@ -7,7 +7,7 @@ import pytest
 
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.rollout.episodes import Rollouts, returns_in_vector_env
+from cosimgym_env.rollout.episodes import Rollouts, merits_in_vector_env
 from cosimgym_env.rollout.policies import predicted
 
 SHORT = {"agent.episode.length": 6, "agent.terminate": [{"topic": "building.*/T_indoor", "above": 22.5}]}
@@ -35,4 +35,4 @@ def test_episodes_that_end_early_or_fill_no_batch_earn_what_they_earn_alone(make
         assert rollouts.returns(episodes, predicted(heat)) == pytest.approx(expected)
     for form in ({}, {"render_mode": "rgb_array"}):  # one federation, and a federation for each copy
         envs = make(compiled, num_envs=3, autoreset_mode="Disabled", **form)
-        assert returns_in_vector_env(envs, episodes, heat) == pytest.approx(expected)
+        assert merits_in_vector_env(envs, episodes, heat) == pytest.approx(expected)[:, 0]
