@@ -35,4 +35,4 @@ def test_episodes_that_end_early_or_fill_no_batch_earn_what_they_earn_alone(make
         assert rollouts.returns(episodes, predicted(heat)) == pytest.approx(expected)
     for form in ({}, {"render_mode": "rgb_array"}):  # one federation, and a federation for each copy
         envs = make(compiled, num_envs=3, autoreset_mode="Disabled", **form)
-        assert merits_in_vector_env(envs, episodes, heat) == pytest.approx(expected)[:, 0]
+        assert merits_in_vector_env(envs, episodes, heat)[:, 0] == pytest.approx(expected)
