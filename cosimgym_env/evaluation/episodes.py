@@ -5,7 +5,7 @@ import numpy as np
 from cosimgym_env.errors import CosimError
 from cosimgym_env.evaluation.evaluator import Evaluator
 from cosimgym_env.plan.data import Plan
-from cosimgym_env.plan.episodes import NO_TRAINING_EPISODE, listed, whole_periods, windows
+from cosimgym_env.plan.episodes import listed, no_training_episode, whole_periods
 from cosimgym_env.rollout.episodes import ResetArguments
 
 _WITHOUT_TEST_PERIODS = 16
@@ -42,8 +42,7 @@ def training_episodes(evaluator: Evaluator, most: int) -> list[ResetArguments]:
     assert plan.agent
     found = listed(plan, "train", most)
     if not found:
-        no_start = "No multiple of agent.episode.align leaves room for an episode; make it smaller."
-        raise CosimError(no_start if windows(plan) else NO_TRAINING_EPISODE)
+        raise no_training_episode(plan)
     if plan.agent.reset != "full":
         return found
     count = most if most > 1 and evaluator.depends_on_seed else 1

@@ -2,15 +2,19 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.draft import unused
+from cosimgym_env.plan.references import find_code
 from cosimgym_env.scenario.evaluation import Baseline
 from cosimgym_env.scenario.load import ScenarioLike, bundled, load
 from cosimgym_env.training.runs import Run, is_run, runs_in
+from cosimgym_env.user_code import absolute, users_code
+from cosimgym_env.user_code import load as load_code
 
 BASELINES = get_args(Baseline)
 Target = ScenarioLike | Run
@@ -68,3 +72,30 @@ def named_runs(runs: Sequence[Run], taken: Sequence[str]) -> dict[str, Run]:
         name = f"{run.folder.resolve().parent.name}/{run.name}" if is_ambiguous else run.name
         named[unused(name, [*BASELINES, *taken, *named])] = run
     return named
+
+
+def find_controller(reference: object) -> Callable[..., Any]:
+    if hasattr(reference, "predict") and not hasattr(reference, "act"):
+        raise CosimError(
+            f"A {type(reference).__name__} acts on the env's observation, so list it under `policies`."
+        )
+    return find_code(reference, Path.cwd())
+
+
+def find_policy(reference: Any) -> Any:
+    if not isinstance(reference, str):
+        return reference
+    if ":" not in reference:
+        raise CosimError("Write file.py:name or module:name, for code that loads or defines the policy.")
+    with users_code(f"loading {reference}"):
+        return load_code(absolute(reference, Path.cwd()))
+
+
+@contextmanager
+def named(name: str) -> Iterator[None]:
+    """Put the name before the message of an error in the block."""
+    try:
+        yield
+    except CosimError as error:
+        error.args = (f"{name}: {error}",)
+        raise

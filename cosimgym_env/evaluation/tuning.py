@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
 _TOLERANCE = 1e-4
+_WITHOUT_EFFECT_ON_TUNING = {("evaluation", "continuous"), ("evaluation", "workers")}
 
 
 class _Best(TypedDict):
@@ -86,7 +87,8 @@ class Tuner:
                 cache.write(key, best)
         found = dict(zip(tuning.ranges, best["values"], strict=True))
         count = f"{len(episodes)} training episode{'s' * (len(episodes) > 1)}"
-        where = f"{count} of this scenario{', overrides included' * bool(loaded.problems.overridden)}"
+        is_changed = bool(loaded.problems.overridden - _WITHOUT_EFFECT_ON_TUNING)
+        where = f"{count} of this scenario{', overrides included' * is_changed}"
         notes = [f"The {tuning.name} was tuned on {where}: {listed_values(found)}."]
         if failures := best["failures"]:
             notes.append(

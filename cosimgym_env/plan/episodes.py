@@ -176,6 +176,11 @@ def windows(plan: Plan) -> list[Span]:
     return roomy or [(first, first) for first, last in room if first <= last + TIME_TOLERANCE]
 
 
+def no_training_episode(plan: Plan) -> CosimError:
+    no_start = "No multiple of agent.episode.align leaves room for an episode; make it smaller."
+    return CosimError(no_start if windows(plan) else NO_TRAINING_EPISODE)
+
+
 def listed(plan: Plan, period: str, most: int | None = None) -> list[dict[str, Any]]:
     """The arguments of `reset` for episodes that follow each other through the "test" or "train" periods.
 

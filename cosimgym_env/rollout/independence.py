@@ -79,6 +79,7 @@ class IndependenceCheck:
             compiled = replace(compiled, plan=replace(compiled.plan, agent=whole_span))
         self._compiled = compiled
         self._starts = [episodes[index]["options"]["start_time"] for index in (0, -1)]
+        self._seed = episodes[0]["seed"]
         self.problem: str | None = None
         self.is_shared_state = False
         self.advice = advice = _advice(compiled)
@@ -122,7 +123,7 @@ class IndependenceCheck:
                 for space, seed in zip(spaces, seeds, strict=True):
                     space.seed(seed)
                 options = {"start_time": self._starts[first : first + copies]}
-                columns = _columns(envs.reset(seed=first, options=options)[0])
+                columns = _columns(envs.reset(seed=self._seed + first, options=options)[0])
                 for _ in range(min(agent.length, _MOST_STEPS)):
                     observations, rewards, *_ = envs.step(np.array([space.sample() for space in spaces]))
                     columns += [*_columns(observations), rewards[:, None]]

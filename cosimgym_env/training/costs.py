@@ -28,7 +28,7 @@ def copies_allowed(compiled: CompiledScenario) -> int:
         return 1
     if any(each.foreign or each.placement == "remote" for each in plan.federates.values()):
         return 1
-    if IndependenceCheck(compiled, training_episodes(compiled, 2, 0)).problem:
+    if IndependenceCheck(compiled, training_episodes(compiled, 2)).problem:
         return 1
     has_processes = any(each.one_per_process for each in plan.federates.values())
     if not is_batched or has_processes or any(model.concurrent for model in compiled.models.values()):

@@ -82,7 +82,7 @@ class TrainingEnvs:
             )
         if needs_single_federation(plan) and not several:
             return True
-        check = IndependenceCheck(compiled, training_episodes(compiled, _CHECKED_EPISODES, 0))
+        check = IndependenceCheck(compiled, training_episodes(compiled, _CHECKED_EPISODES))
         if check.is_shared_state and several:
             raise self._refusal(f"the copies affect each other. {check.problem} Or set n_envs to 1")
         if check.problem:

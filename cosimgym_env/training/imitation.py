@@ -17,6 +17,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 _BATCH, _EPOCHS, _LEARNING_RATE = 256, 15, 1e-2
 _LEAST_UPDATES, _MOST_UPDATES = 400, 1500
 _LINEAR_FROM = 0.1  # of an action's half range. A teacher that jumps between extremes gives large errors.
+_NO_BIN = -1
 
 
 def imitate(policy: Any, normalization: Normalization, shown: Demonstrations) -> None:
@@ -38,23 +39,28 @@ def imitate(policy: Any, normalization: Normalization, shown: Demonstrations) ->
 
 
 def _loss(policy: Any) -> Callable[[Any, torch.Tensor], Any]:
-    """From the policy's distributions and the teacher's actions. It leaves the policy room to explore."""
+    """From the policy's distributions and the teacher's actions. It leaves the policy room to explore.
+
+    An action that is NaN adds nothing.
+    """
     space = policy.action_space
     if not isinstance(space, spaces.Box):
         return _of_bins
     low, high = (torch.as_tensor(each, device=policy.device) for each in (space.low, space.high))
 
     def of_numbers(distribution: Any, actions: torch.Tensor) -> torch.Tensor:
-        error = (distribution.mode() - actions) * 2 / (high - low)
+        error = torch.where(actions.isnan(), 0.0, distribution.mode() - actions) * 2 / (high - low)
         return torch.nn.functional.smooth_l1_loss(error, torch.zeros_like(error), beta=_LINEAR_FROM)
 
     return of_numbers
 
 
 def _of_bins(distribution: Any, actions: torch.Tensor) -> torch.Tensor:
-    parts = distribution.distribution
+    parts, bins = distribution.distribution, actions.nan_to_num(_NO_BIN).long()
     losses = [
-        torch.nn.functional.cross_entropy(part.logits, chosen.long(), label_smoothing=0.1)
-        for part, chosen in zip(parts if isinstance(parts, list) else [parts], actions.T, strict=True)
+        torch.nn.functional.cross_entropy(
+            part.logits, chosen, ignore_index=_NO_BIN, reduction="none", label_smoothing=0.1
+        )
+        for part, chosen in zip(parts if isinstance(parts, list) else [parts], bins.T, strict=True)
     ]
     return torch.stack(losses).mean()

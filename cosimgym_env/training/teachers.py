@@ -15,7 +15,7 @@ from cosimgym_env.env.observations import Observations, ObsType
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.plan.build import CompiledScenario, build
-from cosimgym_env.plan.episodes import listed
+from cosimgym_env.plan.episodes import listed, no_training_episode
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.rollout import optimal_control, policies
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
@@ -30,19 +30,26 @@ _RANDOM_ACTIONS = 256
 
 @dataclass(frozen=True)
 class Demonstrations:
-    """A row for each step, with observations and actions in the form of the env's spaces."""
+    """A row for each step, with observations and actions in the form of the env's spaces.
+
+    An action is NaN where the teacher left the decision to the model.
+    """
 
     observations: ObsType
     actions: FloatArray
 
 
-def training_episodes(compiled: CompiledScenario, count: int, first_seed: int) -> list[ResetArguments]:
-    """Spread over the training days. If those are too few, they are repeated with other draws."""
+def training_episodes(compiled: CompiledScenario, count: int, first_seed: int = 0) -> list[ResetArguments]:
+    """Spread over the training days. If those are too few, they are repeated with other draws.
+
+    No seed is lower than the first of the listed training episodes, so none is that of a test episode.
+    """
     plan = compiled.plan
     assert plan.agent
     found = listed(plan, "train", 1 if plan.agent.reset == "full" else count)
     if not found:
-        raise CosimError("No multiple of agent.episode.align leaves room for an episode; make it smaller.")
+        raise no_training_episode(plan)
+    first_seed = max(first_seed, found[0]["seed"])
     return [each | {"seed": seed} for seed, each in enumerate(islice(cycle(found), count), first_seed)]
 
 
@@ -86,12 +93,12 @@ def _watch(
         act = policy(engine, numbers)
 
         def watched(live: Mask) -> ArrayLike:
-            actions = np.reshape(act(live), (len(live), -1))
+            actions = np.ma.asarray(act(live), float).reshape(len(live), -1)
             seen.append(engine.observations.rows[live])
-            chosen.append(actions[live])
+            chosen.append(actions[live].filled(np.nan))
             count(int(live.sum()))
             is_random = random.random(actions.shape) < disturbed
-            return np.where(is_random, random.choice(others, len(live)), actions)
+            return np.ma.where(is_random, random.choice(others, len(live)), actions)
 
         return watched
 

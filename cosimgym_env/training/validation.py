@@ -5,10 +5,9 @@ from datetime import datetime
 from itertools import cycle, islice
 from math import ceil
 
-from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
-from cosimgym_env.plan.episodes import listed, without
+from cosimgym_env.plan.episodes import listed, no_training_episode, without
 from cosimgym_env.plan.ticks import timestamp
 from cosimgym_env.rollout.episodes import ResetArguments
 from cosimgym_env.runners.episode_clock import episode_clock_observations
@@ -47,7 +46,7 @@ def plan_validation(compiled: CompiledScenario, may_be_longer: bool) -> tuple[Va
         in_a_row -= 1
     available = len(_periods(compiled, in_a_row))
     if not available:
-        raise CosimError("No multiple of agent.episode.align leaves room for an episode; make it smaller.")
+        raise no_training_episode(plan)
 
     steps, learning = in_a_row * agent.length, compiled
     count = ceil(min(_MOST_EPISODES, _LEAST_EPISODES + config.n_envs) / in_a_row)

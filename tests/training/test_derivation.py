@@ -2,15 +2,17 @@
 
 import json
 import time
+from math import isnan, nan
 
+import numpy as np
 import pytest
 
-from cosimgym_env import CosimError, ScenarioError, evaluate, load_policy, train, train_seeds
+from cosimgym_env import CosimError, Port, ScenarioError, evaluate, load_policy, train, train_seeds
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.scenario.load import load
 from cosimgym_env.training.derivation import completed, derive, ppo_settings
-from cosimgym_env.training.teachers import return_of_rule, training_episodes
+from cosimgym_env.training.teachers import demonstrate, return_of_rule, training_episodes
 from cosimgym_env.training.validation import Validation
 from training_toys import TINY, SharedTank, Tank, mean_return, tank, target
 
@@ -168,6 +170,30 @@ def test_imitation_alone_comes_near_the_rule(make, tmp_path, options):
     of_rule = return_of_rule(build(written), Validation(env.unwrapped.plan.agent.length, starts))
     # Doing nothing loses about 9.
     assert mean_return(env, load_policy(run), episodes) > of_rule - 1 > -3
+
+
+class TankWithASchedule(Tank):
+    inputs = {"x": Port(low=-1, high=1, default=nan)}
+
+    def step(self, inputs, clock):
+        return super().step({"x": 0.0 if isnan(inputs["x"]) else inputs["x"]}, clock)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bins", [None, 5])
+def test_an_action_that_the_rule_leaves_to_the_model_is_not_imitated(tmp_path, bins):
+    def every_other_step(observation, now):
+        return {"plant.0/x": nan if now.minute % 2 else 0.5}
+
+    frozen = {"hyperparameters": TINY["hyperparameters"] | {"learning_rate": 0}, "evaluations": 1}
+    written = tank(TankWithASchedule, **TINY | frozen, imitate="rule", imitation_episodes=32)
+    written["agent"]["actions"] = [{"topic": "plant.0/x", "bins": bins}]
+    written["evaluation"] = {"rule": {"controller": every_other_step}}
+    compiled = build(written)
+    shown = demonstrate(compiled, "rule", training_episodes(compiled, 32))
+    assert np.isnan(shown.actions).mean() == 0.5
+    policy = load_policy(train(written, folder=tmp_path / "run", progress=False))
+    assert np.median(policy.predict(shown.observations)) == pytest.approx(3 if bins else 0.5, abs=0.02)
 
 
 def test_without_a_programme_the_rule_teaches_and_the_switch_turns_that_off(capsys):

@@ -11,6 +11,7 @@ from cosimgym_env import Model, Port, load_policy, train
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.training.envs import Merit
+from cosimgym_env.training.teachers import training_episodes
 from cosimgym_env.training.validation import plan_validation
 from toys import scenario
 from training_toys import TINY, mean_return
@@ -75,6 +76,22 @@ def test_validation_has_days_and_draws_of_its_own_and_nothing_is_of_a_test_perio
     for episode in env.unwrapped.test_episodes:
         env.reset(**episode)
     assert len(EPISODES) == 10 and not seen & set(EPISODES)
+
+
+def test_no_draw_of_a_test_episode_reaches_derivation_imitation_or_the_check_of_copies(make, tmp_path):
+    written = spied(tmp_path, steps=64, evaluations=1, imitate="rule")
+    written["evaluation"] = {"rule": {"controller": lambda observation, now: {"spy.0/x": 0.0}}}
+    env = make(written)
+    EPISODES.clear()
+    for episode in env.unwrapped.test_episodes:
+        env.reset(**episode)
+    of_tests = set(EPISODES)
+    EPISODES.clear()
+    train(written, folder=tmp_path / "run", progress=False)
+    # The derivation tries the optimum in this episode.
+    env.reset(**training_episodes(build(written), 1, 0)[0])
+    assert len(of_tests) == 10 and EPISODES and not of_tests & set(EPISODES)
+    EPISODES.clear()
 
 
 def test_validation_days_lie_in_every_season_and_leave_most_days_for_learning():
