@@ -78,6 +78,8 @@ def _run(arguments: argparse.Namespace) -> None:
     if compiled.plan.agent:
         name, frame = _episode(arguments, source, compiled, runs[0] if runs else None)
         summary = f"\nReturn of {name}: {frame['reward'].sum():.6g}"
+        if len(frame) < (length := compiled.plan.agent.length):
+            summary += f"\nThe episode terminated after {len(frame)} of {length} steps."
     elif runs or arguments.controller:
         raise CosimError(f"'{compiled.plan.name}' has no agent, so nothing can act in it.")
     else:

@@ -206,7 +206,9 @@ class PlannedEvaluation:
 
     def mean_returns(self, episodes: list[ResetArguments], steps: int) -> dict[str, float]:
         """Of each row in other episodes, of `steps` each, scaled to the length of the scenario's own."""
-        traces, _ = self._simulations.checked_traces([(each, steps) for each in episodes])
+        sized = [(each, steps) for each in episodes]
+        traces, _ = self._simulations.checked_traces(sized)
+        traces, _ = self._simulations.with_charges(traces, sized)
         share = self._agent.length / steps
         return {name: share * fmean(each.rewards.sum() for each in own) for name, own in traces.items()}
 

@@ -34,11 +34,13 @@ class Estimate:
         """The total for a whole day, from days in a row. `lengths` are in days.
 
         Neighbouring days are alike. So the interval is by batch means: the root of n blocks of days count
-        as the independent values.
+        as the independent values. A day of no length, as after a termination, is in no block.
         """
-        count, mean, ci = ceil(sqrt(len(totals))), sum(totals) / sum(lengths), None
+        mean, ci = sum(totals) / sum(lengths), None
+        deviations = np.subtract(totals, mean * np.array(lengths))[np.array(lengths) > 0]
+        count = ceil(sqrt(len(deviations)))
         if count > 1:
-            blocks = np.array_split(np.subtract(totals, mean * np.array(lengths)), count)
+            blocks = np.array_split(deviations, count)
             squares = sum(block.sum() ** 2 for block in blocks)
             ci = _quantile(count) * sqrt(squares * count / (count - 1)) / sum(lengths)
         return Estimate(mean, ci, list(totals))

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
 _TOLERANCE = 1e-4
-_WITHOUT_EFFECT_ON_TUNING = {("evaluation", "continuous"), ("evaluation", "workers")}
+_WITHOUT_EFFECT_ON_TUNING = {
+    ("evaluation", key) for key in ("baselines", "continuous", "episodes", "workers")
+}
 
 
 class _Best(TypedDict):

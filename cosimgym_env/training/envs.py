@@ -30,6 +30,10 @@ class Merit(NamedTuple):
     minus_missed_steps: float
     mean_return: float
 
+    def charged_return(self, worst_reward: float) -> float:
+        """Each missed step counts as one with that reward."""
+        return self.mean_return - self.minus_missed_steps * worst_reward
+
 
 class TrainingEnvs:
     """The copies that learn, and those that score the policy on the validation days.

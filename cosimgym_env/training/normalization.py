@@ -26,19 +26,19 @@ class _ChargedTerminations(VecEnvWrapper):
     def __init__(self, envs: CosimVecEnv, config: Training) -> None:
         super().__init__(envs)
         self._length, self._bootstrap = envs.get_attr("plan", 0)[0].agent.length, config.bootstrap
-        self._worst, self.horizon = 0.0, np.inf
+        self.worst, self.horizon = 0.0, np.inf
 
     def reset(self) -> VecEnvObs:
         return self.venv.reset()
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = self.venv.step_wait()
-        self._worst = float(rewards.min(initial=self._worst, where=~dones))
+        self.worst = float(rewards.min(initial=self.worst, where=~dones))
         for copy in np.flatnonzero(dones):
             if not infos[copy]["TimeLimit.truncated"] and (
                 missed := self._missed(infos[copy]["episode"]["l"])
             ):
-                rewards[copy] = min(rewards[copy], self._worst * missed)
+                rewards[copy] = min(rewards[copy], self.worst * missed)
         return observations, rewards, dones, infos
 
     def _missed(self, steps: int) -> float:
@@ -60,6 +60,11 @@ class Normalization(VecNormalize):
 
     def set_discount(self, gamma: float) -> None:
         self.gamma, self._charged.horizon = gamma, 1 / (1 - gamma) if gamma < 1 else np.inf
+
+    @property
+    def worst_reward(self) -> float:
+        """Of any step so far that ended no episode, as the env gave it. It is at most 0."""
+        return self._charged.worst
 
     def step_async(self, actions: NDArray[Any]) -> None:
         if np.isnan(actions).any():

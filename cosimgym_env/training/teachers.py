@@ -93,12 +93,14 @@ def _watch(
         act = policy(engine, numbers)
 
         def watched(live: Mask) -> ArrayLike:
-            actions = np.ma.asarray(act(live), float).reshape(len(live), -1)
+            actions: np.ma.MaskedArray[Any, Any]  # masked where the decision is left to the model
+            actions = np.ma.array(act(live), float, copy=True).reshape(len(live), -1)
             seen.append(engine.observations.rows[live])
             chosen.append(actions[live].filled(np.nan))
             count(int(live.sum()))
             is_random = random.random(actions.shape) < disturbed
-            return np.ma.where(is_random, random.choice(others, len(live)), actions)
+            actions[is_random] = random.choice(others, len(live))[is_random]
+            return actions
 
         return watched
 

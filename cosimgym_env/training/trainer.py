@@ -243,14 +243,16 @@ class Trainer:
     def _evaluate(self, run: Run, progress: Task) -> None:
         checkpoint = self._checkpoint()
         merit = self._envs.score(Policy(checkpoint, self._model.policy).predict)
-        score, best = merit.mean_return, max(merit, self._best or merit).mean_return
+        worst = self._normalized.worst_reward
+        score, best = merit.charged_return(worst), max(merit, self._best or merit).charged_return(worst)
         self._save(run, replace(checkpoint, eval_return=score), merit)
         recent = [episode["r"] for episode in self._model.ep_info_buffer]
         self._model.ep_info_buffer.clear()
         exploring = float(np.mean(recent)) if recent else None
         extend_curve(run, self._steps, round(self._seconds, 2), "" if exploring is None else exploring, score)
         rule = "" if self._rule is None else f", untuned rule {self._rule:.5g}"
-        progress.report(f"return {score:.5g}, best {best:.5g}{rule}")
+        early = " (ends episodes early)" if merit.minus_missed_steps else ""
+        progress.report(f"return {score:.5g}{early}, best {best:.5g}{rule}")
         if not self._callbacks.go_on(TrainingEvaluation(run, self._steps, self._seconds, exploring, score)):
             raise _CallbackStops
 

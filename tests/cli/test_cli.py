@@ -50,6 +50,12 @@ def test_run_takes_a_controller_and_begins_the_same_episode(tmp_path, monkeypatc
     assert "Return of own.py:Far: " in capsys.readouterr().out
 
 
+def test_run_says_that_an_episode_terminated(capsys):
+    ending = "agent.terminate=[{topic: building.0/T_indoor, above: 0}]"
+    assert main(["run", "house", "--set", ending, "--set", "agent.episode.length=4"]) == 0
+    assert "The episode terminated after 1 of 4 steps." in capsys.readouterr().out
+
+
 @pytest.mark.slow
 def test_run_takes_a_run(tmp_path, make):
     folder = STORED / "release-9f20230" / "run"

@@ -10,8 +10,11 @@ from test_evaluation import Hold, X, means, plant
 
 from cosimgym_env import CosimError, evaluate, evaluate_grid
 from cosimgym_env.cli import main
+from cosimgym_env.evaluation.cache import Cache
+from cosimgym_env.evaluation.comparison import PlannedEvaluation
 from cosimgym_env.evaluation.estimates import Estimate
 from cosimgym_env.evaluation.scores import Comparison
+from cosimgym_env.progress import Progress
 from cosimgym_env.scenario.writer import to_yaml
 
 PERIODS = [{"start": "2024-01-02", "end": "2024-01-04"}, {"start": "2024-01-06", "end": "2024-01-09"}]
@@ -106,6 +109,27 @@ def test_the_days_after_a_termination_are_charged():
     assert 5 * means(score)["return"] == pytest.approx(
         sum(each.rewards.sum() for each in comparison.traces["two"])
     )
+
+
+def test_the_baselines_of_a_learning_curve_are_charged_for_terminating():
+    overrides = {"agent.terminate": [{"topic": "plant.0/stored", "above": 10}]}
+    planned = PlannedEvaluation([continuous()], [two], (), overrides, "best", Cache(False), Progress(False))
+    episode = {"seed": 0, "options": {"start_time": datetime(2024, 1, 2)}}
+    assert planned.mean_returns([episode], 4)["two"] <= -4.8 * 2
+
+
+def test_days_that_were_not_simulated_do_not_narrow_an_interval():
+    assert Estimate.of_days([3, 0, 0, 0], [1, 0, 0, 0]).ci is None
+    assert Estimate.of_days([3, 5, 0, 0, 0], [1, 1, 0, 0, 0]).ci == pytest.approx(Estimate.of([3, 5]).ci)
+
+
+def test_the_note_on_tuning_names_only_overrides_that_bear_on_it():
+    def notes(**more):
+        rule = {"controller": Hold, "tune": {"level": [0, 1]}, "generations": 1}
+        overrides = {"evaluation.continuous": True} | more
+        return " ".join(evaluate(continuous(baselines=["rule"], rule=rule), overrides=overrides).notes)
+
+    assert "overrides included" not in notes() and "overrides included" in notes(real_period="12h")
 
 
 @pytest.fixture

@@ -146,5 +146,20 @@ def test_a_policy_does_not_learn_to_end_its_costs_by_terminating(make, tmp_path,
     assert mean_return(make(written), load_policy(run, "last"), [{"seed": 0}]) < -7.5
 
 
+def test_a_checkpoint_that_terminates_shows_no_better_return_for_it(tmp_path, capsys):
+    agent = {
+        "observations": ["fuse.0/cost"],
+        "actions": ["fuse.0/x"],
+        "reward": [{"term": "band", "value": "fuse.0/cost", "high": 0, "weight": 60}],
+        "terminate": [{"topic": "fuse.0/x_seen", "above": -0.3}],
+        "episode": {"length": 8, "reset": "random"},
+    }
+    run = train(scenario({"fuse": {"model": Fuse}}, agent, training=TINY), folder=tmp_path / "run")
+    # Its one step costs about 1, and a whole episode at most 8.8.
+    assert -8.8 < run.curve.eval_return.iloc[-1] < -8
+    printed = capsys.readouterr()
+    assert "(ends episodes early)" in printed.out + printed.err
+
+
 def test_a_checkpoint_that_misses_steps_loses_to_one_that_earns_less():
     assert max(Merit(-0.5, 10.0), Merit(0.0, -5.0), Merit(0.0, -6.0)) == (0.0, -5.0)
