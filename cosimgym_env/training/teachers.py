@@ -84,7 +84,8 @@ def _watch(
     count: Callable[[int], None],
 ) -> tuple[NDArray[np.float32], FloatArray]:
     """What the policy sees and chooses. In the env, the share `disturbed` of its actions is made random."""
-    seen, chosen = [], []
+    seen: list[NDArray[np.float32]] = []
+    chosen: list[FloatArray] = []
     space, random = deepcopy(rollouts.actions.space), np.random.default_rng(episodes[0]["seed"])
     space.seed(episodes[0]["seed"])
     others = np.array([np.ravel(space.sample()) for _ in range(_RANDOM_ACTIONS)])
