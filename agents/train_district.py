@@ -38,7 +38,8 @@ OWN_PEAK = {
 
 env = parallel_env(SCENARIO, SENSORS)
 INDOORS = env.observation_names("house_0").index("building.0/T_indoor")
-training_days = [{"seed": seed} for seed in range(20)]  # a drawn start never touches a test period
+# A drawn start never touches a test period, and these seeds are none of the test episodes.
+training_days = [{"seed": 1_000_000 + number} for number in range(20)]
 test_days = env.test_episodes
 
 
@@ -103,7 +104,7 @@ model = PPO(
     gae_lambda=0.975,
     learning_rate=lambda left: 1.5e-3 * max(left, 0),  # the last rollout may run past STEPS
     policy_kwargs={"log_std_init": -2.6},
-    seed=0,
+    seed=1_000_000,  # the test episodes have the seeds from 0 on, and their draws must stay unseen
     device="cpu",
 )
 model.policy.log_std.requires_grad_(False)  # the peak punishes noise, which would soon end all exploring

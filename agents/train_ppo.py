@@ -44,7 +44,7 @@ model = PPO(
     ent_coef=0.01,
     learning_rate=lambda left: 3e-3 * max(left, 0),  # the last rollout may run past STEPS
     policy_kwargs={"log_std_init": -1.5},
-    seed=0,
+    seed=1_000_000,  # the test episodes have the seeds from 0 on, and their draws must stay unseen
     device="cpu",
 )
 model.learn(STEPS, GroupBaseline(8))

@@ -23,7 +23,7 @@ def held_out_episodes(plan: Plan, most: int | None) -> list[ResetArguments]:
 
 def in_place_of_test_episodes(evaluator: Evaluator, most: int | None) -> list[ResetArguments]:
     """Training episodes, with other draws than in tuning."""
-    found = training_episodes(evaluator, most or _WITHOUT_TEST_PERIODS)
+    found = tuning_episodes(evaluator, most or _WITHOUT_TEST_PERIODS)
     return [each | {"seed": seed} for seed, each in enumerate(found)]
 
 
@@ -36,7 +36,7 @@ def continuous_episodes(plan: Plan, most: int | None) -> list[tuple[ResetArgumen
     return [({"seed": n, "options": {"start_time": periods[n][0]}}, periods[n][1]) for n in chosen]
 
 
-def training_episodes(evaluator: Evaluator, most: int) -> list[ResetArguments]:
+def tuning_episodes(evaluator: Evaluator, most: int) -> list[ResetArguments]:
     """With `reset: full` training knows one start. It is repeated only if other draws make a difference."""
     plan = evaluator.compiled.plan
     assert plan.agent

@@ -9,7 +9,7 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.evaluation.cache import Cache, code_hashes
-from cosimgym_env.evaluation.episodes import training_episodes
+from cosimgym_env.evaluation.episodes import tuning_episodes
 from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.model_api import require
 from cosimgym_env.model_api.arrays import FloatArray
@@ -72,7 +72,7 @@ class Tuner:
 
     def _tune(self, tuning: Tuning) -> tuple[dict[str, Any], list[str]]:
         evaluator, cache, loaded = self._evaluator, self._cache, self._evaluator.compiled.loaded
-        episodes = training_episodes(evaluator, loaded.scenario.evaluation.tuning_episodes)
+        episodes = tuning_episodes(evaluator, loaded.scenario.evaluation.tuning_episodes)
         code = code_hashes(tuning.reference, loaded.folder)
         starts = [(each["seed"], each["options"]["start_time"].isoformat()) for each in episodes]
         key = cache.key(
