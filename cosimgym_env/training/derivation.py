@@ -33,7 +33,7 @@ _BUDGETS = (
 )
 _SECONDS_OF_A_BUDGET = 300.0  # roughly
 _GROUP_SIZE = 4
-_LEAST_UPDATES = 100
+_LEAST_UPDATES, _UPDATES_AT_THE_FULL_RATE = 100, 128
 _EPISODES_IN_THE_HORIZON = 10
 _SHORTEST_ROLLOUT, _LONGEST_ROLLOUT = 32, 768
 _NUMBERS_IN_A_ROLLOUT = 2**26
@@ -136,13 +136,15 @@ def ppo_settings(
     has_critic = written.get("group_critic", group > 1)
 
     batch = _nearest_divisor(copies * rollout, min(max(copies * rollout / _BATCHES_IN_A_ROLLOUT, 64), 2048))
+    # Over many updates, a high rate lets the policy lose what it has learnt.
+    length_factor = min(1.0, _UPDATES_AT_THE_FULL_RATE * copies * rollout / expected) ** 0.5
     hyperparameters = {
         "n_steps": rollout,
         "batch_size": batch,
         "n_epochs": budget.epochs,
         "gamma": _discount(agent, group, has_critic, bootstrap),
         "gae_lambda": 0.9 if has_critic else 0.95,
-        "learning_rate": [round(0.0045 * (batch / 1024) ** 0.5, 4), 0],
+        "learning_rate": [round(0.0045 * (batch / 1024) ** 0.5 * length_factor, 4), 0],
         "clip_range": 0.3,
         "policy_kwargs": {"net_arch": [64, 64, 64], "activation_fn": "SiLU"},
     }

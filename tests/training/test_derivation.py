@@ -57,6 +57,7 @@ def test_the_settings_fit_together(length, seconds, most):
 def test_a_smaller_budget_gets_fewer_copies_and_dear_steps_are_used_more_often():
     fast, short, slow = settings(), settings(time_limit="20s"), settings(SLOW)
     assert fast.n_envs > short.n_envs > slow.n_envs and fast.steps > 100 * slow.steps
+    assert settings(time_limit="1h").hyperparameters["learning_rate"] < fast.hyperparameters["learning_rate"]
     assert short.steps > 1000 * fast.steps  # only the time limit ends it
     assert slow.hyperparameters["n_epochs"] > fast.hyperparameters["n_epochs"]
 
