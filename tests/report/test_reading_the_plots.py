@@ -160,7 +160,6 @@ def test_fingers_zoom_and_still_scroll(show, report):
 
     def touch(start, end):
         start, end = (np.array(pixels(warmth, *each)) for each in (start, end))
-        page.screenshot()  # a touch meets the frame on the screen, which may be from before the scrolling
         for kind, share in [("touchStart", 0), *(("touchMove", each) for each in (0.3, 0.6, 1))]:
             places = enumerate((start + share * (end - start)).tolist())
             points = [{"id": finger, "x": x, "y": y} for finger, (x, y) in places]

@@ -60,13 +60,20 @@ class Figure {
       const { xaxis, yaxis } = this.element.layout;
       if ([...x, ...y].some(Number.isFinite)) this.zoom([...xaxis.range], y.some(Number.isFinite) ? [...yaxis.range] : null);
     });
-    this.element.on("plotly_doubleclick", () => this.zoom(null));
+    // Plotly takes the end of a drag with a finger for a click, and two fingers for a double-click.
+    let hasZoomedByTouch = false;
+    this.element.addEventListener("pointerdown", () => (hasZoomedByTouch = false));
+    this.element.on("plotly_doubleclick", () => hasZoomedByTouch || this.zoom(null));
     this.element.on("plotly_click", ({ points }) => {
+      if (hasZoomedByTouch) return;
       // The click may be the first half of a double-click.
       clearTimeout(this.click);
       this.click = setTimeout(() => this.onClick?.(points[0].x), DOUBLE_CLICK_MILLISECONDS);
     });
-    listenToTouch(this.element, (xRange) => this.zoom(xRange));
+    listenToTouch(this.element, (xRange) => {
+      hasZoomedByTouch = true;
+      this.zoom(xRange);
+    });
   }
 
   zoom(xRange, yRange = null) {
