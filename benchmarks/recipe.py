@@ -23,8 +23,6 @@ VALIDATION = {
     "home": [("03-05", "03-19"), ("06-05", "06-19"), ("09-05", "09-19"), ("12-05", "12-19")],
     "house": [("01-08", "01-15"), ("03-08", "03-15"), ("11-15", "11-22"), ("12-08", "12-15")],
 }
-#: What would otherwise be derived from a measured time.
-FIXED = {"derive": True, "imitate": "optimum", "imitation_episodes": 128, "hyperparameters.n_epochs": 3}
 #: The keys of `training` that leave a part out.
 WITHOUT = {
     "nothing": {},
@@ -53,7 +51,7 @@ def periods(name):
 
 
 def validation_return(name, part, seed, steps):
-    settings = FIXED | WITHOUT[part] | {"steps": steps, "seed": seed, "evaluations": 5}
+    settings = WITHOUT[part] | {"derive": True, "steps": steps, "seed": seed, "evaluations": 5}
     overrides = periods(name) | {f"training.{key}": value for key, value in settings.items()}
     with ExitStack() as stack:
         if part == "SOAP":
