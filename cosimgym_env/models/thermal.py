@@ -16,6 +16,7 @@ from cosimgym_env.model_api.quantities import (
     KWH,
     OUTDOOR_TEMPERATURE,
     Efficiency,
+    Fraction,
     NonNegative,
     Positive,
     largest,
@@ -40,6 +41,7 @@ class Building(Model):
     air_capacity: Positive = 4e6  # J/K, with the furniture
     mass_capacity: Positive = 35e6  # J/K
     solar_aperture: NonNegative = 3.0  # m^2
+    solar_to_air: Fraction = 0.0  # the share of the sun that heats the air, and not the mass
 
     vectorised = True
     states = ()
@@ -91,7 +93,7 @@ class Building(Model):
     def _after_step(self, T_indoor: Any, T_mass: Any, inputs: Values) -> tuple[Any, Any]:
         sun = inputs["ghi"] * self.solar_aperture
         steady_air = inputs["T_ext"] + (sun + inputs["Q_internal"] + inputs["Q_heat"]) / self.heat_loss
-        steady_mass = steady_air + sun / self.mass_coupling
+        steady_mass = steady_air + (1 - self.solar_to_air) * sun / self.mass_coupling
         air, mass = self._relaxation.step(T_indoor - steady_air, T_mass - steady_mass)
         return steady_air + air, steady_mass + mass
 

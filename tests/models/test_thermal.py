@@ -11,7 +11,8 @@ WATER = 4.18e6
 
 
 @pytest.mark.parametrize("dt", [1.0, 900.0, 5 * 86400.0])
-def test_building_agrees_with_scipy_at_any_period(dt):
+@pytest.mark.parametrize("to_air", [0.0, 0.4])
+def test_building_agrees_with_scipy_at_any_period(dt, to_air):
     rng = np.random.default_rng(0)
     inputs = {
         "T_ext": rng.uniform(-10, 10, 6),
@@ -19,11 +20,12 @@ def test_building_agrees_with_scipy_at_any_period(dt):
         "Q_internal": rng.uniform(0, 500, 6),
         "ghi": rng.uniform(0, 800, 6),
     }
-    result = simulate(Building(), 6, inputs, dt=dt, init_state={"T_indoor": 22.0, "T_mass": 17.0})
+    building = Building(solar_to_air=to_air)
+    result = simulate(building, 6, inputs, dt=dt, init_state={"T_indoor": 22.0, "T_mass": 17.0})
 
     def slopes(time, state, outdoors, heat, internal, ghi):
         air, mass = state
-        exchange = 3000 * (mass - air)
+        exchange = 3000 * (mass - air) + to_air * 3 * ghi
         return (200 * (outdoors - air) + exchange + heat + internal) / 4e6, (3 * ghi - exchange) / 35e6
 
     state = [22.0, 17.0]
