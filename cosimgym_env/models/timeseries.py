@@ -76,6 +76,20 @@ class TimeSeries(FileModel):
     def value(self, output: str, clock: Clock) -> FloatOrArray:
         return self._at(output, clock.timestamp, clock.episode.instance)
 
+    def measured(
+        self, output: str, instance: int, setting: Setting
+    ) -> tuple[Timeline, FloatArray, Method | None]:
+        """An output's rows without any `fill`, so that a gap is NaN, and how they are read.
+
+        That is the column's `resample`, or `interpolate` for the readings of a weather file.
+        """
+        column, timeline = self._columns[output], self.load(setting, fills=True)
+        source = output if column.source is None else column.source
+        sources = find_sources(output, source, timeline.table, setting.instances)
+        header = sources[instance % len(sources)]
+        method = "interpolate" if header in timeline.table.instants else column.resample
+        return timeline, timeline.values(header, np.nan) * column.scale, method
+
     def forecasters(self, given: Collection[str]) -> dict[str, tuple[str, Forecaster]]:
         return {
             name: (f"columns.{name}.forecaster", column.forecaster or "exact")
