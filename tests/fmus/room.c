@@ -15,7 +15,7 @@
 #include <string.h>
 
 enum { TIME, Q, T, R, C, T_START, T_MEAN, T_EXT, ENERGY, STAGE, STEPS, ON, WARM, LABEL, ZONES, SHARES, RESETS,
-       STEADY, END, STOP, NAME, STATES, COUNT };
+       STEADY, END, STOP, NAME, STATES, LOSS, COUNT };
 enum { OK, WARNING, DISCARD, ERROR };
 
 #if FMI == 2
@@ -91,6 +91,7 @@ static int update(Room *room) {
     v[T_EXT] = v[T_MEAN] - 10 * cos(2 * M_PI * v[TIME] / (365 * 86400.0));
     if (!room->initialised) v[T] = v[STEADY] ? v[T_EXT] + v[R] * v[ON] * v[STAGE] * v[Q] : v[T_START];
     room->initialised = 1;
+    v[LOSS] = (v[T] - v[T_EXT]) / v[R];
     v[WARM] = v[T] > 293.15;
     return OK;
 }

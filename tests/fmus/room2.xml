@@ -30,6 +30,7 @@
     <ScalarVariable name="stop" valueReference="19"><Real/></ScalarVariable>
     <ScalarVariable name="name" valueReference="20" variability="discrete"><String/></ScalarVariable>
     <ScalarVariable name="states" valueReference="21" variability="discrete"><Integer/></ScalarVariable>
+    <ScalarVariable name="loss" valueReference="22"><Real unit="W"/></ScalarVariable>
   </ModelVariables>
   <ModelStructure>
     <Outputs><Unknown index="3"/><Unknown index="9"/><Unknown index="11"/><Unknown index="13"/></Outputs>

@@ -32,6 +32,7 @@
     <Float64 name="stop" valueReference="19"/>
     <String name="name" valueReference="20"/>
     <Int32 name="states" valueReference="21"/>
+    <Float64 name="loss" valueReference="22" unit="W"/>
   </ModelVariables>
   <ModelStructure>
     <Output valueReference="2"/><Output valueReference="8"/><Output valueReference="10"/><Output valueReference="12"/>

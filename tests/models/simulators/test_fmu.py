@@ -91,6 +91,51 @@ def test_agrees_with_simulate_fmu(make, fmi):
     assert {each["warm"] for each in ours} == {False, True}
 
 
+@both_versions
+@pytest.mark.parametrize(("step_size", "error"), [(None, 1e-3), (5.0, 1e-5)])
+def test_the_mean_of_a_power_closes_the_fmus_energy_balance(make, fmi, step_size, error):
+    capacity = 1e5  # a time constant of about one step, so that the step's end says little of its mean
+    model = make(room(fmi), expose=["loss"], start_values={"C": capacity}, step_size=step_size)
+    rows = run(model, [HEATING | {"Q": power} for power in (3000.0, 0.0, 5000.0, 1000.0)])
+    lost = np.diff([row["energy"] - capacity * row["T"] for row in rows])
+    assert [row["loss"] * DT for row in rows[1:]] == pytest.approx(lost, rel=error)
+
+
+def test_mean_names_the_outputs_that_are_averaged(make):
+    model = make(room(3), expose=["loss", "time", "zones"], mean=["time", "zones"], time_origin="episode")
+    _, row = run(model, [HEATING])
+    assert row["time"] == pytest.approx(DT / 2) and model.outputs["time"].is_state is False
+    assert row["zones"] == pytest.approx([(293.15 + row["T"]) / 2] * 3, abs=0.01)
+    assert row["loss"] == pytest.approx((row["T"] - 273.15) / 0.01, abs=0.01)
+
+
+VARIABLE_STEP = 'canHandleVariableCommunicationStepSize="true"'
+
+
+@pytest.mark.parametrize(
+    ("interface", "stated", "parameters", "steps"),
+    [
+        (VARIABLE_STEP, 900, {}, 15),
+        (VARIABLE_STEP, 900, {"mean": []}, 1),
+        (f'{VARIABLE_STEP} fixedInternalStepSize="300"', 900, {}, 3),
+        ("", 25, {}, 18),
+        ("", 0.001, {}, 15),
+        ("", 7, {"step_size": 450}, 2),
+    ],
+)
+def test_communication_steps_suit_the_fmu(make, tmp_path, interface, stated, parameters, steps):
+    experiment = f'<DefaultExperiment stepSize="{stated}"/><ModelVariables>'
+    path = fmus.edited(
+        room(3), tmp_path / "x.fmu", {VARIABLE_STEP: interface, "<ModelVariables>": experiment}
+    )
+    assert run(make(path, expose=["loss"], **parameters), [HEATING])[1]["steps"] == steps
+
+
+def test_a_mean_needs_the_step_of_an_fmu_with_a_fixed_one(make, tmp_path):
+    with pytest.raises(ParameterError, match=r"step_size: the mean of 'loss' .* `step_size: 900`"):
+        make(fmus.edited(room(2), tmp_path / "x.fmu", {VARIABLE_STEP: ""}), expose=["loss"])
+
+
 @pytest.mark.parametrize(
     ("origin", "seconds"),
     [("year", 181 * DAY), ("episode", 0), (datetime(2023, 6, 30, 12), DAY / 2)],
@@ -501,6 +546,8 @@ def test_a_library_that_does_not_load_leaves_the_working_directory(make, tmp_pat
         ({"start_values": {"stage": 1.5}}, "takes integer values"),
         ({"start_values": {"label": 3}}, "takes string values"),
         ({"start_values": {"shares": [1.0]}}, "has 3 elements, but got 1"),
+        ({"mean": ["steps"]}, "mean: 'steps' is no output of a real type"),
+        ({"step_size": 400}, "step_size: .*900 s must be a whole multiple of 400 s"),
         ({"expose": ["zone"]}, "expose: .*Did you mean 'zones'"),
     ],
 )

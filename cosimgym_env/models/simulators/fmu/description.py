@@ -27,6 +27,9 @@ class ModelDescription:
     can_save_state: bool
     by_pythonfmu: bool
     tolerance: float | None
+    #: A communication step must be a whole multiple of the FMU's own step, which it may state as `step_size`.
+    has_fixed_step: bool
+    step_size: float | None
     #: The start and stop time of the default experiment, if it states either.
     default_span: tuple[float, float] | None
     #: The log categories of warnings and errors.
@@ -54,6 +57,8 @@ def _describe(path: Path, _modified: int) -> ModelDescription:
     _check_platform(path, files, fmi, identifier)
     interface, experiment = declared.coSimulation, declared.defaultExperiment
     categories = [each.name for each in declared.logCategories]
+    tool = declared.generationTool or ""
+    step_size = interface.fixedInternalStepSize or (experiment and experiment.stepSize)
     return ModelDescription(
         path=path,
         fmi=fmi,
@@ -61,8 +66,13 @@ def _describe(path: Path, _modified: int) -> ModelDescription:
         identifier=identifier,
         once_per_process=interface.canBeInstantiatedOnlyOncePerProcess,
         can_save_state=interface.canGetAndSetFMUstate and interface.canSerializeFMUstate,
-        by_pythonfmu=(declared.generationTool or "").startswith("PythonFMU"),
+        by_pythonfmu=tool.startswith("PythonFMU"),
         tolerance=float(experiment.tolerance) if experiment and experiment.tolerance else None,
+        # Simulink's FMUs may declare a variable step, although their solver has a fixed one.
+        has_fixed_step=bool(interface.fixedInternalStepSize)
+        or not interface.canHandleVariableCommunicationStepSize
+        or "Simulink" in tool,
+        step_size=float(step_size) if step_size else None,
         default_span=_default_span(experiment),
         problem_categories=tuple(filter(_PROBLEM_CATEGORY.search, categories)),
         variables=read_variables(declared, fmi),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Values, require
-from cosimgym_env.models.simulators.fmu import binary, log
+from cosimgym_env.models.simulators.fmu import binary, log, substeps
 from cosimgym_env.models.simulators.fmu.calls import VariableGroup, group_by_type
 from cosimgym_env.models.simulators.fmu.description import ModelDescription
 
@@ -22,22 +22,31 @@ class InstanceState(NamedTuple):
 class FmuInstance:
     """An FMU that can be started again and again. Its library is loaded by the first `start`.
 
-    With `reuse`, a start tries the FMU's own reset before it makes a new instance.
+    With `reuse`, a start tries the FMU's own reset before it makes a new instance. Each step is `count`
+    communication steps, over which the outputs in `means` are averaged.
     """
 
     def __init__(
-        self, description: ModelDescription, inputs: Iterable[str], outputs: Iterable[str], reuse: bool
+        self,
+        description: ModelDescription,
+        inputs: Iterable[str],
+        outputs: Iterable[str],
+        reuse: bool,
+        means: Iterable[str],
+        count: int,
     ) -> None:
         self._description = description
         self._name = binary.new_instance_name(description)
         self._inputs = [description.variables[name] for name in inputs]
         self._outputs = [description.variables[name] for name in outputs]
-        self._reuse = reuse
+        self._means = [description.variables[name] for name in means]
+        self._reuse, self._count = reuse, count
         self._never_rolls_back = not description.can_save_state
         self._files: binary.UnpackedFmu | None = None
         self._fmu: Any = None
         self._input_groups: list[VariableGroup] = []
         self._output_groups: list[VariableGroup] = []
+        self._mean_groups: list[VariableGroup] = []
         self._running = False
         self._ended_at: float | None = None
 
@@ -48,7 +57,7 @@ class FmuInstance:
             if not self._reset():
                 self._renew(self._files)
             self._initialise(time, stop_time, start_values)
-            return self._read()
+            return self._read(self._output_groups)
         except Exception as error:  # FMPy raises plain Exceptions
             raise self._failure(f"could not start at its time {time:.12g} s", error) from error
 
@@ -63,10 +72,17 @@ class FmuInstance:
         try:
             for group in self._input_groups:
                 group.write(self._fmu.component, inputs)
-            self._ended_at = self._do_step(time, dt)
-            outputs = self._read()
+            samples, length = [], dt / self._count
+            for index in range(self._count):
+                self._ended_at = self._do_step(time + index * length, length)
+                samples.append(self._read(self._mean_groups))
+                if self._ended_at is not None:
+                    break
+            outputs = self._read(self._output_groups)
         except Exception as error:
             raise self._failure(f"failed in the step from its time {time:.12g} s", error) from error
+        for name in samples[0]:
+            outputs[name] = substeps.mean([each[name] for each in samples])
         if self._ended_at is not None and self._ended_at < time + dt * (1 - 1e-6):
             log.logger.warning(
                 "%s ended the simulation at its time %.12g s, within the step to %.12g s. "
@@ -144,6 +160,7 @@ class FmuInstance:
             self._fmu = files.load(self._name)
             self._input_groups = group_by_type(self._fmu, description.fmi, self._inputs)
             self._output_groups = group_by_type(self._fmu, description.fmi, self._outputs)
+            self._mean_groups = group_by_type(self._fmu, description.fmi, self._means)
         binary.instantiate(self._fmu, description)
 
     def _initialise(self, time: float, stop_time: float, start_values: Mapping[str, Any]) -> None:
@@ -165,9 +182,9 @@ class FmuInstance:
         fmu.exitInitializationMode()
         self._running, self._ended_at = True, None
 
-    def _read(self) -> Values:
+    def _read(self, groups: list[VariableGroup]) -> Values:
         outputs: Values = {}
-        for group in self._output_groups:
+        for group in groups:
             group.read_into(self._fmu.component, outputs)
         return outputs
 

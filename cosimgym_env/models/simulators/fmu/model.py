@@ -6,17 +6,22 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from cosimgym_env.errors import CosimError, ParameterError, suggest
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.clock import DAY
+from cosimgym_env.model_api.durations import to_seconds
+from cosimgym_env.model_api.quantities import Positive
 from cosimgym_env.model_api.timezones import to_timestamp
+from cosimgym_env.models.simulators.flows import is_flow
 from cosimgym_env.models.simulators.fmu.description import ModelDescription, describe
 from cosimgym_env.models.simulators.fmu.instance import FmuInstance, InstanceState
 from cosimgym_env.models.simulators.fmu.log import logger
+from cosimgym_env.models.simulators.fmu.substeps import count_steps
 from cosimgym_env.models.simulators.fmu.variables import Variable
 
 
@@ -27,6 +32,7 @@ class FMU(Model):
     `start_values` and the federate's `init_state` set its parameters and initial states. `expose` adds
     ports: an input for a tunable parameter, an output for any other variable. The FMU's time counts seconds
     from `time_origin`. Each episode gets a new instance, or with `reuse_instance` the FMU's own reset.
+    The outputs in `mean`, by default the powers and flows, are means over communication steps of `step_size`.
     """
 
     path: Path
@@ -34,6 +40,8 @@ class FMU(Model):
     expose: list[str] = field(default_factory=list)
     time_origin: Literal["year", "episode"] | datetime = "year"
     reuse_instance: bool | None = None
+    mean: list[str] | None = None
+    step_size: Annotated[Positive, BeforeValidator(to_seconds)] | None = None
 
     def prepare(self, setting: Setting) -> None:
         self._description = description = describe(self.path)
@@ -42,11 +50,13 @@ class FMU(Model):
         self.can_save_state = description.can_save_state
         self._check_starts("start_values", self.start_values)
         self._set_ports()
+        means = self._choose_means()
+        count = count_steps(description, setting.dt, self.step_size, means)
         self._origin = self._origin_timestamp(setting)
         self._check_start_time(setting.span[0])
         # Many FMUs reset incompletely. pythonfmu's reset is exact, while each new instance leaks memory.
         reuse = description.by_pythonfmu if self.reuse_instance is None else self.reuse_instance
-        self._instance = FmuInstance(description, self.inputs, self.outputs, reuse)
+        self._instance = FmuInstance(description, self.inputs, self.outputs, reuse, means, count)
 
     def reset(self, episode: Episode) -> Values:
         init_state = dict(episode.init_state)
@@ -88,6 +98,20 @@ class FMU(Model):
             else:
                 outputs[name] = port
         self.inputs, self.outputs = inputs, outputs
+
+    def _choose_means(self) -> list[str]:
+        variables = self._description.variables
+        real = [name for name in self.outputs if variables[name].is_real]
+        if self.mean is None:
+            return [name for name in real if is_flow(self.outputs[name].units) and variables[name].varies]
+        for name in self.mean:
+            if name not in real:
+                raise ParameterError("mean", f"'{name}' is no output of a real type. {suggest(name, real)}")
+        self.outputs = {
+            name: replace(port, is_state=False) if name in self.mean else port
+            for name, port in self.outputs.items()
+        }
+        return self.mean
 
     def _start(self, time: float, start_values: Values) -> Values:
         # A federate may take one step beyond the end, and EnergyPlus's FMUs simulate whole days only.

@@ -45,12 +45,17 @@ class Variable:
     causality: str
     settable: bool
     tunable: bool
+    varies: bool
     port: Port
     unit: DeclaredUnit | None
 
     def linkable_port(self) -> Port:
         """The port, with units that convert as the FMU defines them."""
         return replace(self.port, units=port_units(self.unit)) if self.unit else self.port
+
+    @property
+    def is_real(self) -> bool:
+        return _kind(self.fmi_type) == "double"
 
     @property
     def from_fmi(self) -> Callable[[Any], Any]:
@@ -130,6 +135,7 @@ def _variable(declared: "ModelVariable", fmi: int, definitions: Mapping[str, "Un
         # A structural parameter would change the sizes of ports that are already planned.
         settable=declared.causality == "input" or (has_start and declared.causality != "structuralParameter"),
         tunable=declared.causality == "parameter" and declared.variability == "tunable",
+        varies=declared.variability not in ("constant", "fixed", "tunable"),
         port=_port(declared),
         unit=_unit(declared, definitions),
     )
