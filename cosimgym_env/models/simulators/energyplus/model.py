@@ -90,7 +90,9 @@ class EnergyPlus(Model):
         start = self._count_timesteps(episode.timestamp - self._midnight)
         if start is None:
             raise CosimError(f"the episode's start, {episode.start}, {self._between_timesteps()}")
-        outputs = self._move_to(Position(start)).call("outputs")
+        process = self._move_to(Position(start))
+        assert self._simulation
+        outputs = self._simulation.outputs_at_start(process, start, self.checkpoint_memory * 1e6)
         return dict(zip(self.outputs, outputs, strict=True))
 
     def step(self, inputs: Values, clock: Clock) -> Values:

@@ -25,6 +25,7 @@ _UNITS = {
 }
 _NO_UNITS = {"", "fraction", "dimensionless", "on/off", "each", "availability", "unknown", "-", "none"}
 _RATE_UNITS = {"W", "W/m2", "kg/s", "kgWater/s", "m3/s", "ach"}
+_RATE_NAME = re.compile(r"(?i)\b(rate|run ?time fraction|part load ratio|cycling ratio)\b")
 
 
 def _check_name(name: str) -> str:
@@ -79,10 +80,10 @@ class Variable(_Output, frozen=True):
         key = _choose(f"{place}.key", f"'{found.name}' for the key", self.key or found.keys[0], found.keys)
         if found.is_summed:
             reading = Reading(found.name, key, "sum", found.in_hvac_timesteps)
-        elif found.units in _RATE_UNITS or "rate" in found.name.lower().split():
+        elif found.units in _RATE_UNITS or _RATE_NAME.search(found.name):
             reading = Reading(found.name, key, "mean", found.in_hvac_timesteps)
         else:
-            reading = Reading(found.name, key, "last")
+            reading = Reading(found.name, key, "last", found.in_hvac_timesteps)
         return self._port(place, found.units, f"{found.name} of {key}"), reading
 
 

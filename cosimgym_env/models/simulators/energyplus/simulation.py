@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from array import array
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
 from math import nan
@@ -43,6 +44,7 @@ class Simulation:
         self._first_pass = threading.Lock()
         self._furthest = -1  # the latest start that has been reached
         self._last_start = -1
+        self._first_day: list[list[float]] = []
 
     @staticmethod
     def acquire(job: Job, timesteps_a_day: int) -> "Simulation":
@@ -73,6 +75,15 @@ class Simulation:
                     self._furthest = position.start
                     return process
         return self._open(position, memory)
+
+    def outputs_at_start(self, process: Fork, start: int, memory: float) -> list[float]:
+        """The outputs for the step before `start`, where that process is."""
+        if start < self._job.timesteps_a_step:
+            if not self._first_day:
+                with closing(self.open(Position(self._timesteps_a_day), memory)) as later:
+                    self._first_day = later.call("rows")
+            process.call("complete_warm_up", self._first_day)
+        return process.call("outputs")
 
     def keep(self, process: Fork, position: Position, memory: float) -> None:
         """Leave a checkpoint of a process that is at `position`."""

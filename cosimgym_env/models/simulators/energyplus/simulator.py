@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from itertools import cycle
 from math import isnan
 from pathlib import Path
 from typing import Any, NoReturn
@@ -47,7 +48,9 @@ class Simulator:
         self._actuators: list[int] = []
         self._driven: dict[int, float] = {}
         self._readers: list[tuple[Callable[[ctypes.c_void_p, int], float], int]] = []
-        self._hvac_sums: dict[int, float] = {}
+        #: By the index of a reading, its sum or mean over the HVAC timesteps of this zone timestep.
+        self._hvac_values: dict[int, float] = {}
+        self._hvac_timesteps = 0
         #: The readings of the latest timesteps, as many as a step has.
         self._rows: deque[list[float]] = deque(maxlen=job.timesteps_a_step)
 
@@ -134,7 +137,7 @@ class Simulator:
                 reader = self._api.api.getVariableValue, handle
             self._readers.append(reader)
             if reading.in_hvac_timesteps:
-                self._hvac_sums[index] = 0.0
+                self._hvac_values[index] = 0.0
         self._is_connected = True
 
     def _handle(self, find: Callable[..., int], *names: str) -> int:
@@ -160,20 +163,22 @@ class Simulator:
             self._api.api.setActuatorValue(self._state, handle, value)
 
     def _end_hvac_timestep(self) -> None:
-        share = self._exchange.system_time_step(self._state) * self._timesteps_an_hour
-        for index in self._hvac_sums:
+        self._hvac_timesteps += 1  # those of one zone timestep are equally long
+        for index, so_far in self._hvac_values.items():
             read, handle = self._readers[index]
-            weight = share if self._job.readings[index].over_step == "mean" else 1.0
-            self._hvac_sums[index] += weight * read(self._state, handle)
+            value = read(self._state, handle)
+            is_summed = self._job.readings[index].over_step == "sum"
+            self._hvac_values[index] += value if is_summed else (value - so_far) / self._hvac_timesteps
 
     def _end_timestep(self) -> None:
+        self._hvac_timesteps = 0
         if not self._is_connected:
             if self._is_set_up():
                 self._connect()
             return
         row = [read(self._state, handle) for read, handle in self._readers]
-        for index, total in self._hvac_sums.items():
-            row[index], self._hvac_sums[index] = total, 0.0
+        for index, total in self._hvac_values.items():
+            row[index], self._hvac_values[index] = total, 0.0
         self._rows.append(row)
         if self._pause_at == 0:  # it is warming up
             return
@@ -211,6 +216,21 @@ class Simulator:
         # The weather's actuators are read before the first calling point of a timestep.
         self._set_actuators()
         return REPLIES_LATER
+
+    def rows(self) -> list[list[float]]:
+        return list(self._rows)
+
+    def complete_warm_up(self, first_day: list[list[float]]) -> None:
+        """Fill the rows of the warm-up from the `rows` at the end of the first day, which it repeats.
+
+        While it warms up, EnergyPlus leaves its meters and many variables at 0. Every flow is replaced,
+        so that a meter agrees with its variables.
+        """
+        warm_up = list(self._rows)[: len(self._rows) - self._timestep]
+        for row, later in zip(reversed(warm_up), cycle(reversed(first_day[-24 * self._timesteps_an_hour :]))):
+            for index, reading in enumerate(self._job.readings):
+                if reading.over_step != "last" or row[index] == 0:
+                    row[index] = later[index]
 
     def outputs(self) -> list[float]:
         outputs = []
