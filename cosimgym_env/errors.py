@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from urllib.parse import urlsplit
 
 
 class CosimError(RuntimeError):
@@ -64,12 +63,6 @@ def check_file(path: Path, parameter: str = "path") -> None:
         message = f"there is no file {path.absolute()}; a relative path starts at the scenario file."
         files = sorted(each.name for each in path.parent.glob("*") if each.is_file())
         raise ParameterError(parameter, f"{message} {suggest(path.name, files)}" if files else message)
-
-
-def public(url: str) -> str:
-    """A Redis URL without its credentials."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def suggest(name: object, valid: Iterable[object]) -> str:

@@ -6,10 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import NoReturn
 
 from cosimgym_env.cli import comparing, energyplus, files, scenarios, training
 from cosimgym_env.cli.options import Commands
 from cosimgym_env.errors import CosimError
+from cosimgym_env.passwords import without_passwords
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,17 +23,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (CosimError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {without_passwords(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Its messages quote the arguments."""
+        super().error(without_passwords(message))
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="cosimgym", description="HELICS co-simulations as Gymnasium environments."
-    )
+    parser = _Parser(prog="cosimgym", description="HELICS co-simulations as Gymnasium environments.")
     parser.add_argument("--version", action="version", version=version("cosimgym-env"))
     commands = Commands(parser)
     for module in (scenarios, training, comparing, files, energyplus):

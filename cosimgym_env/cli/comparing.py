@@ -11,6 +11,7 @@ from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import require
 from cosimgym_env.scenario.problems import Problems
 from cosimgym_env.scenario.reader import parse_yaml, read_yaml
+from cosimgym_env.whole_files import replacing
 
 if TYPE_CHECKING:
     from cosimgym_env.evaluation.grid_scores import GridComparison
@@ -88,7 +89,6 @@ def _compare(arguments: argparse.Namespace) -> "Comparison":
 def _evaluate(arguments: argparse.Namespace) -> None:
     """Compare policies and controllers with baselines and the optimum, on the test episodes."""
     from cosimgym_env.evaluation.grid import evaluate_grid
-    from cosimgym_env.training.runs import replacing
 
     for path in arguments.output:
         check_output(path, *_SUFFIXES)
@@ -161,7 +161,6 @@ def _report(arguments: argparse.Namespace) -> None:
     """Evaluate, print the comparison, and write it with plots as one offline HTML file."""
     from cosimgym_env.evaluation.targets import scenario_and_runs
     from cosimgym_env.report.page import report_html
-    from cosimgym_env.training.runs import replacing
 
     scenario, runs = scenario_and_runs(arguments.targets)
     if not (runs or arguments.output):

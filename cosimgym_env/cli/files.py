@@ -12,12 +12,14 @@ from cosimgym_env.importers import helics_run
 from cosimgym_env.model_api.durations import to_seconds
 from cosimgym_env.model_api.helics_types import NUMBERS
 from cosimgym_env.models.catalog import catalog, find_model
+from cosimgym_env.passwords import public, without_passwords
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.federates.parameters import fields_of
 from cosimgym_env.scenario.json_schema import json_schema
 from cosimgym_env.scenario.load import BUNDLED, ScenarioLike
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.user_code import users_code
+from cosimgym_env.whole_files import replacing
 
 
 def register(commands: Commands) -> None:
@@ -41,7 +43,7 @@ def _convert(arguments: argparse.Namespace) -> None:
         loaded = build(_source(arguments, notes), overrides(arguments)).loaded
     finally:
         for note in dict.fromkeys(notes):
-            print(f"note: {note}", file=sys.stderr)
+            print(f"note: {without_passwords(note)}", file=sys.stderr)
     # Nobody knows where printed text will be saved, so only an absolute folder is sure to hold.
     folder = str(loaded.folder.resolve())
     if arguments.output:
@@ -49,6 +51,12 @@ def _convert(arguments: argparse.Namespace) -> None:
     data = {key: value for key, value in loaded.data.items() if key != "folder"}
     if folder != ".":
         data = {"folder": f"./{folder}" if folder == BUNDLED else folder} | data
+    if (url := loaded.scenario.redis_url) and public(url) != url:
+        data["redis_url"] = public(url)
+        print("note: redis_url is written without its password. Give it as an override.", file=sys.stderr)
+    if not arguments.output and (shown := without_passwords(data)) != data:
+        data = shown
+        print("note: Passwords are not printed. To keep them, write a file with --output.", file=sys.stderr)
     _write(to_yaml({"name": loaded.name} | data), arguments.output)
 
 
@@ -108,9 +116,8 @@ def _write(text: str, path: Path | None) -> None:
     if path is None:
         sys.stdout.write(text)
         return
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise CosimError(f"--output {path}: this file exists; remove it, or choose another name") from None
+    if os.path.lexists(path):
+        raise CosimError(f"--output {path}: this file exists; remove it, or choose another name")
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8")
     print(f"Wrote {path}")

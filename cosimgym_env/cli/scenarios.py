@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import json
 import logging
 import os
 import signal
@@ -13,6 +14,7 @@ from cosimgym_env.cli.options import Commands, check_output, count, overrides
 from cosimgym_env.errors import CosimError
 from cosimgym_env.manager import ScenarioManager
 from cosimgym_env.models.catalog import catalog, find_model
+from cosimgym_env.passwords import without_passwords
 from cosimgym_env.plan.agent.recorded_topics import with_recording_agent
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.describe import describe, table
@@ -22,6 +24,7 @@ from cosimgym_env.plan.wiring import wire
 from cosimgym_env.results.graph import federation_svg
 from cosimgym_env.results.tables import not_a_formula
 from cosimgym_env.scenario.load import ScenarioLike
+from cosimgym_env.whole_files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,14 +62,17 @@ def _plan(arguments: argparse.Namespace) -> None:
     plan = build(arguments.scenario, overrides(arguments)).plan
     wire(plan if plan.agent else with_recording_agent(plan))
     if arguments.svg:
-        arguments.svg.write_text(federation_svg(plan), encoding="utf-8")
-    print(plan.to_json(indent=2) if arguments.json else describe(plan))
+        with replacing(arguments.svg) as draft:
+            draft.write_text(federation_svg(plan), encoding="utf-8")
+    if arguments.json:
+        print(json.dumps(without_passwords(json.loads(plan.to_json())), indent=2, ensure_ascii=False))
+    else:
+        print(describe(plan))
 
 
 def _run(arguments: argparse.Namespace) -> None:
     """Simulate a scenario. One with an agent runs an episode of a controller, a run or random actions."""
     from cosimgym_env.evaluation.targets import scenario_and_runs
-    from cosimgym_env.training.runs import replacing
 
     if arguments.output:
         check_output(arguments.output, ".csv")

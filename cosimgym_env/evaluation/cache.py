@@ -7,7 +7,6 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from cosimgym_env.importers.cosimgym import reward
 from cosimgym_env.model_api import require
@@ -15,6 +14,7 @@ from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.fingerprint import NOT_THE_TASK, fingerprints
 from cosimgym_env.user_code import absolute, source_files
 from cosimgym_env.user_code.hashing import UNREADABLE, content_hash, file_hash
+from cosimgym_env.whole_files import replacing
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -54,11 +54,10 @@ class Cache:
         if key is None:
             return
         path = self._path(key)
-        draft = path.with_suffix(f".{uuid4().hex}")  # other processes may write the same result
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(json.dumps(value), "utf-8")
-            draft.replace(path)
+            with replacing(path) as draft:
+                draft.write_text(json.dumps(value), "utf-8")
         except OSError as error:
             logger.warning(
                 "Results are not cached, since %s cannot be written: %s.", path.parent, error.strerror

@@ -14,6 +14,7 @@ from cosimgym_env.evaluation.grid_scores import GridComparison, describe_case
 from cosimgym_env.evaluation.kpis import RETURN
 from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.evaluation.targets import Target, named
+from cosimgym_env.passwords import without_passwords
 from cosimgym_env.progress import Progress
 
 _FORMS = "a list of values for a dotted key, or a mapping from the name of each case to its overrides"
@@ -92,7 +93,9 @@ def _choices(axis: str, given: Any) -> dict[str, Mapping[str, Any]]:
     """The overrides of each case of one entry, by the case's label."""
     given = given.tolist() if hasattr(given, "tolist") else given
     if isinstance(given, list | tuple | range) and given:
-        choices: dict[str, Mapping[str, Any]] = {_label(value): {axis: value} for value in given}
+        choices: dict[str, Mapping[str, Any]] = {
+            _label(without_passwords(value, axis)): {axis: value} for value in given
+        }
         if len(choices) < len(given):
             raise CosimError(f"The grid's entry '{axis}' lists a value twice.")
         return choices
@@ -102,7 +105,9 @@ def _choices(axis: str, given: Any) -> dict[str, Mapping[str, Any]]:
         and all(isinstance(each, Mapping | None) for each in given.values())
     ):
         return {str(label): overrides or {} for label, overrides in given.items()}
-    raise CosimError(f"The grid's entry '{axis}' is {given!r}, but must be {_FORMS}.")
+    raise CosimError(
+        f"The grid's entry '{axis}' is {without_passwords(given, axis)!r}, but must be {_FORMS}."
+    )
 
 
 def _label(value: Any) -> str:

@@ -8,10 +8,10 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from cosimgym_env.errors import public
 from cosimgym_env.evaluation.kpis import with_stores
 from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.model_api import require
+from cosimgym_env.passwords import without_passwords
 from cosimgym_env.report import explanations
 from cosimgym_env.report.curves import curves
 from cosimgym_env.report.days import by_day
@@ -122,9 +122,7 @@ def _settings(
     checkpoint: str,
 ) -> Iterator[tuple[str, str]]:
     yield "scenario", str(scenario) if isinstance(scenario, str | os.PathLike) else comparison.scenario
-    shown = {
-        key: public(value) if key == "redis_url" and value else value for key, value in overrides.items()
-    }
+    shown = without_passwords(overrides)
     listed = [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in shown.items()]
     yield "overrides", "\n".join(listed) or "none"
     for name, run in runs.items():

@@ -7,6 +7,7 @@ FOLDER/env-0/part-000000.parquet. Each env has such a folder to itself.
 import json
 import os
 import re
+import threading
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,12 +24,20 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require, timezones
 from cosimgym_env.plan.data import Plan
+from cosimgym_env.results import termination
+from cosimgym_env.whole_files import replacing
 
 FORMAT = 1
 #: The key of our entry in a Parquet file's metadata.
 METADATA = b"cosimgym"
 
 _MOST_ROWS, _MOST_CELLS, _MOST_SECONDS = 2**16, 2**21, 10.0
+#: A signal's handler may flush while this thread or another does.
+_flushing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_flushing.acquire, after_in_parent=_flushing.release, after_in_child=_flushing.release
+    )
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -66,6 +75,7 @@ class Recording:
         self._owner: tuple[int, int] | None = None
         self._folder = self._root
         self._part, self._cells, self._due = 0, array("d"), 0.0
+        termination.handle_signals()  # `open` may be called on a thread that cannot
 
     def open(self, user: object) -> None:
         """Take a folder, unless this has one. What is left is flushed when `user` or the process ends."""
@@ -75,6 +85,7 @@ class Recording:
         self._begin_part(0)
         self._owner = os.getpid(), id(self)
         Finalize(user, self.flush, exitpriority=0)  # unlike atexit, it also runs in a worker process
+        termination.before_termination(user, self.flush)
 
     def add_row(self, row: list[float]) -> None:
         self._cells.fromlist(row)
@@ -85,17 +96,17 @@ class Recording:
         self._flush_if_due()
 
     def flush(self) -> None:
-        if not self._is_open() or not self._cells:
-            return
-        columns = self._split(np.frombuffer(self._cells).reshape(-1, self.width))
+        with _flushing:
+            if self._is_open() and self._cells:
+                self._write_part()
+
+    def _write_part(self) -> None:
+        columns = self._split(np.frombuffer(self._cells[:]).reshape(-1, self.width))
         table = require("pyarrow", "parquet").table(columns, schema=self._schema)
-        unfinished = self._folder / ".unfinished"
         try:
-            with unfinished.open("wb") as file:
+            with replacing(self._folder / f"part-{self._part:06}.parquet") as draft, draft.open("wb") as file:
                 self._write_table(table, file, use_dictionary=False, write_statistics=False)
-            unfinished.replace(self._folder / f"part-{self._part:06}.parquet")
         except OSError as error:
-            unfinished.unlink(missing_ok=True)
             raise CosimError(
                 f"Cannot write the recording to {self._folder}: {error.strerror}. Its files are whole. "
                 f"The last {len(table):,} rows are still in memory: make room, and close() writes them."

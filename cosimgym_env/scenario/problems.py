@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cosimgym_env.errors import CausalityError, CosimError, ScenarioError
+from cosimgym_env.passwords import without_passwords
 
 Place = tuple[str | int, ...]
 
@@ -87,7 +88,7 @@ class Problems:
         else:
             where = f"{self.file}, line {line}" if (line := self._line(place)) else self.file
         key = ".".join(map(str, place))
-        return f"{where}: {key}: {message}" if key else f"{where}: {message}"
+        return str(without_passwords(f"{where}: {key}: {message}" if key else f"{where}: {message}"))
 
 
 def _is_within(place: Place, places: set[Place]) -> bool:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from cosimgym_env.errors import suggest
+from cosimgym_env.passwords import without_passwords
 from cosimgym_env.scenario.problems import Place, Problems
 from cosimgym_env.scenario.schema import Scenario
 
@@ -42,7 +43,7 @@ def validate(data: dict[Any, Any], problems: Problems) -> Scenario:
 
 def explain(finding: ErrorDetails, root: Any) -> str:
     """One of pydantic's findings about a value of type `root`, as a sentence that gives the fix."""
-    kind, given = finding["type"], finding["input"]
+    kind, given = finding["type"], without_passwords(finding["input"], "".join(map(str, finding["loc"][-1:])))
     if kind in ("extra_forbidden", "unexpected_keyword_argument"):
         return f"unknown key. {suggest(finding['loc'][-1], _keys_at(root, finding['loc'][:-1]))}"
     if kind == "invalid_key":

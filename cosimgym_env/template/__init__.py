@@ -1,9 +1,11 @@
 """The small project that `cosimgym new` writes: the other files of this folder."""
 
+from contextlib import ExitStack
 from importlib.resources import files
 from pathlib import Path
 
 from cosimgym_env.errors import CosimError
+from cosimgym_env.whole_files import replacing
 
 _NAMES = ("scenario.yaml", "tower.py", "rewards.py", "rule.py")
 
@@ -20,9 +22,9 @@ def write_template(folder: Path) -> list[Path]:
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for path in paths:
-            with path.open("xb") as file:
-                file.write((files(__name__) / path.name).read_bytes())
+        with ExitStack() as drafts:  # none takes its place unless all are whole
+            for path in paths:
+                drafts.enter_context(replacing(path)).write_bytes((files(__name__) / path.name).read_bytes())
     except OSError as error:
         raise CosimError(f"cannot write to {folder}: {error.strerror}; name another folder") from error
     return paths

@@ -20,7 +20,8 @@ from cosimgym_env.plan.build import build
 from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.runners.episode_clock import episode_clock_observations
 from cosimgym_env.training.policy import CLIP, FLAT, Policy, load_policy
-from cosimgym_env.training.runs import Run, replacing
+from cosimgym_env.training.runs import Run
+from cosimgym_env.whole_files import replacing
 
 _INPUT, _OUTPUT = "observations", "actions"
 _OPSET, _IR_VERSION = 13, 7

@@ -19,8 +19,9 @@ from pydantic import TypeAdapter
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import require
 from cosimgym_env.plan.data import Plan
-from cosimgym_env.training.runs import CHECKPOINTS, PLAIN_POLICY, Run, replacing
+from cosimgym_env.training.runs import CHECKPOINTS, PLAIN_POLICY, Run
 from cosimgym_env.training.signature import PolicySignature
+from cosimgym_env.whole_files import replacing
 
 _ENTRY = "cosimgym.json"
 #: The keys of `Checkpoint.statistics` for a flat observation and for the discounted return.

@@ -17,12 +17,14 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
-from cosimgym_env.errors import CosimError, public, suggest
+from cosimgym_env.errors import CosimError, suggest
 from cosimgym_env.model_api import require
+from cosimgym_env.passwords import public
 from cosimgym_env.scenario.load import BUNDLED, Loaded, bundled_folder
 from cosimgym_env.scenario.migrations import migrated_training
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.training.validation import Validation
+from cosimgym_env.whole_files import DRAFT, replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -148,8 +150,9 @@ def new_run(
         "derived": dict(derived or {}),
     }
     with locked(Path(folder)):
-        Path(folder, "scenario.yaml").write_text(text, "utf-8")
-        Path(folder, "curve.csv").write_text(_HEADER)
+        for name, content in {"scenario.yaml": text, "curve.csv": _HEADER}.items():
+            with replacing(Path(folder, name)) as draft:
+                draft.write_text(content, "utf-8")
         _write_facts(Path(folder), facts)
         yield Run(folder)
 
@@ -221,17 +224,6 @@ def _is_row(line: str) -> bool:
     return numbers[0].is_integer() and line.endswith("\n")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the path's place only once it is whole."""
-    draft = path.with_name(f"draft-{path.name}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _claim(folder: Path) -> bool:
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -245,7 +237,7 @@ def _has_nothing_to_lose(folder: Path) -> bool:
     """Whether the folder is empty, or is that of a run that was stopped before its first checkpoint."""
     if not folder.is_dir():
         return False
-    names = {path.name.removeprefix("draft-") for path in folder.iterdir() if path.name != "draft-last.zip"}
+    names = {path.name for path in folder.iterdir() if not path.name.startswith(DRAFT)}
     is_ours = not names or bool(names & {_LOCK, _FACTS})
     has_rows = "curve.csv" in names and (folder / "curve.csv").read_bytes().count(b"\n") > 1
     return is_ours and names <= {_LOCK, _FACTS, "scenario.yaml", "curve.csv"} and not has_rows

@@ -191,6 +191,57 @@ def test_python_flushes_when_it_exits(tmp_path):
     assert len(load_recording(tmp_path / "out")) == 2
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", pytest.param("SIGHUP", marks=pytest.mark.slow)])
+def test_a_signal_flushes_and_still_ends_the_process(tmp_path, name):
+    code = f"""
+        import signal
+        signal.signal(signal.{name}, signal.SIG_DFL)
+        envs = gym.make_vec("CosimGym-v0", 3, record="out")
+        envs.reset()
+        envs.step(envs.action_space.sample()); env.step([0])
+        signal.raise_signal(signal.{name})
+    """
+    assert python(code, tmp_path).returncode == -signal.Signals[name]
+    assert load_recording(tmp_path / "out")["env"].tolist() == [0, 1, 1, 1]
+
+
+@pytest.mark.slow
+def test_a_signal_in_mid_write_loses_and_repeats_no_row(tmp_path):
+    code = """
+        import signal, sys
+        sent = []
+        def terminate(event, arguments):
+            if event == "os.rename" and not sent:
+                sent.append(True)
+                signal.raise_signal(signal.SIGTERM)
+        env.step([0]); env.step([0])
+        sys.addaudithook(terminate)
+        env.close()
+    """
+    assert python(code, tmp_path).returncode == -signal.SIGTERM
+    assert load_recording(tmp_path / "out")["step"].tolist() == [0, 1]
+
+
+@pytest.mark.slow
+def test_workers_that_python_ends_at_its_exit_write_their_rows(tmp_path):
+    code = """
+        envs = gym.make_vec("CosimGym-v0", 2, vectorization_mode="async", record="async")
+        envs.reset()
+        envs.step(envs.action_space.sample())
+    """
+    python(code, tmp_path)
+    assert load_recording(tmp_path / "async")["env"].tolist() == [0, 1]
+
+
+def test_a_programs_own_handler_is_left_alone(make, tmp_path):
+    before = signal.signal(signal.SIGTERM, print)
+    try:
+        record(make, tmp_path, 0)
+        assert signal.getsignal(signal.SIGTERM) is print
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def test_what_was_flushed_survives_a_kill_in_mid_write(tmp_path):
     code = """
         import os, sys

@@ -81,7 +81,7 @@ def test_two_damaged_checkpoints_are_not_overwritten(run):
 @pytest.mark.parametrize("resume", [True, False])
 def test_a_run_killed_before_its_first_checkpoint_starts_again(trained, tmp_path, resume):
     with new_run(load(trained.scenario), tmp_path / "run", {}) as killed:
-        (killed.folder / "draft-last.zip").write_bytes(b"PK")
+        (killed.folder / ".draft-1234.zip").write_bytes(b"PK")
         with pytest.raises(CosimError, match="by another process"):
             train(trained.scenario, folder=killed.folder)
     if resume:

@@ -14,11 +14,12 @@ from time import monotonic, sleep
 import redis
 from pydantic import ValidationError
 
-from cosimgym_env.errors import CosimError, public
+from cosimgym_env.errors import CosimError
 from cosimgym_env.federation.launch import remote
 from cosimgym_env.federation.launch.children import HEARTBEAT, ChildFederates, FederateJob
 from cosimgym_env.federation.status import Activity, StatusMessage
 from cosimgym_env.models.catalog import CHECKOUT_MODEL, catalog
+from cosimgym_env.passwords import public
 from cosimgym_env.plan.data import FederatePlan, Plan
 
 logger = logging.getLogger("cosimgym_env")

@@ -16,9 +16,10 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
-from cosimgym_env.errors import FederateError, public
+from cosimgym_env.errors import FederateError
 from cosimgym_env.federation.launch.children import HEARTBEAT, FederateJob
 from cosimgym_env.federation.status import Activity, SendStatus, StatusMessage
+from cosimgym_env.passwords import public
 
 OFFERS = "cosimgym:offers"
 _EXPIRY = 60  # seconds that a run's keys outlive its env
