@@ -11,6 +11,7 @@ import pytest
 
 from cosimgym_env.errors import CosimError, ParameterError, ScenarioError
 from cosimgym_env.models.simulators.gridlabd.model import GridLabD
+from cosimgym_env.plan.units import conversion
 from model_driver import start
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the model runs only on Linux")
@@ -82,7 +83,7 @@ RECORDER = """\
 object recorder {
     parent %s;
     property %s;
-    interval 3600;
+    interval %d;
     file plain.csv;
 }
 """
@@ -128,9 +129,11 @@ def schedule(values):
     )
 
 
-def plain_run(folder, text, name, recorded):
-    """A property at each hour, from GridLAB-D's own `run` and recorder."""
-    (folder / "plain.glm").write_text(CLOCK % (("2024-07-01",) * 2) + text + RECORDER % (name, recorded))
+def plain_run(folder, text, name, recorded, interval=3600):
+    """A property at each interval, from GridLAB-D's own `run` and recorder."""
+    (folder / "plain.glm").write_text(
+        CLOCK % (("2024-07-01",) * 2) + text + RECORDER % (name, recorded, interval)
+    )
     program = "import gridlabd; g = gridlabd.DirectGridLabD(); g.load('plain.glm'); g.run(); g.exit_gld('')"
     subprocess.run([sys.executable, "-c", program], cwd=folder, check=True, capture_output=True)
     rows = [line for line in (folder / "plain.csv").read_text().splitlines() if not line.startswith("#")]
@@ -167,7 +170,7 @@ def test_a_feeder_has_converged_at_the_end_of_the_step_in_which_its_load_is_set(
             "V": {"object": "mill", "property": "voltage_A.mag"},
             "phasor": {"object": "mill", "property": "voltage_A"},
             "E": {"object": "head", "property": "measured_real_energy"},
-            "P": {"object": "head", "property": "measured_power.real", "mean": True},
+            "P": {"object": "head", "property": "measured_power.real"},
         },
     )
     steps = run(model, clock, "S", powers)
@@ -180,16 +183,28 @@ def test_a_feeder_has_converged_at_the_end_of_the_step_in_which_its_load_is_set(
     assert [port.units for port in model.outputs.values()] == ["V", "V", "Wh", "W"]
 
 
-def test_a_mean_counts_each_cycle_of_a_thermostat(glm, started):
+def test_a_power_counts_each_cycle_of_a_thermostat(glm, started, tmp_path):
     outputs = {
-        "P": {"object": "h1", "property": "hvac_load", "mean": True},
-        "P_end": {"object": "h1", "property": "hvac_load"},
+        "P": {"object": "h1", "property": "hvac_load"},
+        "P_end": {"object": "h1", "property": "hvac_load", "mean": False},
     }
-    model, _, clock = started(glm(), outputs=outputs)
-    fine, _, fine_clock = started(glm(), outputs=outputs, dt=2.0)
-    samples = [each["P_end"] for each in run(fine, fine_clock, "setpoint", [70] * 1800)]
-    assert 0 < np.mean(samples) < max(samples) / 2
-    assert run(model, clock, "setpoint", [70])[0]["P"] == pytest.approx(np.mean(samples), rel=0.05)
+    model, _, clock = started(glm(), {}, outputs)
+    steps = [model.step({}, clock.after(hour * HOUR)) for hour in range(3)]
+    recorded = plain_run(tmp_path, HOUSES.replace("INPUT", "72"), "h1", "hvac_load", 10).real[:1080]
+    assert 0 < recorded.mean() < recorded.max() / 2
+    assert np.mean([each["P"] for each in steps]) == pytest.approx(recorded.mean(), rel=0.05)
+    assert steps[0]["P_end"] == pytest.approx(recorded[360], rel=0.01)
+
+
+def test_units_convert_as_their_properties_mean_them(glm, started):
+    expected = {
+        "horizontal_diffuse_solar_radiation": ("W/m^2", 3.1546),
+        "envelope_UA": ("W/K", 0.52753),
+        "total_thermal_mass_per_floor_area": ("kJ/K/m^2", 20.442),
+    }
+    model = started(glm(), outputs={name: {"object": "h1", "property": name} for name in expected})[0]
+    for name, (units, factor) in expected.items():
+        assert conversion(model.outputs[name].units, units)[0] == pytest.approx(factor, rel=1e-4)
 
 
 def test_vectors_keywords_initial_values_and_the_seed(glm, started):
@@ -220,23 +235,72 @@ def test_the_file_follows_the_episodes_calendar(glm, started, at):
     assert [initial["set"], model.step({}, clock)["set"]] == SETPOINTS[4:6]
 
 
-def test_files_are_found_and_none_is_left(glm, started, tmp_path, monkeypatch, warned):
+ROME = ZoneInfo("Europe/Rome")
+
+
+@pytest.mark.parametrize(
+    ("zone", "at", "hours"),
+    [
+        ("PST+8PDT", datetime(2024, 3, 10, 6), [6]),
+        ("PST+8PDT", datetime(2024, 11, 3, 0, 30), [0, 1, 1, 2]),
+        ("CET-1CEST", datetime(2024, 3, 31, 0, 30, tzinfo=ROME), [0, 1, 3]),
+        ("CET-2CEST", datetime(2024, 10, 27, 1, 30, tzinfo=ROME), [1, 2, 2, 3]),
+        ("EU/IT/Rome", datetime(2024, 7, 1, 4, tzinfo=ZoneInfo("UTC")), [6]),
+        ("IST-5:30", datetime(2024, 7, 1, 0, 45, tzinfo=ZoneInfo("UTC")), [6]),
+        ("AEST-10", datetime(2024, 1, 1, tzinfo=ZoneInfo("UTC")), [10]),
+        ("AEST-10AEDT", datetime(2024, 1, 1, tzinfo=ZoneInfo("UTC")), [11]),
+        ("ACST-9.5", datetime(2024, 7, 1, 6, 15, tzinfo=ZoneInfo("Australia/Darwin")), [6]),
+        (None, datetime(2024, 4, 7, 1, 15, tzinfo=ZoneInfo("Australia/Adelaide")), [1, 2, 2, 3]),
+    ],
+)
+def test_schedules_follow_the_local_clock_of_the_files_zone(tmp_path, started, zone, at, hours):
+    text = schedule(range(60, 84)) + HOUSES.replace("INPUT", "plan*1")
+    (tmp_path / "x.glm").write_text(f"clock {{\ntimezone {zone};\n}}\n{text}" if zone else text)
+    outputs = {"set": {"object": "h1", "property": "cooling_setpoint"}}
+    model, initial, clock = started(tmp_path / "x.glm", {}, outputs, at=at)
+    rows = [initial, *(model.step({}, clock.after(n * HOUR)) for n in range(len(hours) - 1))]
+    assert [row["set"] - 60 for row in rows] == hours
+
+
+@pytest.mark.parametrize(
+    ("at", "message"),
+    [(JULY, "IST-2IDT are unknown"), (JULY.replace(tzinfo=ZoneInfo("Asia/Jerusalem")), "only on Sundays")],
+)
+def test_a_clock_that_gridlabd_cannot_follow_is_refused(tmp_path, started, at, message):
+    (tmp_path / "x.glm").write_text("clock {\ntimezone IST-2IDT;\n}\n" + HOUSES.replace("INPUT", "72"))
+    with pytest.raises(ParameterError, match=message):
+        started(tmp_path / "x.glm", at=at)
+
+
+def test_files_are_found_and_none_is_written(glm, started, tmp_path, monkeypatch):
     (tmp_path / "parts").mkdir()
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
-    (tmp_path / "parts" / "houses.glm").write_text(HOUSES.replace("INPUT", "72"), newline="\r\n")
+    houses = HOUSES.replace("INPUT", "72;\ndump_house_initialization_parameters true")
+    (tmp_path / "parts" / "houses.glm").write_text(houses, newline="\r\n")
     (tmp_path / "parts" / "set.player").write_text("2024-07-01 00:00:00,71\n2024-07-01 00:30:00,77\n")
+    (tmp_path / "system.json").write_text("an earlier result")
     path = glm(
         '#include "parts/houses.glm"\n'
-        "object player {\nparent h1;\nproperty cooling_setpoint;\nfile parts/set.player;\n}\n"
-        f"object recorder {{\nparent h1;\nproperty hvac_load;\ninterval 60;\nfile {tmp_path}/out.csv;\n}}\n"
+        + FEEDER.replace("FBS", "NR;\nNR_matrix_file matrix.txt;\nNR_matrix_output_interval ONCE")
+        + PLAYER.replace("set.player", "parts/set.player")
+        + f"object recorder {{\nparent h1;\nproperty hvac_load;\ninterval 60;\nfile {tmp_path}/out.csv;\n}}\n"
+        "object jsondump {\nwrite_system_info true;\nfilename_dump_system system.json;\n}\n"
+        "object recorder {\nparent h1;\nproperty hvac_load;\ninterval 60;\nmultifile runs.csv;\n}\n"
+        "object fault_check {\noutput_filename check.txt;\n}\n"
     )
     files = sorted(tmp_path.rglob("*"))
-    model, initial, clock = started(path, outputs={"set": {"object": "h1", "property": "cooling_setpoint"}})
-    assert [initial["set"], model.step({"setpoint": 65}, clock)["set"]] == [71, 77]
-    assert len(warned()) == 1 and "changed h1.cooling_setpoint" in warned()[0]
+    model, initial, clock = started(path, {}, {"set": {"object": "h1", "property": "cooling_setpoint"}})
+    assert [initial["set"], model.step({}, clock)["set"]] == [71, 77]
     model.close()
     assert sorted(tmp_path.rglob("*")) == files
+    assert (tmp_path / "system.json").read_text() == "an earlier result"
+
+
+def test_an_input_that_gridlabd_changes_is_noticed(glm, started, warned):
+    model, _, clock = started(glm(), {"T": {"object": "h1", "property": "air_temperature"}})
+    run(model, clock, "T", [65, 65])
+    assert len(warned()) == 1 and "changed h1.air_temperature" in warned()[0]
 
 
 def test_a_power_flow_that_fails_is_an_error_in_gridlabds_words(glm, started):
@@ -250,13 +314,14 @@ def test_a_power_flow_that_fails_is_an_error_in_gridlabds_words(glm, started):
     [
         (HOUSES.replace("floor_area 1500", "flor_area 1500"), {}, r"(?s)street.glm\(12\).*flor_area"),
         (schedule([70]) + HOUSES.replace("INPUT", "plan*1"), {}, "overwrites h1.cooling_setpoint"),
+        (HOUSES + PLAYER, {}, "a player in street.glm sets h1.cooling_setpoint"),
         (HOUSES, {"object": "hh1"}, "Did you mean 'h1'"),
         (HOUSES, {"property": "cooling_setpont"}, "Did you mean 'cooling_setpoint'"),
         (HOUSES, {"property": "cooling_setpoint.real"}, "is not complex"),
         (HOUSES, {"property": "system_mode", "low": 0}, "list its keywords as `values`"),
         (HOUSES, {"property": "system_mode", "values": ["OFF", "KOOL"]}, "values: .*KOOL"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_cannot_work_is_refused(glm, started, text, entry, message):
     with pytest.raises(ParameterError, match=message):

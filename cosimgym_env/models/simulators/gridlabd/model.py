@@ -3,7 +3,6 @@
 import logging
 from contextlib import closing
 from dataclasses import dataclass, field
-from datetime import datetime
 from itertools import islice
 from math import ceil
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from cosimgym_env.errors import CosimError, ParameterError, check_file
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.clock import DAY
+from cosimgym_env.models.simulators.gridlabd.clock import UNNAMED, FileClock
 from cosimgym_env.models.simulators.gridlabd.ports import Binding, Input, Output
 from cosimgym_env.models.simulators.gridlabd.process import Process
 from cosimgym_env.models.simulators.gridlabd.simulator import Address, Value
@@ -23,7 +23,8 @@ class GridLabD(Model):
     """A GridLAB-D model file, whose objects' properties are the `inputs` and `outputs`.
 
     Each episode loads the file anew, and starts from its initial values at the episode's start. An input acts
-    from the first second of its step. An output is the value at the step's end, or the mean over the step.
+    from the first second of its step. A power or a flow is the mean over the step, and any other output
+    the value at its end.
     """
 
     path: Path
@@ -50,11 +51,11 @@ class GridLabD(Model):
             raise ParameterError(f"outputs.{both[0]}", "an input has this name; rename one")
         start, end = setting.span
         self._duration = ceil(end - start + setting.dt + DAY)  # objects act differently at the stop time
-        with closing(Process()) as process:
+        with closing(Process(UNNAMED)) as process:
             try:
-                self._load(process, setting.start_time, seed=1)
+                self._clock = FileClock(self.path, process.call("load", self.path.resolve(), 1), setting)
                 self._bind(process)
-                process.call("begin", {}, [], [])
+                process.call("begin", self._clock.timestamp(setting.start_time), self._duration, {}, [], [])
                 self._check_inputs(process)
             except ParameterError:
                 raise
@@ -66,15 +67,18 @@ class GridLabD(Model):
 
     def reset(self, episode: Episode) -> Values:
         self.close()
-        self._process = Process()
-        self._load(self._process, episode.start, seed=int(episode.rng.integers(1, 2**31)))
+        self._process = Process(self._clock.name, self._clock.rules)
+        self._process.call("load", self.path.resolve(), int(episode.rng.integers(1, 2**31)))
         settable = {name: each for name, each in (self._outputs | self._inputs).items() if each.is_writable}
         initial = _to_properties(settable, {name: episode.init_state.get(name) for name in settable})
         at_end: list[Address] = []
         averaged: list[Address] = []
-        for name, each in self._outputs.items():
-            (averaged if self._output_entries[name].mean else at_end).extend(each.addresses)
-        return self._to_outputs(*self._process.call("begin", initial, at_end, averaged))
+        for each in self._outputs.values():
+            (averaged if each.is_mean else at_end).extend(each.addresses)
+        start = self._clock.timestamp(episode.start)
+        return self._to_outputs(
+            *self._process.call("begin", start, self._duration, initial, at_end, averaged)
+        )
 
     def step(self, inputs: Values, clock: Clock) -> Values:
         assert self._process
@@ -83,7 +87,7 @@ class GridLabD(Model):
             self._warned = True
             logger.warning(
                 f"GridLAB-D changed {lost[0][0]}.{lost[0][1]}, which is an input, in the step from "
-                f"{clock.now}. If a player or a controller in {self.path.name} sets it, remove that."
+                f"{clock.now}. If a controller in {self.path.name} sets it, remove that."
             )
         return self._to_outputs(at_end, means)
 
@@ -91,10 +95,6 @@ class GridLabD(Model):
         process, self._process = self._process, None
         if process:
             process.close()
-
-    def _load(self, process: Process, start: datetime, seed: int) -> None:
-        time = int(start.timestamp()) if start.tzinfo else f"{start:%Y-%m-%d %H:%M:%S}"
-        process.call("load", self.path.resolve(), time, self._duration, seed)
 
     def _bind(self, process: Process) -> None:
         objects = list(process.call("objects"))
@@ -106,8 +106,15 @@ class GridLabD(Model):
             for name, each in self._output_entries.items()
         }
         owners: dict[Address, str] = {}
+        played = set(process.call("played"))
         for name, each in self._inputs.items():
             for address in each.addresses:
+                if address[:2] in played:
+                    raise ParameterError(
+                        f"inputs.{name}",
+                        f"a player in {self.path.name} sets {address[0]}.{address[1]}, and would override "
+                        "this input. Remove the player",
+                    )
                 if address in owners:
                     raise ParameterError(
                         f"inputs.{name}", f"'{owners[address]}' already sets {address[0]}.{address[1]}"
@@ -138,7 +145,7 @@ class GridLabD(Model):
         last, averaged = iter(at_end), iter(means)
         outputs = {}
         for name, each in self._outputs.items():
-            values = averaged if self._output_entries[name].mean else last
+            values = averaged if each.is_mean else last
             outputs[name] = each.to_port(name, list(islice(values, len(each.addresses))))
         return outputs
 

@@ -14,6 +14,7 @@ from cosimgym_env.errors import CosimError, ParameterError, suggest
 from cosimgym_env.model_api import Port
 from cosimgym_env.model_api.base import ValueType
 from cosimgym_env.model_api.quantities import Finite
+from cosimgym_env.models.simulators.flows import is_flow
 from cosimgym_env.models.simulators.gridlabd.process import Process
 from cosimgym_env.models.simulators.gridlabd.simulator import Address, Value
 
@@ -26,7 +27,12 @@ _PARTS = ("real", "imag", "mag", "ang", "arg")
 # GridLAB-D's units that pint does not read, or reads as something else.
 _UNITS = {"sf": "ft^2", "cf": "ft^3", "gpm": "(gal/min)", "cfm": "(ft^3/min)", "fps": "(ft/s)", "unit": "1"}
 _UNITS |= {f"{prefix}VA{r}": f"{prefix}var" for prefix in ("", "k", "M") for r in "rR"}
-_UNITS |= {"VAh": "(VA*h)", "VARh": "(var*h)", "kVAh": "(kVA*h)"}
+_UNITS |= {f"{prefix}Var": f"{prefix}var" for prefix in ("", "k", "M")}
+_UNITS |= {"VAh": "(VA*h)", "VARh": "(var*h)", "kVAh": "(kVA*h)", "ach": "(1/h)", "ratio": "1", "R": "degR"}
+_UNITS |= {"sy": "yd^2", "cy": "yd^3", "gps": "(gal/s)", "gph": "(gal/h)", "fpm": "(ft/min)", "mps": "(m/s)"}
+_UNITS |= {"ton": "refrigeration_ton", "tonh": "(refrigeration_ton*h)"}
+# Those that its classes declare wrongly, for a heating capacity and for a tank's conductance.
+_MISSTATED = {"Btu*h": "Btu/h", "Btu*h/degF": "Btu/h/degF"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Binding:
     addresses: list[Address]
     is_writable: bool
     keywords: list[str] | None
+    is_mean: bool = False
 
     def to_properties(self, name: str, value: Any) -> dict[Address, Value]:
         """The properties that a value sets. NaN sets none."""
@@ -158,17 +165,19 @@ class Input(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
 
 
 class Output(Input, frozen=True):
-    """With `mean`, an output is the mean over the step and not the value at its end."""
+    """With `mean`, the default for a power or a flow, an output is the mean over the step."""
 
-    mean: bool = False
+    mean: bool | None = None
 
     def bind(self, place: str, process: Process, objects: list[str]) -> Binding:
         found = self._find(place, process, objects)
-        if self.mean and found.addresses[0][2] not in ("double", "complex", *_PARTS):
+        is_continuous = found.addresses[0][2] in ("double", "complex", *_PARTS)
+        if self.mean and not is_continuous:
             raise ParameterError(
                 f"{place}.mean", f"'{self.property}' is not a continuous number; remove this key"
             )
-        return replace(found, port=replace(found.port, is_state=False)) if self.mean else found
+        is_mean = is_continuous and is_flow(found.port.units) if self.mean is None else self.mean
+        return replace(found, port=replace(found.port, is_state=False), is_mean=True) if is_mean else found
 
 
 def _units(units: str, part: str) -> str | None:
@@ -178,4 +187,6 @@ def _units(units: str, part: str) -> str | None:
         units = re.sub(r"VA$", "W" if part == "real" else "var", units)
     if units in ("", "unit"):
         return None
+    above, slash, below = _MISSTATED.get(units, units).partition("/")
+    units = above + slash + below.replace("*", "/")  # its classes write Btu/h*sf for Btu/(h*sf)
     return re.sub(r"[A-Za-z]+", lambda word: _UNITS.get(word[0], word[0]), units)

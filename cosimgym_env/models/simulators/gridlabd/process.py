@@ -17,9 +17,12 @@ from cosimgym_env.processes.python import start_python
 
 
 class Process:
-    """GridLAB-D, with a temporary folder for the files that it writes."""
+    """GridLAB-D, with a temporary folder for the files that it writes.
 
-    def __init__(self) -> None:
+    `zone` is for a file that names no time zone, and `zone_rules` extend GridLAB-D's table of zones.
+    """
+
+    def __init__(self, zone: str, zone_rules: str = "") -> None:
         if find_spec("gridlabd") is None:  # importing it here would change this process's environment
             require("gridlabd", "gridlabd")
         if sys.platform != "linux":
@@ -29,10 +32,10 @@ class Process:
             "GridLAB-D",
             simulator.__name__,
             is_bare=True,
-            environment={"TZ": "UTC0"},  # for a file that names no time zone
+            environment={"TZ": zone},
             temporary_folder=folder,
         )
-        self._process.send(Path(folder))
+        self._process.send((Path(folder), zone_rules))
 
     def call(self, method: str, *arguments: object) -> Any:
         """Call a method of the `Simulator`. A refusal ends the process, and comes with GridLAB-D's errors."""

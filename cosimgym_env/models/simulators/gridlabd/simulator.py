@@ -4,6 +4,8 @@ It imports little, since each reset starts such a process.
 """
 
 import ctypes
+import os
+import re
 from cmath import phase
 from collections.abc import Callable
 from math import degrees
@@ -42,16 +44,19 @@ _SETTINGS = {
     "threadcount": "1",  # with more, random numbers depend on timing
     "run_realtime": "0",
 }
-#: The property that names the file, for each class that writes one.
+#: The properties that name a file, for each class that writes one.
 _WRITERS = {
-    **dict.fromkeys(
-        ("recorder", "multi_recorder", "group_recorder", "collector", "violation_recorder"), "file"
-    ),
-    **dict.fromkeys(
-        ("histogram", "metrics_collector_writer", "voltdump", "currdump", "billdump"), "filename"
-    ),
-    "impedance_dump": "filename",
+    **dict.fromkeys(("recorder", "multi_recorder", "group_recorder", "collector"), ("file",)),
+    **dict.fromkeys(("histogram", "metrics_collector_writer"), ("filename",)),
+    **dict.fromkeys(("voltdump", "currdump", "billdump", "impedance_dump"), ("filename",)),
+    **dict.fromkeys(("fault_check", "restoration"), ("output_filename",)),
+    "violation_recorder": ("file", "summary"),
+    "jsondump": ("filename_dump_system", "filename_dump_reliability"),
+    "metrics": ("report_file",),
 }
+#: For these, no name means no file. For the others, it means a default name in the model's folder.
+_OPTIONAL_FILES = ("output_filename", "summary")
+_GLOBAL_FILES = ("powerflow::NR_matrix_file", "dumpfile", "checkpoint_file")
 
 
 class Refusal(CosimError):
@@ -83,6 +88,20 @@ class Core:
     def now(self) -> int:
         return self._clock.value
 
+    @property
+    def zone(self) -> str:
+        function = self._library.timestamp_current_timezone
+        function.restype = ctypes.c_char_p
+        return function().decode()
+
+    def parent(self, name: str) -> str:
+        """The name of an object's parent, which the Python API does not give."""
+        find, text = self._library.object_find_name, ctypes.create_string_buffer(1 << 16)
+        find.restype = ctypes.c_void_p
+        self._library.object_dump(text, len(text), ctypes.c_void_p(find(name.encode())))
+        found = re.search(rb"parent = \S+ \((.*)\)", text.value)
+        return found[1].decode() if found else ""
+
     def initialise(self) -> None:
         self._clock.value = self.start.value
         if not self._library["_Z15run_preparationv"]():
@@ -104,33 +123,52 @@ class Core:
 class Simulator:
     """One model file, from its loading to the end of an episode."""
 
-    def __init__(self, temporary: Path) -> None:
+    def __init__(self, temporary: Path, zone_rules: str) -> None:
         import gridlabd
 
+        folder = Path(gridlabd.__file__).parent
+        (temporary / "tzinfo.txt").write_text(f"{(folder / 'share/tzinfo.txt').read_text()}\n{zone_rules}")
+        os.environ["GLPATH"] = f"{temporary}{os.pathsep}{os.environ['GLPATH']}"
+        gridlabd.DirectGridLabD.set_install_root(str(folder))  # which reads GLPATH again
         self._temporary = temporary
         self._api = gridlabd.DirectGridLabD()
         self._api.set_global("autoclean", "FALSE")
-        self._core = Core(Path(gridlabd.__file__).parent)
+        self._core = Core(folder)
         self._success = gridlabd.GLDErrorCode.SUCCESS
         self._outputs: list[Address] = []
         self._averaged: list[Address] = []
 
-    def load(self, path: Path, start: int | str, duration: int, seed: int) -> None:
-        """`start` is a timestamp, or a time on the file's own clock."""
+    def load(self, path: Path, seed: int) -> str:
+        """Gives the name of the file's time zone."""
         self._api.set_global("randomseed", str(seed))
         self._api.set_working_directory(str(path.parent))
         if self._api.load_glm([path.name]) != self._success:
             raise Refusal("the file could not be loaded")
         for name, value in _SETTINGS.items():
             self._api.set_global(name, value)
-        if isinstance(start, int):
-            self._core.start.value = start
-        elif not self._api.set_global("starttime", start):
-            raise Refusal(f"the simulation cannot start at {start}")
-        self._core.stop.value = self._core.start.value + duration
+        self._redirect_files()
+        return self._core.zone
+
+    def _redirect_files(self) -> None:
+        for name in _GLOBAL_FILES:
+            if self._api.get_global(name):
+                self._api.set_global(name, str(self._temporary / name.replace(":", "")))
         for number, (name, kind) in enumerate(self.objects().items()):
-            if kind in _WRITERS:
-                self._set((name, _WRITERS[kind], "string"), str(self._temporary / f"{number}.csv"))
+            if kind == "house":  # it would name the file itself
+                self._set((name, "dump_house_initialization_parameters", "boolean"), False)
+            if kind in ("recorder", "multi_recorder"):  # it cannot write this one to another folder
+                self._set((name, "multifile", "string"), "")
+            for key in _WRITERS.get(kind, ()):
+                if key not in _OPTIONAL_FILES or self._get((name, key, "string")).strip('"'):
+                    self._set((name, key, "string"), str(self._temporary / f"{number}-{key}.csv"))
+
+    def played(self) -> list[tuple[str, str]]:
+        """The object and the property that each player sets."""
+        found = []
+        for name in self._api.get_objects_by_class("player"):
+            parent = self._core.parent(name)
+            found += [(parent, each.strip()) for each in self._get((name, "property", "string")).split(",")]
+        return found
 
     def objects(self) -> dict[str, str]:
         """The class of each object. One without a name has its number."""
@@ -146,10 +184,16 @@ class Simulator:
         return {name: info for name, (status, info) in answers.items() if status == self._success}
 
     def begin(
-        self, initial: dict[Address, Value], outputs: list[Address], averaged: list[Address]
+        self,
+        start: int,
+        duration: int,
+        initial: dict[Address, Value],
+        outputs: list[Address],
+        averaged: list[Address],
     ) -> tuple[list[Any], list[Any]]:
         """Solve the first instant, and give the values of `outputs` and of `averaged`."""
         self._outputs, self._averaged = outputs, averaged
+        self._core.start.value, self._core.stop.value = start, start + duration
         for address, value in initial.items():
             self._set(address, value)
         self._core.initialise()
@@ -205,4 +249,4 @@ class Simulator:
 
 
 def main(connection: Connection) -> None:
-    connection.serve(Simulator(connection.receive()))
+    connection.serve(Simulator(*connection.receive()))
