@@ -1,13 +1,15 @@
-"""The model opendss, against OpenDSS's own API."""
+"""The model opendss, against the files that OpenDSS's own monitors write."""
 
 import os
 import pickle
 import subprocess
 import sys
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import opendssdirect
+import pandas as pd
 import pytest
 
 from cosimgym_env.errors import CosimError, ParameterError, ScenarioError
@@ -57,9 +59,9 @@ def started():
     """Gives a model after its reset, its initial outputs and its first clock."""
     models = []
 
-    def started(path, episode=None, **parameters):
+    def started(path, episode=None, dt=HOUR, **parameters):
         models.append(OpenDSS(path, **parameters))
-        return models[-1], *start(models[-1], HOUR, **(episode or {}))
+        return models[-1], *start(models[-1], dt, **(episode or {}))
 
     yield started
     for model in models:
@@ -72,21 +74,51 @@ def engine():
 
 
 @pytest.fixture
-def own_api(engine, monkeypatch, tmp_path):
+def monitored(engine, monkeypatch, tmp_path):
+    """Lets OpenDSS run a script by itself, and reads the files that its monitors export."""
     monkeypatch.chdir(tmp_path)  # OpenDSS changes the directory
 
-    def compile_script(path, *commands):
+    def monitored(path, *commands):
         engine(f'Compile "{path}"')
-        for command in ("Set Mode=daily Number=1 StepSize=1h", *commands):
-            engine(command)
-        return engine
+        monitors = {
+            "middle": "Line.main terminal=2 mode=0",
+            "supply": "Vsource.source mode=1 ppolar=no",
+            "taps": "Transformer.reg terminal=2 mode=2",
+        }
+        engine([f"New Monitor.{name} element={what}" for name, what in monitors.items()] + list(commands))
+        files = {}
+        for name in monitors:
+            engine(f"Export Monitors {name}")
+            files[name] = pd.read_csv(engine.Text.Result(), skipinitialspace=True)
+        volts = {f"voltage.middle.{n}": files["middle"][f"V{n}"] * 3**0.5 / 12470 for n in (1, 2, 3)}
+        return pd.DataFrame(
+            volts
+            | {
+                "voltage.middle": sum(volts.values()) / 3,
+                "P": -files["supply"].filter(like="(kW)").sum(axis=1),
+                "Q": -files["supply"].filter(like="(kvar)").sum(axis=1),
+                "line_loading_max": files["middle"][["I1", "I2", "I3"]].max(axis=1) / 2,
+                "tap.reg": ((files["taps"].iloc[:, -1] - 1) * 160).round(),
+            }
+        )
 
-    return compile_script
+    return monitored
 
 
-def set_homes(dss, powers):
-    for name, power in zip(("House1", "House2"), powers, strict=True):
-        dss(f"Edit Load.{name} kW={power} kvar={power / 2}")
+def homes_by_shapes(reactive):
+    """Solves the script as it is, then a day in which load shapes give the homes POWERS."""
+    commands = ["Set Mode=daily Number=1 StepSize=1h", "Set Hour=23", "Solve", "Reset Monitors"]
+    for name, powers in zip(("House1", "House2"), POWERS.T, strict=True):
+        shape = f"mult={powers.tolist()} qmult={(powers * reactive + 1e-9).tolist()} useactual=yes"
+        commands += [f"New LoadShape.{name} npts=7 interval=1 {shape}", f"Load.{name}.daily={name}"]
+    return *commands, "Set Hour=0 Number=7", "Solve"
+
+
+def assert_as_monitored(rows, expected):
+    found = pd.DataFrame(rows)[expected.columns]
+    # The files have six digits.
+    np.testing.assert_allclose(found.filter(like="voltage"), expected.filter(like="voltage"), atol=2e-5)
+    np.testing.assert_allclose(found, expected, atol=0.05, rtol=1e-4)
 
 
 def run(model, clock, hours):
@@ -97,35 +129,28 @@ def run(model, clock, hours):
 
 
 @pytest.mark.parametrize("more", ["", VOLT_VAR, TURBINE], ids=["taps", "inverter", "generator"])
-def test_a_controlled_trajectory_is_that_of_the_api(script, started, own_api, more):
+def test_a_controlled_trajectory_is_that_of_the_monitors(script, started, monitored, more):
     path = script(more)
     model, _, clock = started(path, groups=HOMES, buses=[17, "middle"])
-    dss = own_api(path)
-    set_homes(dss, [0, 0])
-    dss.Solution.SolveSnap()
     steps = run(model, clock, range(len(POWERS)))
-    for powers, outputs in zip(POWERS, steps, strict=True):
-        set_homes(dss, powers)
-        dss.Solution.Solve()
-        voltage = dict(zip(dss.Circuit.AllNodeNames(), dss.Circuit.AllBusMagPu(), strict=True))
-        dss.Lines.Name("main")
-        expected = {
-            "converged": True,
-            "voltage_min": min(voltage.values()),
-            "voltage_max": max(voltage.values()),
-            "voltage.17": voltage["17.2"],
-            "voltage.middle.3": voltage["middle.3"],
-            "voltage.middle": np.mean([voltage[f"middle.{phase}"] for phase in (1, 2, 3)]),
-            "P": -dss.Circuit.TotalPower()[0],
-            "Q": -dss.Circuit.TotalPower()[1],
-            "losses": dss.Circuit.Losses()[0] / 1000,
-            "tap.reg": dss.RegControls.TapNumber(),
-        }
-        assert {name: outputs[name] for name in expected} == pytest.approx(expected, rel=1e-6)
-        assert outputs["voltage"] == pytest.approx(list(voltage.values()), abs=1e-8)
-        dss.Lines.Name("main")
-        assert outputs["line_loading"][0] == pytest.approx(max(dss.CktElement.CurrentsMagAng()[:6:2]) / 2)
+    assert_as_monitored(steps, monitored(path, *homes_by_shapes(0.5)))
     assert len({outputs["tap.reg"] for outputs in steps}) > 1
+    for outputs in steps:
+        assert outputs["converged"] and outputs["voltage.17"] == outputs["voltage"][-1]
+        assert (outputs["voltage_min"], outputs["voltage_max"]) == (
+            min(outputs["voltage"]),
+            max(outputs["voltage"]),
+        )
+
+
+@pytest.mark.parametrize("groups", [HOMES, HOMES | {"roof": {"pvsystem": "roof"}}])
+def test_an_episode_starts_with_the_scripts_own_powers(script, started, monitored, groups):
+    path = script(ROOF + "Load.House1.kW=900\n")
+    initial = started(path, groups=groups, buses="middle")[1]
+    assert_as_monitored([initial], monitored(path, "Set Mode=daily Number=1 Hour=23", "Solve"))
+    unloaded = started(path, {"init_state": {"homes.P": [0, 0]}}, groups=groups)[1]
+    assert unloaded["tap.reg"] < initial["tap.reg"]
+    assert unloaded["P"] - unloaded["losses"] == pytest.approx(700 - 800, abs=0.1)
 
 
 @pytest.mark.parametrize("more", ["", VOLT_VAR], ids=["taps", "inverter"])
@@ -160,17 +185,18 @@ def test_a_circuit_with_more_memory_than_taps_does_not_claim_to_save_it(script, 
     assert not started(script(more))[0].can_save_state
 
 
-def test_taps_and_capacitors_as_inputs_overrule_their_controls(script, started, own_api):
-    model, _, clock = started(script(), regulators="*", capacitors="bank")
+def test_taps_and_capacitors_as_inputs_overrule_their_controls(script, started, monitored):
+    model, _, clock = started(script(), regulators="*", capacitors="bank", buses="middle")
     assert (model.inputs["tap_set.reg"].low, model.inputs["tap_set.reg"].high) == (-16, 16)
-    dss = own_api(script(), "Set ControlMode=off")
+    commands, rows = ["Set Mode=daily Number=1 StepSize=1h ControlMode=off"], []
     for hour, (given, tap, steps) in enumerate([(-5, -5, 1), (2.6, 3, 0), (40, 16, 1)]):
-        outputs = model.step({"tap_set.reg": given, "steps_set.bank": steps}, clock.after(hour * HOUR))
-        dss(f"Edit Transformer.reg wdg=2 tap={1 + tap / 160}\nEdit Capacitor.bank states=[{steps}]\nSolve")
-        assert (outputs["tap.reg"], outputs["steps.bank"]) == (tap, steps)
-        assert outputs["voltage"] == pytest.approx(dss.Circuit.AllBusMagPu(), abs=1e-8)
+        rows.append(model.step({"tap_set.reg": given, "steps_set.bank": steps}, clock.after(hour * HOUR)))
+        commands += [f"Transformer.reg.taps=[1 {1 + tap / 160}]", f"Capacitor.bank.states=[{steps}]", "Solve"]
+        assert rows[-1]["steps.bank"] == steps
+    assert_as_monitored(rows, monitored(script(), *commands))
 
 
+@pytest.mark.parametrize("circuit", ["LoadMult=0", "LoadMult=0 Year=10 LoadModel=Admittance"])
 @pytest.mark.parametrize(
     ("more", "choice"),
     [
@@ -181,15 +207,17 @@ def test_taps_and_capacitors_as_inputs_overrule_their_controls(script, started, 
         ("New Storage.cell bus1=middle kv=12.47 kwrated=5\n", {"storage": "cell"}),
     ],
 )
-def test_every_kind_of_element_draws_what_it_is_given(script, started, more, choice):
-    model, _, clock = started(script(more + "Set LoadMult=0\n"), groups={"a": choice, "b": choice})
+def test_every_kind_of_element_draws_what_it_is_given(script, started, more, choice, circuit):
+    model, _, clock = started(script(f"{more}Set {circuit}\n"), groups={"a": choice, "b": choice})
     for power in (300.0, -200.0):
         outputs = model.step({"a.P": power, "b.P": 10.0}, clock)
         assert outputs["P"] - outputs["losses"] == pytest.approx(power + 10, abs=1e-2)
 
 
 def test_a_generator_that_holds_its_voltage_has_no_reactive_input(script, started):
-    model, _, clock = started(script(TURBINE + "Set LoadMult=0\n"), groups={"g": {"gen": "turbine"}})
+    model, _, clock = started(
+        script(TURBINE + "Generator.turbine.DispValue=9\nSet LoadMult=0\n"), groups={"g": {"gen": "turbine"}}
+    )
     outputs = model.step({"g.P": -250.0}, clock)
     assert list(model.inputs) == ["g.P"]
     assert outputs["P"] - outputs["losses"] == pytest.approx(-250, abs=0.1)
@@ -214,15 +242,154 @@ def test_load_shapes_follow_the_calendar(script, started, more, mode, at, mill):
     assert outputs["P"] - outputs["losses"] == pytest.approx(mill, abs=1e-2)
 
 
-def test_after_a_failed_power_flow_the_next_one_is_right(script, started, warned):
+STIFF = "New Circuit.c basekv=12.47 bus1=b mvasc3=1e7 mvasc1=1e7\nNew Line.l bus1=b bus2=e switch=yes\n"
+LOAD = "New Load.a bus1=e kv=12.47 kw=1 pf=1"
+DATES = [day.month * 100 + day.day for day in pd.date_range("2023-01-01", "2023-12-31")]
+YEAR = f"npts=365 interval=24 mult={DATES}"
+LEAP_YEAR = f"npts=366 interval=24 mult={[*DATES[:59], 229, *DATES[59:]]}"
+
+
+@pytest.mark.parametrize(
+    ("shape", "element", "at", "minutes", "powers"),
+    [
+        ("npts=3 interval=1 mult=[1 2 3]", f"{LOAD} daily=s", datetime(2024, 1, 1), 30, [3, 1, 1, 2, 2, 3]),
+        ("npts=4 minterval=15 mult=[9 9 9 1]", f"{LOAD} daily=s", datetime(2024, 1, 1), 60, [7, 7, 7]),
+        ("npts=2 interval=1 mult=[3 6]", f"{LOAD} daily=s", datetime(2024, 1, 1), 45, [6, 3, 5, 5]),
+        ("npts=2 interval=1 mult=[30 60] useactual=y", f"{LOAD} daily=s", datetime(2024, 1, 1), 60, [60, 30]),
+        ("npts=3 hour=[0 2 4] mult=[0 8 0]", f"{LOAD} daily=s", datetime(2024, 1, 1), 60, [2, 2, 6, 6, 2, 2]),
+        ("npts=2 hour=[0 12] mult=[0 8]", f"{LOAD} daily=s", datetime(2024, 1, 1), 360, [2, 2, 6, 6, 2]),
+        (YEAR, f"{LOAD} yearly=s", datetime(2024, 2, 28), 1440, [227, 228, 228, 301]),
+        (YEAR, f"{LOAD} daily=s", datetime(2024, 12, 31), 1440, [1230, 1231, 101]),
+        (LEAP_YEAR, f"{LOAD} yearly=s", datetime(2023, 2, 28), 1440, [227, 228, 301]),
+        ("npts=3 interval=24 mult=[1 2 3]", f"{LOAD} yearly=s daily=s", datetime(2024, 1, 3), 1440, [2, 3]),
+        (
+            "npts=3 interval=24 mult=[1 2 3]",
+            f"{LOAD} yearly=s\nNew Load.b like=a bus1=e kw=2\nDisable Load.a",
+            datetime(2024, 1, 3),
+            1440,
+            [4, 6],
+        ),
+        ("npts=3 interval=24 mult=[1 2 3]", f"{LOAD} daily=s", datetime(2024, 1, 3), 1440, [3, 1]),
+        (
+            f"npts=24 interval=1 mult={list(range(24))}",
+            f"{LOAD} daily=s",
+            datetime(2024, 3, 31, 1, tzinfo=ZoneInfo("Europe/Rome")),
+            60,
+            [0, 1, 3],
+        ),
+        (
+            "npts=2 interval=1 mult=[3 6]",
+            "New Generator.g bus1=e kv=12.47 kw=1 daily=s\nSet Mode=yearly",
+            datetime(2024, 1, 1),
+            60,
+            [-6, -3, -6],
+        ),
+        (
+            "npts=3 interval=1 mult=[1 2 3]",
+            f"{LOAD} duty=s\nNew Generator.g bus1=e kv=12.47 kw=10 duty=s dutystart=1\nSet Mode=duty",
+            datetime(2024, 1, 1),
+            60,
+            [3 - 10, 1 - 20, 2 - 30],
+        ),
+        (
+            "npts=1 mult=[1]",
+            "New TShape.t npts=2 minterval=30 temp=[0 50]\nNew XYCurve.c npts=2 points=[0,1 100,0]\n"
+            "New PVSystem.p bus1=e kv=12.47 kva=100 pmpp=100 daily=s tdaily=t p-tcurve=c",
+            datetime(2024, 1, 1),
+            60,
+            [-75, -75],
+        ),
+    ],
+    ids=range(16),
+)
+def test_a_step_has_the_mean_of_a_shape(script, started, shape, element, at, minutes, powers):
+    """The first power is that of the reset, which shows the step before the episode."""
+    path = script(f"New LoadShape.s {shape}\n{element}\n", STIFF)
+    model, initial, clock = started(path, {"at": at}, 60.0 * minutes)
+    steps = [model.step({}, clock.after(n * clock.dt)) for n in range(len(powers) - 1)]
+    assert [each["P"] for each in (initial, *steps)] == pytest.approx(powers, abs=0.05)
+
+
+SHAPES = """\
+New LoadShape.a npts=4 interval=1 {key}
+New LoadShape.b npts=4 interval=1 mult=[2 1 3 1]
+~ qmult=[4 3 2 1] action=normalize
+New LoadShape.c npts=4 interval=1 mult=[400 100 300 200] useactual=yes
+Load.House1.daily=a
+Load.House2.daily=b
+Load.mill.daily=c
+BatchEdit LoadShape.c useactual=no
+LoadShape.c.action=normalize
+"""
+
+
+@pytest.mark.parametrize(
+    "key", ["csv=m.csv", "c=m.csv", "mult=(file=m.csv)", "mult=[dbl=m.dbl]", "sng=m.sng", "pq=pq.csv"]
+)
+def test_shapes_from_files_are_those_of_opendss_and_are_read_once(script, started, monitored, tmp_path, key):
+    points = np.array([0.5, 1.5, 0.25, 1])
+    np.savetxt(tmp_path / "m.csv", points)
+    np.savetxt(tmp_path / "pq.csv", np.c_[points, points[::-1]], delimiter=",")
+    points.tofile(tmp_path / "m.dbl")
+    points.astype("f4").tofile(tmp_path / "m.sng")
+    path = script(SHAPES.format(key=key))
+    expected = monitored(path, "Set Mode=daily Number=5 StepSize=1h Hour=3", "Solve")
+    model, _, clock = started(path, buses="middle")
+    path.unlink()
+    initial = model.reset(clock.episode)
+    assert_as_monitored([initial, *(model.step({}, clock.after(n * HOUR)) for n in range(4))], expected)
+
+
+def test_a_new_model_reads_a_shape_that_was_edited(script, started, tmp_path):
+    path = script(f"New LoadShape.s npts=1 csvfile=m.csv\n{LOAD} daily=s\n", STIFF)
+    for power in (5, 70):
+        (tmp_path / "m.csv").write_text(str(power))
+        assert started(path)[1]["P"] == pytest.approx(power, abs=0.01)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+def test_names_keep_their_accents(tmp_path, started, encoding):
+    lines = "".join(f"New Line.{bus} bus1=e bus2={bus} r1=5 x1=5\n" for bus in ("Höhe", "Hühe"))
+    text = f"{STIFF}{lines}New Load.Öl bus1=Höhe kv=12.47 kw=1\n{BASES}"
+    (tmp_path / "x.dss").write_text(text, encoding)
+    model, _, clock = started(tmp_path / "x.dss", buses="H?he", groups={"oil": {"load": "Öl"}})
+    outputs = model.step({"oil.P": 1000}, clock)
+    assert outputs["voltage.höhe"] < 0.98 < outputs["voltage.hühe"]
+
+
+@pytest.mark.parametrize(
+    ("windings", "load"),
+    [
+        ("buses=[e low] kvs=[12.47 0.48] kvas=[50 50] conns=[delta wye]", "bus1=low kv=0.48 kw=50"),
+        ("phases=1 buses=[e.1 low.1] kvs=[7.2 0.277] kvas=[50 50]", "phases=1 bus1=low.1 kv=0.277 kw=50"),
+        ("windings=3 buses=[e x low] kvs=[12.47 0.48 0.48] kvas=[90 70 20]", "bus1=low kv=0.48 kw=20"),
+    ],
+)
+def test_a_transformer_at_its_rating_is_fully_loaded(script, started, windings, load):
+    more = f"New Transformer.t {windings} xhl=0.1 xht=0.1 xlt=0.1 %loadloss=0.01\nNew Load.a {load} pf=1\n"
+    initial = started(script(more, STIFF, BASES.replace("12.47", "12.47 0.48")))[1]
+    assert initial["trafo_loading_max"] == pytest.approx(100, abs=0.2)
+
+
+def test_a_failed_power_flow_costs_its_demand_and_the_next_one_is_right(script, started, warned):
     path = script("Batchedit Load.House.* vminpu=0 vlowpu=0\n")
     model, _, clock = started(path, groups=HOMES)
     expected = run(started(path, groups=HOMES)[0], clock, [1])
     for _ in range(2):
         failed = model.step({"homes.P": np.array([1e5, 1e5])}, clock)
-        assert (failed["converged"], failed["voltage_min"], failed["P"]) == (False, 0, 0)
+        assert (failed["converged"], failed["voltage_min"]) == (False, 0)
+        assert failed["P"] - failed["losses"] == pytest.approx(2e5, rel=0.05)
+        assert failed["losses"] > 2e4 and failed["line_loading_max"] > 100
     assert len(warned()) == 1
     np.testing.assert_equal(run(model, clock, [1]), expected)
+
+
+def test_controls_that_do_not_settle_leave_the_power_right(script, started, warned):
+    initial = started(
+        script("CapControl.bank.onsetting=100\nCapControl.bank.offsetting=9000\n~ deadtime=0\n")
+    )[1]
+    assert not initial["converged"] and "did not settle" in warned()[0]
+    assert initial["P"] - initial["losses"] == pytest.approx(500 + 700, rel=0.01)
 
 
 def test_a_script_from_windows_gives_the_same_result_and_its_folder_stays_as_it_is(script, started, tmp_path):
@@ -308,7 +475,7 @@ def homes_scenario(path):
     """The agent sets the power of both homes, and the taps and the capacitor follow their controls."""
     homes = {"first": {"load": "House1"}, "second": {"load": "House2"}}
     agent = {
-        "observations": ["grid/voltage_min", "grid/P", "grid/tap.reg"],
+        "observations": ["grid/P", "grid/tap.reg"],
         "actions": [{"topic": f"grid/{name}.P", "low": -1000, "high": 1000} for name in homes],
         "normalize_actions": False,
     }
@@ -316,29 +483,20 @@ def homes_scenario(path):
 
 
 @pytest.mark.parametrize("more", ["", VOLT_VAR], ids=["by state", "by replay"])
-def test_after_a_restore_the_trajectory_is_that_of_the_api(script, make, own_api, more):
+def test_after_a_restore_the_trajectory_is_that_of_the_monitors(script, make, monitored, more):
     path = script(more)
-    dss, expected = own_api(path, "Edit Load.House1 kW=0 kvar=0", "Edit Load.House2 kW=0 kvar=0"), []
-    dss.Solution.SolveSnap()
-    for powers in POWERS:
-        for name, power in zip(("House1", "House2"), powers, strict=True):
-            dss(f"Edit Load.{name} kW={power} kvar=0")
-        dss.Solution.Solve()
-        expected.append(
-            [min(dss.Circuit.AllBusMagPu()), -dss.Circuit.TotalPower()[0], dss.RegControls.TapNumber()]
-        )
-
+    expected = monitored(path, *homes_by_shapes(0))[["P", "tap.reg"]].to_numpy()
     env, other = make(homes_scenario(path)), make(homes_scenario(path))
     env.reset(seed=0)
     for powers in POWERS[:2]:
         env.step(powers)
     state = pickle.loads(pickle.dumps(env.unwrapped.snapshot()))
     assert (state.federation_state is None) == bool(more)
-    assert env.step([-1000, -1000])[0][2] != expected[1][2]
+    assert env.step([-1000, -1000])[0][1] != expected[1][1]
     other.reset(seed=1)
     for each in (env, other, env):
         found = [each.unwrapped.restore(state)[0], *(each.step(powers)[0] for powers in POWERS[2:])]
-        np.testing.assert_allclose(found, expected[1:], rtol=1e-6)
+        np.testing.assert_allclose(found, expected[1:], rtol=1e-4)
 
 
 MORE_VARIABLES = """

@@ -284,13 +284,15 @@ def test_brackets_in_a_name_are_plain_text(street_file):
 
 
 @each_solver
-def test_a_failed_power_flow_is_an_output(street, street_file, caplog, recwarn, solver):
+def test_a_failed_power_flow_costs_its_demand_and_losses(street, street_file, caplog, recwarn, solver):
     grid = started(path=street_file, groups=HOUSES, solver=solver)
     for kw in (1e3, 1e200):
         failed = step(grid, houses_P=np.full(50, kw))
         assert failed.keys() == grid.outputs.keys()
         assert failed["converged"] is False
-        assert not any(np.any(value) for value in failed.values())
+        assert failed["voltage_min"] == 0 and failed["line_loading_max"] > 100
+        assert failed["P"] - failed["losses"] == pytest.approx(50 * kw, rel=0.01)
+        assert failed["losses"] > 0.2 * 50 * kw
     assert len(caplog.messages) == 1
     assert not [each for each in recwarn if not issubclass(each.category, DeprecationWarning)]
     assert_agrees(step(grid, houses_P=np.ones(50)), with_houses(street, 1.0))
@@ -465,7 +467,7 @@ def test_a_failed_power_flow_can_end_the_episode(street_file):
         assert first[0] == first[1 + 11] == pytest.approx(1, abs=0.01)
         assert env.step(np.array([-0.99], np.float32))[1:3] == (0, False)
         observation, reward, terminated, _, _ = env.step(np.array([1], np.float32))
-        assert (observation.any(), reward, terminated) == (False, -100, True)
+        assert (observation[0] < 0.95, reward, terminated) == (True, -100, True)
         assert env.reset(seed=0)[0].tolist() == first.tolist()
 
 

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.models.simulators.grid import Selection
 
 if TYPE_CHECKING:
@@ -19,11 +22,21 @@ def select(kind: str, names: list[str], selection: Selection, parameter: str) ->
     positions: list[int] = []
     for choice in selection if isinstance(selection, list) else [selection]:
         pattern = str(choice).lower().replace("[", "[[]")
-        found = [position for position, name in enumerate(names) if fnmatchcase(name, pattern)]
+        found = [position for position, name in enumerate(names) if fnmatchcase(name.lower(), pattern)]
         if not found:
             raise ParameterError(parameter, f"the circuit has no {kind} '{choice}'. {suggest(choice, names)}")
         positions += found
     return positions
+
+
+def doubles(dss: "OpenDSSDirect", function: str) -> FloatArray:
+    """The result of a function of the C API. OpenDSSDirect's own methods would make a list of it."""
+    return dss._api_util.get_float64_array(getattr(dss.dss_lib, function))
+
+
+def numbers(text: str) -> FloatArray:
+    """The value of a property that is a number or an array."""
+    return np.array(text.strip("[] ").replace(",", " ").split(), float)
 
 
 def each_enabled(dss: "OpenDSSDirect", kind: str) -> Iterator[str]:
@@ -35,16 +48,7 @@ def each_enabled(dss: "OpenDSSDirect", kind: str) -> Iterator[str]:
             yield name.lower()
 
 
-def has_yearly_shapes(dss: "OpenDSSDirect") -> bool:
-    read = dss.Properties.Value
-    # An element that is given only a daily shape may report it as its yearly one too.
-    return any(
-        read("yearly") not in ("", read("daily"))
-        for kind in ("Load", "Generator", "PVSystem", "Storage", "Vsource", "Isource")
-        for _ in each_enabled(dss, kind)
-    )
-
-
+_ADMITTANCE = 2
 _STATIC_CONTROL, _NO_CONTROL = 0, -1
 _WITH_MEMORY = (
     *("Storage", "StorageController", "InvControl", "ExpControl", "GenDispatcher", "ESPVLControl", "UPFC"),
@@ -81,3 +85,14 @@ def has_hidden_state(dss: "OpenDSSDirect", dt: float) -> bool:
 def holds_voltage(dss: "OpenDSSDirect") -> bool:
     """Whether the active element is a generator whose reactive power is a result."""
     return dss.CktElement.Name().lower().startswith("generator.") and dss.Properties.Value("Model") == "3"
+
+
+def replace_admittance_model(dss: "OpenDSSDirect", driven: set[str]) -> None:
+    """`LoadModel=Admittance` would ignore inputs. Make each other element a constant impedance instead."""
+    if dss.Solution.LoadModel() != _ADMITTANCE:
+        return
+    dss.Text.Command("Set LoadModel=PowerFlow")
+    for kind in ("load", "generator", "pvsystem", "storage"):
+        for name in each_enabled(dss, kind):
+            if f"{kind}.{name}" not in driven:
+                dss.Properties.Value("Model", "2")

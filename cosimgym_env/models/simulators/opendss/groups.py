@@ -1,5 +1,6 @@
 """The elements whose power is an input."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -22,7 +23,10 @@ Table = Literal["load", "generator", "pvsystem", "storage", "sgen", "gen"]
 
 # The OpenDSS classes that stand for the tables that only pandapower has.
 _CLASSES = {"sgen": ("generator", "pvsystem"), "gen": ("generator",)}
-_FIXED = 1  # the status of an element that follows neither shapes nor multipliers
+_NO_GROWTH = "cosimgym_no_growth"
+# These free an element from shapes, multipliers, growth and dispatch.
+_FREE_LOAD = {"Status": "Fixed", "Growth": _NO_GROWTH}
+_FREE_GENERATOR = {"Status": "Fixed", "ForceOn": "Yes", "UseFuel": "No"}
 _CONNECTION = ("Phases", "Bus1", "Conn", "kV", "VMinpu", "VMaxpu")
 
 
@@ -43,6 +47,8 @@ class Groups:
         self.ports: dict[str, Port] = {}
         self._inputs: list[_Input] = []
         self._elements: dict[str, int] = {}
+        #: By position: the element that takes the input, while it still follows the script.
+        self._waiting: dict[int, str] = {}
         self._loads: list[tuple[int, int]] = []
         self._generators: list[tuple[int, str, str, str]] = []
         for name, choice in groups.items():
@@ -77,35 +83,61 @@ class Groups:
         self.ports |= ports
         self._inputs += [_Input(key, part, positions) for part, key in enumerate(ports)]
 
+    @property
+    def elements(self) -> set[str]:
+        """Each as `class.name`, in lower case."""
+        return set(self._elements)
+
     def connect(self) -> None:
-        """Take the elements of a newly loaded circuit out of the script's control."""
-        dss, read = self._dss, self._dss.Properties.Value
-        self._loads, self._generators = [], []
+        """Make a newly loaded circuit ready for inputs. The elements keep their powers until `take`."""
+        dss = self._dss
+        self._waiting, self._loads, self._generators = {}, [], []
+        dss.Text.Command(f"New GrowthShape.{_NO_GROWTH}")
+        replaced = {}
         for element, position in self._elements.items():
+            dss.Circuit.SetActiveElement(element)
+            self._waiting[position] = element
+            if not (element.startswith("load.") or holds_voltage(dss)):
+                replaced[element] = position
+        if replaced:
+            dss.Solution.SolveNoControl()
+        powers = [self._power(element) for element in replaced]
+        for (element, position), power in zip(replaced.items(), powers, strict=True):
+            self._waiting[position] = self._replace_by_load(element, position, *power)
+
+    def take(self, inputs: Container[str]) -> None:
+        """Take the elements of these inputs out of the script's control."""
+        dss, read = self._dss, self._dss.Properties.Value
+        positions = {int(n) for each in self._inputs if each.name in inputs for n in each.positions}
+        for position in sorted(positions & self._waiting.keys()):
+            element = self._waiting.pop(position)
             kind, name = element.split(".", 1)
             dss.Circuit.SetActiveElement(element)
-            if holds_voltage(dss):
-                read("Status", "Fixed")
+            for key, value in (_FREE_LOAD if kind == "load" else _FREE_GENERATOR).items():
+                read(key, value)
+            if kind == "load":
+                dss.Loads.Name(name)
+                self._loads.append((position, dss.Loads.Idx()))
+            else:
                 self._generators.append((position, name, read("Maxkvar"), read("Minkvar")))
-                continue
-            if kind != "load":
-                name = self._replace_by_load(position)
-            dss.Loads.Name(name)
-            dss.Loads.Status(_FIXED)
-            self._loads.append((position, dss.Loads.Idx()))
 
-    def _replace_by_load(self, position: int) -> str:
-        """Ratings, curves and controllers would keep the active element from drawing what it is given."""
-        dss, name = self._dss, f"cosimgym_input_{position}"
+    def _power(self, element: str) -> list[float]:
+        self._dss.Circuit.SetActiveElement(element)
+        return self._dss.CktElement.TotalPowers()[:2] if self._dss.Solution.Converged() else [0.0, 0.0]
+
+    def _replace_by_load(self, element: str, position: int, active: float, reactive: float) -> str:
+        """Ratings, curves and controllers would keep the element from drawing what it is given."""
+        dss, load = self._dss, f"load.cosimgym_input_{position}"
+        dss.Circuit.SetActiveElement(element)
         connection = {key: dss.Properties.Value(key) for key in _CONNECTION}
         dss.CktElement.Enabled(False)
-        dss.Text.Command(f"New Load.{name} kW=0 kvar=0 Model=1")
-        for key, value in connection.items():
+        dss.Text.Command(f"New {load} kW={active} kvar={reactive} Model=1")
+        for key, value in (connection | _FREE_LOAD).items():
             dss.Properties.Value(key, value)
-        return name
+        return load
 
-    def apply(self, inputs: Values) -> None:
-        """Give each element the sum of its inputs. One that is absent counts as 0."""
+    def apply(self, inputs: Values, share: float = 1.0) -> None:
+        """Give each element that was taken a share of the sum of its inputs. An absent one counts as 0."""
         powers = np.zeros((2, len(self._elements)))
         for each in self._inputs:
             power = inputs.get(each.name)
@@ -117,7 +149,7 @@ class Groups:
                     "Make the group as large as the federate that feeds it."
                 )
             np.add.at(powers[each.part], each.positions, power)
-        active, reactive = powers.tolist()
+        active, reactive = (share * powers).tolist()
         loads = self._dss.Loads
         for position, index in self._loads:
             loads.Idx(index)

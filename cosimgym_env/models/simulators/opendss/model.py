@@ -3,19 +3,23 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime, time
 from pathlib import Path
 from typing import Any, Literal
+
+import numpy as np
 
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.timezones import to_timestamp
-from cosimgym_env.models.simulators.grid import Selection
+from cosimgym_env.models.simulators.grid import NOT_CONVERGED, PROPORTIONAL, Selection, solve_at_limit
 from cosimgym_env.models.simulators.opendss.controls import Controls, Positions
-from cosimgym_env.models.simulators.opendss.elements import has_hidden_state, has_yearly_shapes
+from cosimgym_env.models.simulators.opendss.elements import has_hidden_state, replace_admittance_model
 from cosimgym_env.models.simulators.opendss.engines import error_type, release_engine, take_engine
 from cosimgym_env.models.simulators.opendss.groups import Groups, Table
 from cosimgym_env.models.simulators.opendss.results import Results
-from cosimgym_env.models.simulators.opendss.script import run_script
+from cosimgym_env.models.simulators.opendss.script import read_script
+from cosimgym_env.models.simulators.opendss.shapes import Shapes
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -53,38 +57,48 @@ class OpenDSS(Model):
 
     def prepare(self, setting: Setting) -> None:
         dss = self._dss = take_engine()
-        run_script(dss, self.path)
-        self._mode = _MODES[self.mode] if self.mode else self._mode_of_script()
-        midnight = setting.start_time.replace(hour=0, minute=0, second=0, microsecond=0, tzinfo=None)
-        self._first_day = to_timestamp(midnight)
         self._dt = setting.dt
         try:
-            self._set_mode()
+            self._script = read_script(dss, self.path)
+            self._script.run(dss)
+            self._mode = _MODES[self.mode] if self.mode else self._mode_of_script()
+            first_day = datetime.combine(setting.start_time, time())
+            is_yearly = self._mode == _MODES["yearly"]
+            self._origin = to_timestamp(first_day.replace(month=1, day=1) if is_yearly else first_day)
             self._groups = Groups(dss, self.groups)
             self._controls = Controls(dss, self.regulators, self.capacitors)
-            self._connect()
+            self._connect(self._origin)
+            self.can_save_state = not has_hidden_state(dss, self._dt)
+            dss.Text.Command("MakeBusList")
         except error_type() as error:
             raise ParameterError("path", f"OpenDSS cannot use {self.path.name}: {error}") from error
         self._results = Results(dss, self.buses)
         self.inputs = self._groups.ports | self._controls.inputs
         self.outputs = self._results.ports | self._controls.outputs
-        self._is_unused, self._warned = True, False
+        self._warned = False
 
     def reset(self, episode: Episode) -> Values:
-        if not self._is_unused:
-            run_script(self._dss, self.path)
-            self._set_mode()
-            self._connect()
-        self._is_unused = False
-        self._origin = self._first_day
-        if self._mode == _MODES["yearly"]:
-            self._origin = to_timestamp(episode.start.replace(month=1, day=1, tzinfo=None)) // 86400 * 86400
+        dss, clock, given = self._dss, Clock(episode, 0.0, 0.0), dict(episode.init_state)
+        self._script.run(dss)
+        self._connect(clock.local)
+        self._groups.take(given)
         self._last_solved: State | None = None
-        self._dss.YMatrix.SolutionInitialized(False)
-        return self._solve(self._dss.Solution.SolveSnap, dict(episode.init_state), Clock(episode, 0.0, 0.0))
+        if self.can_save_state:
+            # Otherwise the matrix holds the loads as they were when a tap last moved, which is hidden state.
+            dss.YMatrix.SolverOptions(_KEEP_LOAD_ADMITTANCES)
+            dss.YMatrix.BuildYMatrixD(_WHOLE_MATRIX, True)
+        else:
+            # A matrix that is built before the inputs are set misleads generators that hold a voltage.
+            dss.Text.Command("MakeBusList")
+        dss.YMatrix.SolutionInitialized(False)
+        outputs = self._solve(dss.Solution.SolveSnap, given, clock, clock.local - self._dt)
+        self._groups.take(self.inputs)
+        if self.can_save_state:
+            dss.YMatrix.BuildYMatrixD(_WHOLE_MATRIX, False)
+        return outputs
 
     def step(self, inputs: Values, clock: Clock) -> Values:
-        return self._solve(self._dss.Solution.Solve, inputs, clock)
+        return self._solve(self._dss.Solution.Solve, inputs, clock, clock.local)
 
     def get_state(self) -> State | None:
         return self._last_solved
@@ -104,7 +118,7 @@ class OpenDSS(Model):
     def _mode_of_script(self) -> int:
         if (mode := self._dss.Solution.Mode()) in (_MODES["daily"], _MODES["yearly"], _MODES["duty"]):
             return mode
-        return _MODES["yearly" if has_yearly_shapes(self._dss) else "daily"]
+        return _MODES["yearly" if self._script.shapes.are_yearly(self._dss) else "daily"]
 
     def _set_mode(self) -> None:
         solution = self._dss.Solution
@@ -117,31 +131,29 @@ class OpenDSS(Model):
         solution.MaxIterations(max(solution.MaxIterations(), _ITERATIONS))
         solution.MaxControlIterations(max(solution.MaxControlIterations(), _ITERATIONS))
 
-    def _connect(self) -> None:
+    def _connect(self, local: float) -> None:
+        """Take over a newly loaded circuit, with the shapes of the step that ends at `local`."""
+        self._set_mode()
+        self._dss.YMatrix.SolverOptions(0)
+        replace_admittance_model(self._dss, self._groups.elements)
+        self._shapes = Shapes(self._dss, self._script.shapes)
+        self._shapes.apply(local - self._dt, self._dt, self._origin)
         self._groups.connect()
         self._controls.connect()
-        self.can_save_state = not has_hidden_state(self._dss, self._dt)
-        if self.can_save_state:
-            # Otherwise the matrix holds the loads as they were when a tap last moved, which is hidden state.
-            self._dss.YMatrix.SolverOptions(_KEEP_LOAD_ADMITTANCES)
-            self._dss.YMatrix.BuildYMatrixD(_WHOLE_MATRIX, True)
-        else:
-            # A matrix that is built before the inputs are set misleads generators that hold a voltage.
-            self._dss.YMatrix.SolverOptions(0)
-            self._dss.Text.Command("MakeBusList")
         self._initial_positions = self._controls.get_positions()
 
-    def _solve(self, solve: Callable[[], None], inputs: Values, clock: Clock) -> Values:
+    def _solve(self, solve: Callable[[], None], inputs: Values, clock: Clock, shapes_from: float) -> Values:
         solution = self._dss.Solution
         hour, seconds = divmod(clock.local - self._origin, 3600)
         solution.Hour(int(hour))
         solution.Seconds(seconds)
+        self._shapes.apply(shapes_from, self._dt, self._origin)
         self._groups.apply(inputs)
         self._controls.apply(inputs)
         try:
             solve()
             failure = (
-                None if solution.Converged() else f"no solution in {solution.MaxIterations()} iterations"
+                None if self._has_converged() else f"no solution in {solution.MaxIterations()} iterations"
             )
         except error_type() as error:
             if error.args[0] != _CONTROLS_DID_NOT_SETTLE:
@@ -150,16 +162,38 @@ class OpenDSS(Model):
         if failure is None:
             self._last_solved = self._voltages()[:], self._controls.get_positions()
             return self._results.read() | self._controls.read()
-        self._recover()
         if not self._warned:
             self._warned = True
-            logger.warning(
-                "The power flow did not converge at %s (%s), so the grid's results are 0. To end the "
-                "episode there, give `terminate` its output `converged` with `below: 1`.",
-                clock.now,
-                failure,
-            )
-        return self._results.of_failure() | self._controls.read()
+            logger.warning(NOT_CONVERGED, f"{clock.now} ({failure})")
+        return self._estimate(inputs, shapes_from)
+
+    def _has_converged(self) -> bool:
+        # OpenDSS takes voltages that have overflowed for a solution.
+        return self._dss.Solution.Converged() and bool(np.isfinite(np.frombuffer(self._voltages())).all())
+
+    def _estimate(self, inputs: Values, shapes_from: float) -> Values:
+        """The results without control actions, scaled up from the most power that has a solution."""
+        solution = self._dss.Solution
+        load, generation = solution.LoadMult(), solution.GenMult()
+
+        def converges(share: float) -> bool:
+            self._recover()
+            solution.LoadMult(share * load)
+            solution.GenMult(share * generation)
+            self._shapes.apply(shapes_from, self._dt, self._origin)
+            self._shapes.scale_actual(share)
+            self._groups.apply(inputs, share)
+            self._controls.apply(inputs)
+            solution.SolveNoControl()
+            return self._has_converged()
+
+        share = 1.0 if converges(1.0) else solve_at_limit(converges)
+        outputs = self._results.read() | self._controls.read()
+        solution.LoadMult(load)
+        solution.GenMult(generation)
+        self._recover()
+        scaled = {name: outputs[name] / share for name in PROPORTIONAL}
+        return outputs | scaled | {"converged": False, "voltage_min": 0.0}
 
     def _recover(self) -> None:
         """Return to the last solution, since a diverged one is no start for the next."""

@@ -1,13 +1,16 @@
 """Voltages, loading and powers of a solved circuit."""
 
+from math import sqrt
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Values
+from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.models.simulators.grid import VOLTAGE, Selection, result_ports
-from cosimgym_env.models.simulators.opendss.elements import select
+from cosimgym_env.models.simulators.opendss.elements import doubles, numbers, select
 
 if TYPE_CHECKING:
     from opendssdirect.OpenDSSDirect import OpenDSSDirect
@@ -37,7 +40,7 @@ class Results:
         names = dss.PDElements.AllNames() if dss.PDElements.Count() else []
         kinds = [name.split(".")[0].lower() for name in names]
         self._lines = np.flatnonzero([kind == "line" for kind in kinds])
-        self._transformers = np.flatnonzero([kind in ("transformer", "autotrans") for kind in kinds])
+        self._windings, self._rated_currents = _transformer_ratings(dss, names)
         self.ports = result_ports(len(nodes), len(self._lines)) | dict.fromkeys(self._averaged, VOLTAGE)
 
     def read(self) -> Values:
@@ -46,8 +49,7 @@ class Results:
         voltage = np.array(by_node)
         phases = voltage[self._phases]
         highest = float(phases.max())
-        loading = np.array(self._dss.PDElements.AllPctNorm())
-        lines = loading[self._lines]
+        lines = np.array(self._dss.PDElements.AllPctNorm())[self._lines]
         active, reactive = circuit.TotalPower()
         return {
             "converged": True,
@@ -56,15 +58,34 @@ class Results:
             "voltage_max": highest,
             "line_loading": lines,
             "line_loading_max": float(lines.max(initial=0)),
-            "trafo_loading_max": float(loading[self._transformers].max(initial=0)),
+            "trafo_loading_max": self._transformer_loading(),
             "losses": circuit.Losses()[0] / 1e3,
             "P": -active,
             "Q": -reactive,
         } | {name: sum(by_node[n] for n in nodes) / len(nodes) for name, nodes in self._averaged.items()}
 
-    def of_failure(self) -> Values:
-        zeros = {name: 0.0 if port.size is None else np.zeros(port.size) for name, port in self.ports.items()}
-        return zeros | {"converged": False}
+    def _transformer_loading(self) -> float:
+        """OpenDSS's own figure is of the first winding alone, and relative to 110 % of its rating."""
+        if not len(self._windings):
+            return 0.0
+        currents = doubles(self._dss, "PDElements_Get_AllCurrents").view(complex)
+        return 100 * float((np.abs(currents[self._windings]) / self._rated_currents).max())
+
+
+def _transformer_ratings(dss: "OpenDSSDirect", names: list[str]) -> tuple[NDArray[np.intp], FloatArray]:
+    """For each phase of each winding: its place among the currents of all branches, and its rated current."""
+    places: list[int] = []
+    ratings: list[float] = []
+    first, element = 0, dss.CktElement
+    for name in names:
+        dss.Circuit.SetActiveElement(name)
+        phases, conductors, terminals = element.NumPhases(), element.NumConductors(), element.NumTerminals()
+        for winding in range(terminals if name.lower().startswith(("transformer.", "autotrans.")) else 0):
+            kva, kv = (numbers(dss.Properties.Value(key))[winding] for key in ("kVAs", "kVs"))
+            places += [first + winding * conductors + phase for phase in range(phases)]
+            ratings += [kva / phases / (kv if phases == 1 else kv / sqrt(3))] * phases
+        first += conductors * terminals
+    return np.array(places, np.intp), np.array(ratings)
 
 
 def _check_base_voltages(dss: "OpenDSSDirect", buses: list[str]) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
-from cosimgym_env.models.simulators.grid import VOLTAGE, Selection, group_ports, result_ports
+from cosimgym_env.models.simulators.grid import NOT_CONVERGED, VOLTAGE, Selection, group_ports, result_ports
 from cosimgym_env.models.simulators.power_flow.choice import SolverName, shared_solver
 from cosimgym_env.models.simulators.power_flow.elements import (
     Group,
@@ -69,11 +69,7 @@ class PowerFlow(Model):
         outputs = self._solve(inputs)
         if "converged" not in self._warnings and not np.all(outputs["converged"]):
             self._warnings.add("converged")
-            logger.warning(
-                "The power flow did not converge at %s, so the grid's outputs are 0. To end the episode "
-                "there, give `terminate` its output `converged` with `below: 1`.",
-                _first_failure(clock, outputs["converged"]),
-            )
+            logger.warning(NOT_CONVERGED, _first_failure(clock, outputs["converged"]))
         return outputs
 
     def get_state(self) -> None:
@@ -95,7 +91,7 @@ class PowerFlow(Model):
         voltage = results.voltage
         highest = voltage.max(axis=1)
         outputs = results._asdict() | {
-            "voltage_min": np.where(voltage > 0, voltage, highest[:, None]).min(axis=1),
+            "voltage_min": np.where(voltage > 0, voltage, highest[:, None]).min(axis=1) * results.converged,
             "voltage_max": highest,
             "line_loading_max": results.line_loading.max(axis=1, initial=0),
             **{name: voltage[:, row] for name, row in self._bus_rows.items()},

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.model_api import require
+from cosimgym_env.models.simulators.grid import PROPORTIONAL, solve_at_limit
 from cosimgym_env.models.simulators.power_flow.elements import Group
 from cosimgym_env.models.simulators.power_flow.solver import (
     PASSIVE_TABLES,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
 _BRANCHES = ("line", "trafo", "trafo3w", "impedance", "dcline")
+_SCALED = ("load", "sgen", "gen", "storage", "motor", "asymmetric_load", "asymmetric_sgen")
 
 
 class PandapowerSolver:
@@ -51,10 +53,34 @@ class PandapowerSolver:
             raise Unsuitable("its power flow does not converge with every group at 0")
         return self.net
 
+    def estimate(self, powers: Powers) -> Results:
+        """For cases without a solution: the results at the most power that has one, scaled up again."""
+        return Results(*map(np.array, zip(*map(self._estimate_case, powers), strict=True)))
+
+    def _estimate_case(self, powers: Powers) -> tuple[Any, ...]:
+        scaling = {table: self.net[table]["scaling"].copy() for table in _SCALED}
+
+        def converges(share: float) -> bool:
+            for table, values in scaling.items():
+                self.net[table]["scaling"] = share * values
+            return self._runpp()
+
+        self._set_powers(powers)
+        try:
+            share = solve_at_limit(converges)
+        finally:
+            for table, values in scaling.items():
+                self.net[table]["scaling"] = values
+        at_limit = Results(*self._read())._asdict() | {"converged": False}
+        return tuple(each / share if name in PROPORTIONAL else each for name, each in at_limit.items())
+
     def _solve_case(self, powers: Powers) -> tuple[Any, ...]:
         self._set_powers(powers)
         if not self._converges():
             return False, np.zeros(len(self.net.bus)), np.zeros(len(self.net.line)), 0.0, 0.0, 0.0, 0.0
+        return self._read()
+
+    def _read(self) -> tuple[Any, ...]:
         return (
             True,
             self._result("bus", "vm_pu"),

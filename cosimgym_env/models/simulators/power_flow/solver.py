@@ -1,5 +1,6 @@
 """What the solvers have in common, and two that wrap another."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -32,7 +33,7 @@ _LOWEST_TRUSTED, _HIGHEST_TRUSTED = 0.75, 1.25  # pu
 
 
 class Results(NamedTuple):
-    """Each has a row for each case. It is all 0 where the case did not converge."""
+    """Each has a row for each case. Where that did not converge, it is 0 until `estimate` replaces it."""
 
     converged: NDArray[np.bool_]
     voltage: NDArray[np.float64]
@@ -48,24 +49,37 @@ class Solver(Protocol):
         """The result of a case depends neither on the other cases nor on earlier calls."""
 
 
-class GuardedSolver:
-    """Tries the fast solver, if any, and lets `runpp` decide doubtful cases. Any thread may use it."""
+class ExactSolver(Solver, Protocol):
+    def estimate(self, powers: Powers) -> Results:
+        """Results for cases that do not converge."""
 
-    def __init__(self, exact: Solver, fast: Solver | None) -> None:
+
+class GuardedSolver:
+    """Tries the fast solver, if any, lets `runpp` decide doubtful cases, and estimates those that fail.
+
+    Any thread may use it.
+    """
+
+    def __init__(self, exact: ExactSolver, fast: Solver | None) -> None:
         self._exact, self._fast, self._lock = exact, fast, Lock()
 
     def solve(self, powers: Powers) -> Results:
         with self._lock:
-            if self._fast is None:
-                return self._exact.solve(powers)
-            results = self._fast.solve(powers)
-            voltage = results.voltage
-            is_extreme = (voltage > _HIGHEST_TRUSTED) | ((voltage > 0) & (voltage < _LOWEST_TRUSTED))
-            doubtful = ~results.converged | is_extreme.any(axis=1)
-            if doubtful.any():
-                for values, exact_values in zip(results, self._exact.solve(powers[doubtful]), strict=True):
-                    values[doubtful] = exact_values
+            results = (self._fast or self._exact).solve(powers)
+            if self._fast:
+                voltage = results.voltage
+                is_extreme = (voltage > _HIGHEST_TRUSTED) | ((voltage > 0) & (voltage < _LOWEST_TRUSTED))
+                _solve_again(results, ~results.converged | is_extreme.any(axis=1), self._exact.solve, powers)
+            _solve_again(results, ~results.converged, self._exact.estimate, powers)
             return results
+
+
+def _solve_again(
+    results: Results, cases: NDArray[np.bool_], solve: Callable[[Powers], Results], powers: Powers
+) -> None:
+    if cases.any():
+        for values, new_values in zip(results, solve(powers[cases]), strict=True):
+            values[cases] = new_values
 
 
 class RememberingSolver:
@@ -85,9 +99,7 @@ class RememberingSolver:
         else:
             has_changed = (powers != self._last[0]).any(axis=1)
             results = deepcopy(self._last[1])  # the caller may still hold the last ones
-            if has_changed.any():
-                for values, new_values in zip(results, self._solver.solve(powers[has_changed]), strict=True):
-                    values[has_changed] = new_values
+            _solve_again(results, has_changed, self._solver.solve, powers)
         self._last = powers, results
         return results
 
