@@ -57,6 +57,7 @@ nav:
   - Build a scenario:
       - Use your data files: data.md
       - Write a model: writing-models.md
+      - Calibrate a model: calibration.md
       - Couple an FMU: fmu.md
       - Couple EnergyPlus: energyplus.md
       - Couple a pandapower grid: grid.md

@@ -18,6 +18,7 @@ from cosimgym_env.manager import ScenarioManager
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Programme, Setting, Source, Values
 
 if TYPE_CHECKING:
+    from cosimgym_env.calibration.calibrate import calibrate
     from cosimgym_env.check import check_model
     from cosimgym_env.evaluation.comparison import evaluate
     from cosimgym_env.evaluation.grid import evaluate_grid
@@ -43,6 +44,7 @@ __all__ = [
     "Source",
     "StartupSyncError",
     "Values",
+    "calibrate",
     "check_model",
     "evaluate",
     "evaluate_grid",
@@ -68,6 +70,7 @@ gymnasium.register(
 
 # Imported when first used, since they load HELICS, PyTorch or PyArrow.
 _LATE = {
+    "calibrate": "calibration.calibrate",
     "check_model": "check",
     "evaluate": "evaluation.comparison",
     "evaluate_grid": "evaluation.grid",

@@ -16,7 +16,7 @@ from cosimgym_env.passwords import public, without_passwords
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.federates.parameters import fields_of
 from cosimgym_env.scenario.json_schema import json_schema
-from cosimgym_env.scenario.load import BUNDLED, ScenarioLike
+from cosimgym_env.scenario.load import BUNDLED, Loaded, ScenarioLike
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.user_code import users_code
 from cosimgym_env.whole_files import replacing
@@ -44,20 +44,25 @@ def _convert(arguments: argparse.Namespace) -> None:
     finally:
         for note in dict.fromkeys(notes):
             print(f"note: {without_passwords(note)}", file=sys.stderr)
+    write_scenario(loaded, arguments.output)
+
+
+def write_scenario(loaded: Loaded, output: Path | None) -> None:
+    """To a new file or the screen, so that its relative paths still resolve."""
     # Nobody knows where printed text will be saved, so only an absolute folder is sure to hold.
     folder = str(loaded.folder.resolve())
-    if arguments.output:
-        folder = Path(os.path.relpath(folder, arguments.output.resolve().parent)).as_posix()
+    if output:
+        folder = Path(os.path.relpath(folder, output.resolve().parent)).as_posix()
     data = {key: value for key, value in loaded.data.items() if key != "folder"}
     if folder != ".":
         data = {"folder": f"./{folder}" if folder == BUNDLED else folder} | data
     if (url := loaded.scenario.redis_url) and public(url) != url:
         data["redis_url"] = public(url)
         print("note: redis_url is written without its password. Give it as an override.", file=sys.stderr)
-    if not arguments.output and (shown := without_passwords(data)) != data:
+    if not output and (shown := without_passwords(data)) != data:
         data = shown
         print("note: Passwords are not printed. To keep them, write a file with --output.", file=sys.stderr)
-    _write(to_yaml({"name": loaded.name} | data), arguments.output)
+    _write(to_yaml({"name": loaded.name} | data), output)
 
 
 def _source(arguments: argparse.Namespace, notes: list[str]) -> ScenarioLike:
@@ -116,8 +121,12 @@ def _write(text: str, path: Path | None) -> None:
     if path is None:
         sys.stdout.write(text)
         return
-    if os.path.lexists(path):
-        raise CosimError(f"--output {path}: this file exists; remove it, or choose another name")
+    refuse_existing(path)
     with replacing(path) as draft:
         draft.write_text(text, "utf-8")
     print(f"Wrote {path}")
+
+
+def refuse_existing(path: Path) -> None:
+    if os.path.lexists(path):
+        raise CosimError(f"--output {path}: this file exists; remove it, or choose another name")

@@ -15,6 +15,8 @@ from cosimgym_env.model_api import Port, Setting, timezones
 from cosimgym_env.scenario.schema import BrokerConfig, Combine, Flags, LinkCausality, ResetMode, StartupSync
 
 AGENT = "agent"
+#: The group of a choice that is not drawn: it lists a value for each instance of each env copy, in order.
+EACH_COPY = "#each copy"
 
 
 @dataclass(frozen=True)

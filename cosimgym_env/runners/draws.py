@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Episode, randomness
 from cosimgym_env.model_api.arrays import Seeds
-from cosimgym_env.plan.data import FederatePlan, Value
+from cosimgym_env.plan.data import EACH_COPY, FederatePlan, Value
 from cosimgym_env.runners.chosen_sources import Chosen
 
 
@@ -24,6 +24,11 @@ class Drawn:
         #: For a choice: the position of the option that each copy and instance has drawn.
         self.positions: NDArray[np.intp] | None = None
         if value.kind in ("plain", "per_instance"):
+            return
+        if value.group == EACH_COPY:
+            firsts: dict[int, int] = {}  # those that list the same object can share a source
+            listed = [firsts.setdefault(id(each), position) for position, each in enumerate(value.given)]
+            self.positions = np.reshape(listed, (len(seeds), federate.n_instances))
             return
         # A draw made once ignores the env's seed: a district is the same in training and in testing.
         seeds = np.zeros((1, 1), np.uint64) if value.once else seeds

@@ -80,6 +80,15 @@ def load(given: ScenarioLike, overrides: Mapping[str, Any] | None = None) -> Loa
     return Loaded(scenario, problems, folder, scenario.name or name, data)
 
 
+def written_at(data: Mapping[str, Any], dotted: str) -> Any:
+    """What an override of that key would replace, or None."""
+    found: Any = data
+    key: Any
+    for key in _override(_copy(data), dotted, None):
+        found = found[key] if isinstance(found, list) or (isinstance(found, dict) and key in found) else None
+    return found
+
+
 def _start(written: Any, own: Path) -> Path:
     """Where relative paths start, given the key `folder` and the file's own."""
     if not isinstance(written, str):
@@ -125,7 +134,9 @@ def _override(data: Any, dotted: str, value: Any) -> Place:
             # Keys may contain dots, so the longest one that exists wins.
             known = {str(each): each for each in data}
             taken = next((n for n in range(len(parts), 0, -1) if ".".join(parts[:n]) in known), 1)
-            key = known.get(".".join(parts[:taken]), parts[0])
+            if place[-1:] == ("start_values",) and parts[0] not in known:  # an FMU's variable, such as wall.R
+                taken = taken if taken > 1 else len(parts)
+            key = known.get(name := ".".join(parts[:taken]), name)
             created = created or (None if key in data else (*place, key))
         elif isinstance(data, list) and parts[0].isdecimal() and int(parts[0]) < len(data):
             taken, key = 1, int(parts[0])

@@ -1,6 +1,6 @@
 """Topics that the agent federate reads only so that they can be recorded or measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from cosimgym_env.errors import CosimError
@@ -43,10 +43,11 @@ def add_recorded_topics(draft: Draft, agent: AgentPlan, topics: Sequence[str]) -
     return replace(agent, recorded=recorded)
 
 
-def with_recording_agent(plan: Plan) -> Plan:
+def with_recording_agent(plan: Plan, only: Container[tuple[str, str]] | None = None) -> Plan:
     """A plan without an agent, given one that never acts, and records every output in every tick.
 
     What is published at the end of a step is read at the end of the tick, and the rest at its start.
+    `only` limits the outputs to those pairs of a federate and a port.
     """
     ports = {
         Link(
@@ -58,7 +59,7 @@ def with_recording_agent(plan: Plan) -> Plan:
         ): port
         for name, federate in plan.federates.items()
         for key, port in federate.outputs.items()
-        if not federate.flags.observer
+        if not federate.flags.observer and (only is None or (name, key) in only)
     }
     federate = FederatePlan(
         AGENT,
