@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import tzinfo
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,28 +26,50 @@ class StampOptions:
     zone: tzinfo | None
     timestamps: StampPosition | None
     repeat: str | None
-    fills: bool
     names_time_column: bool
+    fills: bool = False
+    #: Some columns are running totals, which have values only between two readings.
+    has_totals: bool = False
+
+
+def stated_offset(table: Table, timing: StampOptions, setting: Setting) -> float | None:
+    """For a scenario without a zone, how far the file's clock is ahead of UTC at its start."""
+    if table.offsets is None and not (table.metadata.zones or timing.zone):
+        return None
+    _check(table, timing)
+    return _on_scenario_clock(table, timing, setting).ahead_of_utc
+
+
+class _Stamped(NamedTuple):
+    table: Table
+    zone: tzinfo | None
+    stamps: Array
+    ahead_of_utc: float | None
+    #: The span in which a faulty time matters.
+    needed: tuple[float, float]
 
 
 def align(table: Table, timing: StampOptions, setting: Setting) -> Timeline:
     _check(table, timing)
-    position = timing.timestamps or table.metadata.timestamps
+    position = timing.timestamps or table.metadata.timestamps or "begin"
     stamps_end = position == "end"
     repeat = timing.repeat or ("yearly" if table.metadata.is_typical_year else None)
     start, end = setting.span
-    needed = (-np.inf, np.inf) if repeat else (start, end)
 
-    zone = zones.choose_zone(table, timing.zone, setting.timezone, needed)
-    if zone and table.metadata.is_typical_year:
-        table = replace(table, wall=typical_year.near(table.wall, start))
-    stamps, ahead_of_utc = _to_scenario_time(table, zone, stamps_end, needed, setting)
-    stamps, rows = _in_order(table, stamps, needed)
+    table, zone, stamps, ahead_of_utc, needed = _on_scenario_clock(table, timing, setting)
+    stamps, rows = _in_order(table, stamps, needed, stamps_end)
+    if table.metadata.preceding and not timing.timestamps:
+        table = _with_preceding_moved(table, stamps, rows)
+    readings = (stamps, rows) if timing.has_totals else None
     interval = spacing.usual_interval(stamps)
     if not timing.zone and not timing.names_time_column:
         _check_other_clock(table, interval, setting)
     resolution = _resolution(table, stamps, rows, interval, stamps_end)
     data = _intervals(stamps, rows, interval if resolution is None else resolution[rows], position)
+    # A last row at the first one's time of day closes the file's whole days, and is no part of a cycle.
+    is_closed = interval < DAY and (table.wall[rows[-1]] - table.wall[rows[0]]) % DAY == 0
+    if timing.has_totals or (is_closed and repeat == "end_to_end"):
+        data = data.take(slice(1, None) if stamps_end else slice(-1))
     del stamps, rows  # a large file's are worth freeing
     extent = " to ".join(show_local(time, setting) for time in (data.begins[0], data.ends[-1]))
 
@@ -60,7 +83,8 @@ def align(table: Table, timing: StampOptions, setting: Setting) -> Timeline:
     overlaps = len(data.rows) and data.begins[0] < end and data.ends[-1] > start
     if not (_covers(data, start, end) or (overlaps and timing.fills)):
         fixes = ["Change start_time or end_time"]
-        if overlaps and position == "begin" and not table.is_weather and table.durations is None:
+        is_open = not (timing.timestamps or table.metadata.timestamps or timing.has_totals)
+        if overlaps and is_open and table.durations is None:
             late = data.begins[0] - start
             if data.ends[-1] - late >= end - TOLERANCE and abs(late - interval) < TOLERANCE:
                 fixes.append("say timestamps: end if each row's time ends its interval")
@@ -79,7 +103,7 @@ def align(table: Table, timing: StampOptions, setting: Setting) -> Timeline:
         )
     first, last = data.begins.searchsorted(window)
     edges, rows = close_up(data.take(slice(max(first - 1, 0), last + 1)), (start, end), interval)
-    return Timeline(table, setting, edges, rows, interval, resolution, position, ahead_of_utc)
+    return Timeline(table, setting, edges, rows, interval, resolution, position, ahead_of_utc, zone, readings)
 
 
 def _covers(data: Intervals, start: float, end: float) -> bool:
@@ -96,6 +120,8 @@ def _check(table: Table, timing: StampOptions) -> None:
     is_range = table.durations is not None and timing.timestamps != "begin"
     if timing.timestamps and (table.is_weather or is_range):
         raise ParameterError("timestamps", f"the format of {table.name} fixes its hours; remove timestamps")
+    if timing.has_totals and (timing.timestamps or table.metadata.timestamps) == "middle":
+        raise ParameterError("timestamps", "a running total is read at an instant; give timestamps: begin")
 
 
 def _check_other_clock(table: Table, interval: float, setting: Setting) -> None:
@@ -113,27 +139,43 @@ def _check_other_clock(table: Table, interval: float, setting: Setting) -> None:
         )
 
 
-def _to_scenario_time(
-    table: Table, zone: tzinfo | None, stamps_end: bool, needed: tuple[float, float], setting: Setting
-) -> tuple[Array, float | None]:
-    """A scenario without a zone keeps the clock that the file shows at the scenario's start."""
+def _on_scenario_clock(table: Table, timing: StampOptions, setting: Setting) -> _Stamped:
+    """A scenario without a zone or an offset keeps the clock that the file shows at the scenario's start."""
+    metadata = table.metadata
+    needed = (-np.inf, np.inf) if timing.repeat or metadata.is_typical_year else setting.span
+    zone = zones.choose_zone(table, timing.zone, setting.timezone, needed)
+    if zone and metadata.is_typical_year:
+        table = replace(table, wall=typical_year.near(table.wall, setting.span[0]))
     if table.offsets is not None:
         utc = table.wall - table.offsets
     elif zone:
-        utc = zones.to_utc(table, zone, stamps_end, needed)
+        stamps_end = (timing.timestamps or metadata.timestamps) == "end"
+        utc = zones.to_utc(table, zone, stamps_end, needed, is_assumed=not (timing.zone or metadata.zones))
     else:
-        return table.wall, None
-    if setting.timezone:
-        return utc, 0.0
-    distance = table.wall - setting.span[0]
-    distance[np.isnan(utc)] = np.inf
-    nearest = np.abs(distance, out=distance).argmin()
-    ahead = round(table.wall[nearest] - utc[nearest])
+        return _Stamped(table, zone, table.wall, None, needed)
+    ahead = 0.0 if setting.timezone else setting.utc_offset
+    if ahead is None:
+        distance = table.wall - setting.span[0]
+        distance[np.isnan(utc)] = np.inf
+        nearest = np.abs(distance, out=distance).argmin()
+        ahead = round(table.wall[nearest] - utc[nearest])
     utc += ahead
-    return utc, ahead
+    return _Stamped(table, zone, utc, ahead, needed)
 
 
-def _in_order(table: Table, stamps: Array, needed: tuple[float, float]) -> tuple[Array, Array]:
+def _with_preceding_moved(table: Table, stamps: Array, rows: Array) -> Table:
+    """Each value for the interval before its timestamp, in the row that begins this interval."""
+    adjoins = np.diff(stamps) <= _GAP_RATIO * spacing.usual_interval(stamps)
+    columns = dict(table.columns)
+    for name in table.metadata.preceding & columns.keys():
+        columns[name] = np.full(len(table.wall), np.nan)
+        columns[name][rows[:-1][adjoins]] = table.columns[name][rows[1:][adjoins]]
+    return replace(table, columns=columns)
+
+
+def _in_order(
+    table: Table, stamps: Array, needed: tuple[float, float], stamps_end: bool
+) -> tuple[Array, Array]:
     """The times in order, and a row for each. Exports that overlap repeat rows, which must then agree."""
     if (stamps[1:] > stamps[:-1]).all():
         return stamps, np.arange(len(stamps), dtype=np.int32)
@@ -149,13 +191,9 @@ def _in_order(table: Table, stamps: Array, needed: tuple[float, float]) -> tuple
     if differs.any():
         one, other = earlier[differs][0], later[differs][0]
         that_day = times[np.abs(times - times[differs][0]) < DAY]
-        advice = "Remove one"
-        if choice := series.advise_choice(table, one, other):
-            advice += f" or, if they are of different series, choose one, as {choice}"
-        elif np.ptp(that_day) < 3600 and (zone := zones.zone_that_repeats(table, other)):
-            advice += f" or, if the clocks went back then, give the file's zone, such as timezone: {zone}"
+        parameter, advice = _advise_on_repeat(table, one, other, np.ptp(that_day) < 3600, stamps_end)
         raise ParameterError(
-            "where" if choice else "path",
+            parameter,
             f"{table.place(other)}: {show(table.wall[other])} is also the time of {table.line_word} "
             f"{table.lines[one]}, which has other values. {advice}",
         )
@@ -164,6 +202,34 @@ def _in_order(table: Table, stamps: Array, needed: tuple[float, float]) -> tuple
     if len(rows) < 2:
         raise ParameterError("path", f"{table.name} needs rows at two or more times that exist in its zone")
     return stamps, rows
+
+
+def _advise_on_repeat(
+    table: Table, one: int, other: int, is_one_hour: bool, stamps_end: bool
+) -> tuple[str, str]:
+    """The parameter at fault, and what to do about two rows with the same time."""
+    if is_one_hour and (zone := zones.zone_that_repeats(table, one, stamps_end)):
+        return (
+            "timezone",
+            f"Remove one or, if the clocks went back then, give the file's zone, such as timezone: {zone}",
+        )
+    choice = series.advise_choice(table, one, other)
+    if numbering := series.advise_numbering(table, one):
+        advice = f"If the columns after the time number its hours or intervals, give {numbering}"
+        # Rows of whole days, or of hours with quarters, are far likelier to be intervals than series.
+        is_likely = not (table.wall % DAY).any() or (table.wall == table.wall[one]).sum() == 4
+        others = "If they number different series, choose one" + (
+            " by where" if is_likely else f", as {choice}"
+        )
+        return "time_column", f"{advice}. {others}" if choice else advice
+    if choice:
+        return "where", f"Remove one or, if they are of different series, choose one, as {choice}"
+    if table.faults:  # such as the time at which each forecast was issued
+        return (
+            "where",
+            "Remove one or, if a column tells their series apart, choose one of its values by where",
+        )
+    return "path", "Remove one"
 
 
 def _resolution(table: Table, stamps: Array, rows: Array, interval: float, stamps_end: bool) -> Array | None:

@@ -1,32 +1,40 @@
 """The parameters that name and describe a data file, for every model that reads one."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from datetime import tzinfo
+from dataclasses import dataclass, field, replace
+from datetime import datetime, tzinfo
 from functools import lru_cache
+from math import inf
 from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import available_timezones
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from cosimgym_env.datafiles.alignment import StampOptions, align
+from cosimgym_env.datafiles.alignment import StampOptions, align, stated_offset
 from cosimgym_env.datafiles.forecaster import Forecaster
 from cosimgym_env.datafiles.lookup import steps_of_history
-from cosimgym_env.datafiles.reading import weather
+from cosimgym_env.datafiles.reading import json_tables, nem12, weather
 from cosimgym_env.datafiles.reading.cells import to_table
 from cosimgym_env.datafiles.reading.delimited import read_csv
-from cosimgym_env.datafiles.reading.parquet import read_parquet
+from cosimgym_env.datafiles.reading.frames import read_parquet
 from cosimgym_env.datafiles.reading.workbook import read_workbook
 from cosimgym_env.datafiles.table import ReadOptions, StampPosition, Table
 from cosimgym_env.datafiles.timeline import Timeline
 from cosimgym_env.errors import ParameterError, check_file, suggest
 from cosimgym_env.model_api import Clock, Setting, Source, timezones
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
+from cosimgym_env.model_api.durations import to_seconds
 from cosimgym_env.model_api.quantities import Finite
 
 Fill = Literal["hold", "interpolate"] | Finite
 _Cell = str | bool | int | float
+
+
+def _not_a_number(written: object) -> object:
+    if isinstance(written, int | float):
+        raise ValueError(f"expected a time such as 2024-01-01T00:00, but got {written}")
+    return written
 
 
 @dataclass(kw_only=True)
@@ -41,12 +49,19 @@ class FileModel(Source):
     missing_values: tuple[float | str, ...] = ()
     time_column: str | tuple[str, ...] | None = None
     time_format: str | None = None
+    start: Annotated[datetime, BeforeValidator(_not_a_number)] | None = None
+    interval: Annotated[float, Field(ge=1e-3, lt=1e9), BeforeValidator(to_seconds)] | None = None
+    row_per_day: bool | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     separator: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
     header_row: Annotated[int, Field(ge=1)] | None = None
     sheet: str | int | None = None
+    records: str | None = None
     where: dict[str, _Cell | Annotated[tuple[_Cell, ...], Field(min_length=1)]] = field(default_factory=dict)
+
+    #: Once it is loaded: the time from which the file has whole steps, also before the scenario's start.
+    first_time = inf
 
     def read(self) -> Table:
         """The same object for all models that ask for the same, until the file changes."""
@@ -60,18 +75,29 @@ class FileModel(Source):
             separator=self.separator,
             header_row=self.header_row,
             sheet=None if self.sheet is None else str(self.sheet),
+            records=self.records,
+            start=self.start,
+            start_offset=f"{self.start:%z}" if self.start else "",
+            interval=self.interval,
+            row_per_day=self.row_per_day,
             where=tuple((header, _as_texts(values)) for header, values in self.where.items()),
         )
         status = self.path.stat()
         return _read(self.path, options, version=(status.st_mtime_ns, status.st_size))
 
-    def load(self, setting: Setting, fills: bool, timestamps: StampPosition | None = None) -> Timeline:
+    def find_utc_offset(self, setting: Setting) -> float | None:
+        """The seconds by which the file's clock is ahead of UTC at the scenario's start, if that is known."""
+        return stated_offset(self.read(), self._timing(), setting)
+
+    def load(
+        self, setting: Setting, fills: bool, timestamps: StampPosition | None = None, has_totals: bool = False
+    ) -> Timeline:
         """The file along the scenario's time. `timestamps` is the model's default for that parameter."""
-        zone, position = _find_zone(self.timezone), self.timestamps or timestamps
-        timing = StampOptions(zone, position, self.repeat, fills, self.time_column is not None)
+        timing = replace(
+            self._timing(), timestamps=self.timestamps or timestamps, fills=fills, has_totals=has_totals
+        )
         timeline = _align(self.read(), timing, setting, setting.timezone)
         earliest = setting.span[0] - steps_of_history(setting.dt) * setting.dt
-        #: The time from which the file has the values of whole steps, also before the scenario's start.
         self.first_time = max(float(timeline.edges[0]), earliest)
         return timeline
 
@@ -90,6 +116,11 @@ class FileModel(Source):
         """A forecast, with its `forecast_noise`."""
         return values
 
+    def _timing(self) -> StampOptions:
+        return StampOptions(
+            _find_zone(self.timezone), self.timestamps, self.repeat, self.time_column is not None
+        )
+
 
 def _as_texts(given: object) -> tuple[str, ...]:
     return tuple(map(str, given)) if isinstance(given, tuple | list) else (str(given),)
@@ -100,7 +131,12 @@ def _read(path: Path, options: ReadOptions, version: tuple[int, int]) -> Table:
     try:
         with path.open("rb") as file:
             start = file.read(400)
-        if path.suffix.lower() in (".parquet", ".pq"):
+        is_json = path.suffix.lower() in (".json", ".jsonl") or json_tables.START.match(start)
+        if not is_json:
+            options.refuse(["records"], path.name)
+        if is_json:
+            sheet = json_tables.read_json(path, options)
+        elif path.suffix.lower() in (".parquet", ".pq"):
             sheet = read_parquet(path, options)
         elif start.startswith(b"PK\x03\x04"):
             sheet = read_workbook(path, options)
@@ -114,6 +150,10 @@ def _read(path: Path, options: ReadOptions, version: tuple[int, int]) -> Table:
             raise ParameterError("path", f"{path.name} is compressed. Unpack it")
         elif path.suffix.lower() == ".epw" or (start.startswith(b"LOCATION") and b"\nDESIGN COND" in start):
             return weather.read_epw(path, options)
+        elif path.suffix.lower() == ".mos" or weather.MODELICA_START.match(start):
+            return weather.read_mos(path, options)
+        elif nem12.START.match(start):
+            return nem12.read_nem12(path, options)
         else:
             # In a TMY3 file only the station's name is ever outside ASCII, and it is not used.
             sheet = read_csv(path, options, errors="replace" if b"Date (MM/DD/YYYY)" in start else "strict")

@@ -55,13 +55,22 @@ def yearly(data: Intervals, window: tuple[float, float]) -> Intervals:
         have.setdefault(_date(day), []).append(day)
     have.setdefault((2, 29), have.get((2, 28), []))
 
+    # The file may end within a day, as with a closing row. Another year then has more of that date.
+    last_day, has_part = int(days[-1]), data.ends[-1] < cut + (days[-1] + 1) * DAY - 1
+
     longest = (data.ends - data.begins).max()
     pieces, shifts = [np.empty(0, int)], [0.0]
     for day in range(int((window[0] - longest) // DAY) - 1, int(window[1] // DAY) + 2):
         if candidates := have.get(_date(day)):
-            copied = candidates[np.abs(np.array(candidates) - day).argmin()]
-            pieces.append(np.arange(*np.searchsorted(days, [copied, copied + 1])))
-            shifts.append((day - copied) * DAY)
+            whole = [each for each in candidates if not (has_part and each == last_day)] or candidates
+            copied = whole[np.abs(np.array(whole) - day).argmin()]
+            piece, shift = np.arange(*np.searchsorted(days, [copied, copied + 1])), (day - copied) * DAY
+            if day == last_day != copied:
+                pieces.append(np.arange(days.searchsorted(day), len(days)))
+                shifts.append(0.0)
+                piece = piece[data.begins[piece] + shift >= data.ends[-1]]
+            pieces.append(piece)
+            shifts.append(shift)
     sizes = [len(piece) for piece in pieces]
     _check_size(sum(sizes))
     return data.take(np.concatenate(pieces), np.repeat(shifts, sizes))

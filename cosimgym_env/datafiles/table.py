@@ -1,8 +1,8 @@
 """What every reader gives: a file's timestamps, its columns of numbers, and what it says about them."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import tzinfo
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from datetime import datetime, tzinfo
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -28,6 +28,12 @@ class ReadOptions:
     separator: str | None = None
     header_row: int | None = None
     sheet: str | None = None
+    records: str | None = None
+    start: datetime | None = None
+    #: The offset of `start`. Two times in different zones may be equal, but give other tables.
+    start_offset: str = ""
+    interval: float | None = None
+    row_per_day: bool | None = None
     #: Columns, each with the values that a row may have in it.
     where: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
@@ -36,6 +42,9 @@ class ReadOptions:
         for parameter in parameters:
             if getattr(self, parameter) != getattr(ReadOptions, parameter):
                 raise ParameterError(parameter, f"the format of {name} settles this; remove {parameter}")
+
+    def refuse_all_but(self, parameters: Collection[str], name: str) -> None:
+        self.refuse((each.name for each in fields(self) if each.name not in parameters), name)
 
 
 @dataclass(frozen=True)
@@ -53,8 +62,19 @@ class Metadata:
     zones: tuple[tzinfo, ...] = ()
     site: Site | None = None
     provider: Literal["NSRDB", "Open-Meteo", "PVGIS"] | None = None
-    #: The default of the parameter `timestamps`.
-    timestamps: StampPosition = "begin"
+    #: The times have no daylight saving, though the file may not say in which zone.
+    is_standard_time: bool = False
+    #: The default of the parameter `timestamps`, if the file states one.
+    timestamps: StampPosition | None = None
+    #: Columns whose timestamps end their intervals, in a file where those of the others do not.
+    preceding: frozenset[str] = frozenset()
+    #: The names of the columns that give the times.
+    time_columns: tuple[str, ...] = ()
+    #: The time from which the rows count, if they do. They then ignore later clock changes.
+    start: float | None = None
+    has_day_rows: bool = False
+    #: The units that the file gives apart from the names of its columns.
+    units: tuple[tuple[str, str], ...] = ()
     #: The rows are of no particular year, and repeat yearly by default.
     is_typical_year: bool = False
     #: If irradiance is that of an instant and no mean, the seconds from the timestamp to that instant.
@@ -86,8 +106,10 @@ class Table:
     labels: Mapping[str, Labels] = field(default_factory=dict)
     #: The seconds that each row lasts, if the file gives its times as ranges.
     durations: Array | None = None
+    #: The seconds since midnight, if the file numbers a day's hours or intervals.
+    counted: Array | None = None
     metadata: Metadata = Metadata()
-    #: The units and bounds of the columns of an EPW or TMY3 file.
+    #: The units and bounds of the columns, if the file's format fixes them.
     ports: Mapping[str, Port] = field(default_factory=dict)
     #: The columns that hold the value at the timestamp, and not the mean over the row's interval.
     instants: frozenset[str] = frozenset()
@@ -95,7 +117,7 @@ class Table:
 
     @property
     def is_weather(self) -> bool:
-        return bool(self.ports)
+        return bool(self.instants)
 
     def column(self, name: str) -> Array:
         if name not in self.columns:

@@ -1,18 +1,21 @@
 """A table's rows laid along a scenario's time without a break, and their values over any step."""
 
 from dataclasses import dataclass
+from datetime import tzinfo
 from functools import cached_property
 
 import numpy as np
 
 from cosimgym_env.datafiles.repetition import Intervals
 from cosimgym_env.datafiles.table import Array, StampPosition, Table, show
+from cosimgym_env.datafiles.zones import advise_fixed_offset
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Port, Setting, timezones
 
 #: Seconds within which two times are the same. A float holds today's timestamps to 0.2 µs.
 TOLERANCE = 1e-5
-_NO_ROW = -1
+NO_ROW = -1
+_FILL = "Say how to fill gaps: fill: hold, fill: interpolate, or a number such as fill: 0"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,10 @@ class Timeline:
     position: StampPosition
     #: How far the scenario's timestamps are ahead of UTC, or None if neither it nor the file has a zone.
     ahead_of_utc: float | None
+    #: The zone in which the file's times were read, unless they have offsets.
+    zone: tzinfo | None
+    #: If it has running totals: the times of all its rows in order, before any repetition, and those rows.
+    readings: tuple[Array, Array] | None
 
     @property
     def stamps(self) -> Array:
@@ -46,12 +53,12 @@ class Timeline:
         """The seconds between rows around each interval, or one number if they are the same throughout."""
         if self.row_resolution is None:
             return self.interval
-        return np.where(self.rows == _NO_ROW, self.interval, self.row_resolution[self.rows])
+        return np.where(self.rows == NO_ROW, self.interval, self.row_resolution[self.rows])
 
     @cached_property
     def _consecutive_rows(self) -> slice | None:
         """The rows as a slice, if they are in the file's order. It saves a copy of each column."""
-        is_slice = self.rows[0] != _NO_ROW and (np.diff(self.rows) == 1).all()
+        is_slice = self.rows[0] != NO_ROW and (np.diff(self.rows) == 1).all()
         return slice(self.rows[0], self.rows[-1] + 1) if is_slice else None
 
     @property
@@ -64,7 +71,12 @@ class Timeline:
         """The column's value in each interval, with gaps filled or refused. Do not write to it."""
         values = self.table.column(column)[self._consecutive_rows or self.rows]
         if not self._consecutive_rows:
-            values[self.rows == _NO_ROW] = np.nan
+            values[self.rows == NO_ROW] = np.nan
+        return self.filled(values, column, fill, is_direction)
+
+    def filled(
+        self, values: Array, column: str, fill: str | float | None, is_direction: bool = False
+    ) -> Array:
         known = ~np.isnan(values)
         if known.all():
             return values
@@ -73,7 +85,7 @@ class Timeline:
                 "columns", f"column '{column}' of {self.table.name} has no values in the scenario's span"
             )
         if fill is None and (gaps := ~known & self.needed).any():
-            raise ParameterError("fill", self._describe_gap(column, gaps))
+            raise ParameterError("fill", self.describe_gap(column, gaps))
         if fill == "interpolate" and is_direction:
             turning = np.unwrap(values[known], period=360)
             return np.where(known, values, np.interp(self.stamps, self.stamps[known], turning) % 360)
@@ -85,7 +97,7 @@ class Timeline:
             return values[np.maximum.accumulate(latest, out=latest)]
         return np.where(known, values, float(fill))
 
-    def bounded(self, values: Array, port: Port, column: str) -> Array:
+    def bounded(self, values: Array, port: Port, column: str, are_rates: bool = False) -> Array:
         """Refuse values beyond the port's bounds, and clip those that only a forecast can reach."""
         low, high = -np.inf if port.low is None else port.low, np.inf if port.high is None else port.high
         outside = (values < low) | (values > high)
@@ -99,7 +111,9 @@ class Timeline:
             side, limit = ("below the low", low) if values[at] < low else ("above the high", high)
             bound = f"{limit:g} {port.units or ''}".strip()
             written = self.table.columns[column][self.rows[at]]
-            if self.rows[at] == _NO_ROW or np.isnan(written):
+            if are_rates:
+                advice = "It is the total's increase per hour. Check the reading, and the bounds"
+            elif self.rows[at] == NO_ROW or np.isnan(written):
                 advice = "Give a fill within the bounds"
             else:
                 advice = (
@@ -127,20 +141,29 @@ class Timeline:
 
     def _place(self, interval: int) -> str:
         row = self.rows[interval]
-        return f"a filled gap of {self.table.name}" if row == _NO_ROW else self.table.place(row)
+        return f"a filled gap of {self.table.name}" if row == NO_ROW else self.table.place(row)
 
-    def _describe_gap(self, column: str, gaps: Array) -> str:
+    def describe_gap(self, column: str, gaps: Array, fix: str = _FILL) -> str:
         first = int(gaps.argmax())
         last = first + int(np.append(gaps[first:], False).argmin())
         span = " to ".join(show_local(self.edges[at], self.setting) for at in (first, last))
-        fix = "Say how to fill gaps: fill: hold, fill: interpolate, or a number such as fill: 0"
-        if self.rows[first] != _NO_ROW:
+        if cause := self._clock_change(self.edges[first], self.edges[last]):
+            fix = f"If {cause}. If not, {fix[0].lower()}{fix[1:]}"
+        if self.rows[first] != NO_ROW:
             return f"{self._place(first)}: column '{column}' has no value from {span}. {fix}"
-        is_night = self.edges[first] % 86400 <= 4 * 3600
-        if self.ahead_of_utc is None and is_night and self.edges[last] - self.edges[first] == 3600:
-            fix += ". If the clocks went forward then, give the timezone instead"
         interval = np.broadcast_to(self.resolution, len(self.rows))[max(first - 1, 0)]
         return f"{self.table.name} has a row every {interval:g} s, but none from {span}. {fix}"
+
+    def _clock_change(self, begin: float, end: float) -> str | None:
+        """The advice for a gap that a wrong zone explains. A fill would leave the summer an hour off."""
+        if end - begin != 3600:
+            return None
+        if self.ahead_of_utc is None:
+            may_be_skipped = begin % 86400 <= 4 * 3600 or self.table.counted is not None
+            return "the clocks went forward then, give the file's timezone" if may_be_skipped else None
+        around = np.array([begin - 7200, end + 7200]) - self.ahead_of_utc
+        before, after = timezones.to_local(around, self.zone) - around
+        return advise_fixed_offset(self.zone, end) if self.zone and after < before else None
 
 
 def show_local(timestamp: float, setting: Setting) -> str:
@@ -160,4 +183,4 @@ def close_up(data: Intervals, span: tuple[float, float], interval: float) -> tup
     within = np.arange(len(gaps)) - (counts.cumsum() - counts)[gaps]
     added = np.append(after[gaps] + within * spacing, max(data.ends[-1], span[1]))
     edges = np.insert(data.begins, np.append(places[gaps], len(data.rows)), added)
-    return edges, np.insert(data.rows, places[gaps], _NO_ROW) if len(gaps) else data.rows
+    return edges, np.insert(data.rows, places[gaps], NO_ROW) if len(gaps) else data.rows

@@ -1,10 +1,12 @@
 """From a file's own clock to the scenario's timestamps, across daylight-saving changes."""
 
-from datetime import datetime, tzinfo
+from datetime import datetime, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from cosimgym_env.datafiles.reading.series import repeats
+from cosimgym_env.datafiles.reading.zone_names import fixed_zone
 from cosimgym_env.datafiles.spacing import usual_interval
 from cosimgym_env.datafiles.table import Array, Table, show
 from cosimgym_env.errors import ParameterError
@@ -30,7 +32,8 @@ def choose_zone(
     """The zone of the file's timestamps, or None if they have offsets or nothing names one."""
     stated = table.metadata.zones
     if table.offsets is None and not stated:
-        return given or scenario
+        zone = given or scenario
+        return standard_time(zone, table.wall[-1]) if zone and table.metadata.is_standard_time else zone
     rows = np.flatnonzero((table.wall >= needed[0] - DAY) & (table.wall <= needed[1] + DAY))
     rows = rows[:: len(rows) // 1000 + 1] if len(rows) else np.arange(1)
     wall = table.wall[rows]
@@ -40,8 +43,8 @@ def choose_zone(
         ):
             raise ParameterError("timezone", f"{table.name} states its own UTC offset; remove timezone")
         return None
-    if len(stated) > 1 and not given and _has_skipped_times(table, stated[0]):
-        stated = stated[1:]
+    if len(stated) > 1 and not given:
+        stated = _as_the_rows_show(table, stated)
     wanted = given or scenario
     if wanted and any((localise(wall, zone) == localise(wall, wanted)).all() for zone in stated):
         return wanted
@@ -54,9 +57,28 @@ def choose_zone(
     return stated[0]
 
 
-def to_utc(table: Table, zone: tzinfo, stamps_end: bool, needed: tuple[float, float]) -> Array:
-    """Each row's UTC time. One that the zone skips is NaN, or an error if it is `needed` and has values."""
+def standard_time(zone: tzinfo, timestamp: float) -> tzinfo:
+    """The zone without its daylight saving."""
+    return fixed_zone(_offsets(timestamp + np.array([-120, 0, 120]) * DAY, zone).min())
+
+
+def advise_fixed_offset(zone: tzinfo, timestamp: float) -> str:
+    offset = f"{datetime.fromtimestamp(0, standard_time(zone, timestamp)):%z}"
+    return f"the file ignores daylight saving, give timezone: '{offset[:3]}:{offset[3:]}'"
+
+
+def to_utc(
+    table: Table, zone: tzinfo, stamps_end: bool, needed: tuple[float, float], is_assumed: bool
+) -> Array:
+    """Each row's UTC time. One that the zone skips is NaN, or an error if it is `needed` and has values.
+
+    `is_assumed` says that the zone is only the scenario's. Any such row then casts doubt on all summer.
+    """
+    if (start := table.metadata.start) is not None:
+        return table.wall + (localise(np.array([start]), zone) - start)
     utc, near = _away_from_changes(table.wall, zone)
+    if table.counted is not None and len(near):
+        near = _place_counted(table, zone, stamps_end, utc, near)
     if not len(near):
         return utc
     wall = table.wall[near]
@@ -69,18 +91,20 @@ def to_utc(table: Table, zone: tzinfo, stamps_end: bool, needed: tuple[float, fl
 
     nearly = localise(wall, zone)
     is_needed = (nearly >= needed[0]) & (nearly < needed[1])
-    if (skipped := np.isnan(stamps) & is_needed & _has_values(table, near)).any():
+    skipped = np.isnan(stamps) & _has_values(table, near)
+    if not (skipped.any() and is_assumed and _has_summer_time(zone, needed)):
+        skipped &= is_needed
+    if skipped.any():
         row = near[skipped.argmax()]
-        advice = "Remove that row"
+        advice = "Empty those cells" if table.metadata.has_day_rows else "Remove that row"
         if not table.metadata.zones:
-            offset = f"{datetime.fromtimestamp(table.wall[row] - 2 * DAY, zone):%z}"
-            advice += f" or, if the file ignores daylight saving, give timezone: '{offset[:3]}:{offset[3:]}'"
+            advice += f" or, if {advise_fixed_offset(zone, table.wall[row])}"
         raise ParameterError(
             "timezone",
             f"{table.place(row)}: {show(table.wall[row])} does not exist in {zone}, where the clocks go "
             f"forward then. {advice}",
         )
-    second = (stamps > nearly) & is_needed & (_repeats(wall) | _repeats(wall[::-1])[::-1])
+    second = (stamps > nearly) & is_needed & (repeats(wall) | repeats(wall[::-1])[::-1])
     if second.any() and min(backwards, forwards) > 0.25:
         row = near[second.argmax()]
         raise ParameterError(
@@ -92,13 +116,63 @@ def to_utc(table: Table, zone: tzinfo, stamps_end: bool, needed: tuple[float, fl
     return utc
 
 
-def zone_that_repeats(table: Table, row: int) -> str | None:
+def zone_that_repeats(table: Table, row: int, stamps_end: bool) -> str | None:
     """A zone in which the time of two rows occurs twice, if the file leaves its zone open."""
-    wall = table.wall[table.wall == table.wall[row]]
-    if table.offsets is not None or table.metadata.zones or len(wall) != 2:
+    same = np.flatnonzero(table.wall == table.wall[row])
+    if table.offsets is not None or table.metadata.zones or len(same) != 2:
         return None
-    second = np.array([False, True])
-    return next((name for name in _USUAL_ZONES if np.ptp(localise(wall, ZoneInfo(name), second))), None)
+    wall, second = table.wall[same], np.array([False, True])
+    for name in _USUAL_ZONES:
+        zone = ZoneInfo(name)
+        if table.counted is not None and table.counted[same].max() >= DAY:  # a day's 25th hour
+            midnight = wall[0] - table.counted[same].max()
+            if np.ptp(localise(midnight + np.array([0, DAY]), zone)) > DAY:
+                return name
+        elif np.ptp(localise(wall - stamps_end, zone, second)) or np.ptp(localise(wall, zone, second)):
+            return name
+    return None
+
+
+def _as_the_rows_show(table: Table, stated: tuple[tzinfo, ...]) -> tuple[tzinfo, ...]:
+    """A name such as CET or EST is written both with daylight saving and without."""
+    changing = tuple(zone for zone in stated if not isinstance(zone, timezone))
+    fixed = tuple(zone for zone in stated if isinstance(zone, timezone))
+    if not changing:
+        return stated
+    near = _away_from_changes(table.wall, changing[0])[1]
+    if len(near):
+        stamps = _resolve(table.wall[near], changing[0], False)
+        if _oddities(stamps) < _oddities(table.wall[near]):
+            return changing
+        if (np.isnan(stamps) & _has_values(table, near)).any():
+            return fixed
+    return fixed if stated[0] in fixed else stated
+
+
+def _place_counted(table: Table, zone: tzinfo, stamps_end: bool, utc: Array, near: Array) -> Array:
+    """Write the UTC times of days that count through their 23 or 25 hours. Gives the other rows of `near`."""
+    assert table.counted is not None
+    days = table.wall - table.counted
+    near = np.flatnonzero(np.isin(days, days[near]))
+    counted, has_values = table.counted[near], _has_values(table, near)
+    if table.metadata.has_day_rows:
+        has_values = ~np.isnan(next(iter(table.columns.values()))[near])
+    midnights, is_placed = days[near], np.zeros(len(near), bool)
+    for midnight in np.unique(midnights[has_values]):
+        begin, end = localise(midnight + np.array([0, DAY]), zone)
+        rows, within = midnights == midnight, counted - stamps_end
+        last = within[rows & has_values].max()
+        if (end - begin < DAY and last < end - begin) or (end - begin > DAY and last >= DAY):
+            utc[near[rows]] = np.where(within < end - begin, begin + counted, np.nan)[rows]
+            is_placed |= rows
+    return near[~is_placed]
+
+
+def _has_summer_time(zone: tzinfo, span: tuple[float, float]) -> bool:
+    if np.ptp(span) > 365 * DAY:
+        return True
+    days = np.append(np.arange(*span, DAY), span[1])
+    return bool((_offsets(days, zone) > _offsets(days, standard_time(zone, span[0]))).any())
 
 
 def _offsets(utc: Array, zone: tzinfo) -> Array:
@@ -121,27 +195,15 @@ def _away_from_changes(wall: Array, zone: tzinfo) -> tuple[Array, Array]:
 
 
 def _has_values(table: Table, rows: Array) -> Array:
-    """ENTSO-E writes an empty row for the hour that is skipped."""
+    """For the skipped hour, ENTSO-E writes an empty row, and a table with a row for each day has 0."""
+    if table.metadata.has_day_rows:
+        return np.nan_to_num(next(iter(table.columns.values()))[rows]) != 0
     return np.any([~np.isnan(values[rows]) for values in table.columns.values()], axis=0)
-
-
-def _has_skipped_times(table: Table, zone: tzinfo) -> bool:
-    near = _away_from_changes(table.wall, zone)[1]
-    if not len(near):
-        return False
-    return bool((np.isnan(_resolve(table.wall[near], zone, False)) & _has_values(table, near)).any())
-
-
-def _repeats(wall: Array) -> Array:
-    """Marks each time that an earlier row has too."""
-    repeats = np.ones(len(wall), bool)
-    repeats[np.unique(wall, return_index=True)[1]] = False
-    return repeats
 
 
 def _resolve(wall: Array, zone: tzinfo, newest_first: bool) -> Array:
     """Of two rows in the hour that repeats, the file's order tells which is the later."""
-    stamps = localise(wall, zone, second=_repeats(wall[::-1])[::-1] if newest_first else _repeats(wall))
+    stamps = localise(wall, zone, second=repeats(wall[::-1])[::-1] if newest_first else repeats(wall))
     return np.where(_shows(stamps, wall, zone), stamps, np.nan)
 
 

@@ -27,6 +27,8 @@ class Setting:
     dt: float
     #: The federate's `n_instances`.
     instances: int = 1
+    #: In a scenario without a time zone: the seconds by which its clock is ahead of UTC, if its files tell.
+    utc_offset: float | None = None
 
     @property
     def timezone(self) -> tzinfo | None:

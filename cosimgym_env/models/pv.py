@@ -24,13 +24,19 @@ Quantity = Literal["ghi", "dni", "dhi", "T_ext", "wind_speed"]
 
 _IRRADIANCE = Port("W/m^2", -50, 2000)  # pyranometers read a little below zero at night
 _PLAUSIBLE = {"T_ext": Port("degC", -70, 70), "wind_speed": Port("m/s", 0, 100)}
-# The names that PVGIS, NSRDB and Open-Meteo give each quantity, without units.
+# The names that PVGIS, NSRDB, Open-Meteo and NASA POWER give each quantity, without units.
 _OTHER_NAMES = {
-    "ghi": ("G(h)", "GHI", "shortwave_radiation", "shortwave_radiation_instant"),
-    "dni": ("Gb(n)", "DNI", "direct_normal_irradiance", "direct_normal_irradiance_instant"),
-    "dhi": ("Gd(h)", "DHI", "diffuse_radiation", "diffuse_radiation_instant"),
-    "T_ext": ("T2m", "Temperature", "temperature_2m"),
-    "wind_speed": ("WS10m", "Wind Speed", "wind_speed_10m", "windspeed_10m"),
+    "ghi": ("G(h)", "GHI", "shortwave_radiation", "shortwave_radiation_instant", "ALLSKY_SFC_SW_DWN"),
+    "dni": (
+        "Gb(n)",
+        "DNI",
+        "direct_normal_irradiance",
+        "direct_normal_irradiance_instant",
+        "ALLSKY_SFC_SW_DNI",
+    ),
+    "dhi": ("Gd(h)", "DHI", "diffuse_radiation", "diffuse_radiation_instant", "ALLSKY_SFC_SW_DIFF"),
+    "T_ext": ("T2m", "Temperature", "temperature_2m", "T2M"),
+    "wind_speed": ("WS10m", "Wind Speed", "wind_speed_10m", "windspeed_10m", "WS10M"),
 }
 _UNITS_IN_HEADER = re.compile(r" [(\[](.*)[)\]]$")
 # The factor and the offset that lead from units in a header to degC, m/s or W.
@@ -214,9 +220,10 @@ def _read_quantity(timeline: Timeline, quantity: str, source: str, fill: Fill | 
 
 def _converted(timeline: Timeline, source: str, fill: Fill | None) -> Array:
     values = timeline.values(source, fill)
-    units = _UNITS_IN_HEADER.search(source)
-    if units and units[1] in _CONVERSIONS:
-        factor, offset = _CONVERSIONS[units[1]]
+    in_header = _UNITS_IN_HEADER.search(source)
+    units = in_header[1] if in_header else dict(timeline.table.metadata.units).get(source)
+    if units in _CONVERSIONS:
+        factor, offset = _CONVERSIONS[units]
         values = values * factor + offset
     return values
 

@@ -6,15 +6,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from cosimgym_env.datafiles import MAX_VALUES, Array, FileModel, Fill, Lookup, StepGrid, Table, Timeline
 from cosimgym_env.datafiles.forecaster import ForecastColumn, Forecaster
 from cosimgym_env.datafiles.noise import Noise, forecast_error, is_exact
 from cosimgym_env.datafiles.resampling import Method, Resampler
+from cosimgym_env.datafiles.totals import RunningTotal, rates
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Port, Setting, timezones
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
@@ -29,6 +30,14 @@ def _check_time_of_day(text: str) -> str:
     return text
 
 
+def _per_instance(written: object) -> object:
+    return (
+        written["per_instance"]
+        if isinstance(written, dict) and written.keys() == {"per_instance"}
+        else written
+    )
+
+
 class Column(BaseModel):
     """One output. Units, bounds and noise are those of the values after `scale`."""
 
@@ -37,7 +46,10 @@ class Column(BaseModel):
     #: The file's name for it. A list, or a pattern with *, gives one column to each instance.
     source: str | tuple[str, ...] | None = None
     units: str | None = None
-    scale: float = 1.0
+    #: One factor, or one for each instance.
+    scale: Annotated[float | tuple[float, ...], BeforeValidator(_per_instance)] = 1.0
+    #: The output is then the increase per hour. `units` are those of the total.
+    running_total: RunningTotal | Literal[False] = False
     low: float | None = None
     high: float | None = None
     known_ahead: bool = False
@@ -51,14 +63,14 @@ class Column(BaseModel):
 
 @dataclass(kw_only=True)
 class TimeSeries(FileModel):
-    """The columns of a CSV, Excel, Parquet, EPW or TMY3 file, aligned to simulated time."""
+    """The columns of a CSV, Excel, Parquet, JSON, meter or weather file, aligned to simulated time."""
 
     columns: dict[str, Column | None] = field(default_factory=dict)
 
     def prepare(self, setting: Setting) -> None:
         listed = {name: column or Column() for name, column in self.columns.items()}
         fills = self.fill is not None or any(column.fill is not None for column in listed.values())
-        timeline = self.load(setting, fills)
+        timeline = self.load(setting, fills, has_totals=any(each.running_total for each in listed.values()))
         if timeline.table.is_weather and listed:
             self._columns = listed | _other_weather(timeline, tuple(listed), self.fill)
         else:
@@ -83,12 +95,18 @@ class TimeSeries(FileModel):
 
         That is the column's `resample`, or `interpolate` for the readings of a weather file.
         """
-        column, timeline = self._columns[output], self.load(setting, fills=True)
+        column = self._columns[output]
+        timeline = self.load(setting, fills=True, has_totals=bool(column.running_total))
         source = output if column.source is None else column.source
         sources = find_sources(output, source, timeline.table, setting.instances)
         header = sources[instance % len(sources)]
         method = "interpolate" if header in timeline.table.instants else column.resample
-        return timeline, timeline.values(header, np.nan) * column.scale, method
+        scales = _scales(output, column, setting.instances)
+        if column.running_total:
+            values, method = rates(timeline, header, column.running_total, np.nan), method or "average"
+        else:
+            values = timeline.values(header, np.nan)
+        return timeline, values * scales[instance % len(scales)], method
 
     def forecasters(self, given: Collection[str]) -> dict[str, tuple[str, Forecaster]]:
         return {
@@ -189,25 +207,59 @@ def _build(
         sources = find_sources(name, source, timeline.table, timeline.setting.instances)
         ports[name] = _port(name, column, timeline.table.ports.get(sources[0], Port()))
         are_directions = column.scale == 1 and all(_is_direction(timeline.table, each) for each in sources)
+        scales = _scales(name, column, timeline.setting.instances)
+        width = max(len(sources), len(scales))
         variants = (
-            _read_column(timeline, each, column, ports[name], fill, are_directions) for each in sources
+            _read_column(
+                timeline,
+                sources[at % len(sources)],
+                scales[at % len(scales)],
+                column,
+                ports[name],
+                fill,
+                are_directions,
+            )
+            for at in range(width)
         )
-        if len(sources) == 1:
+        if width == 1:
             values = next(variants)[:, None]
         else:
-            values = np.fromiter(variants, (float, len(timeline.rows)), len(sources)).T
+            values = np.fromiter(variants, (float, len(timeline.rows)), width).T
         resampler = Resampler(timeline, values, sources[0] in timeline.table.instants, are_directions)
         budget = MAX_VALUES // len(columns)
         grid = StepGrid(timeline.setting)
-        lookups[name] = Lookup(resampler.method(column.resample), grid, len(sources), budget)
+        method = column.resample or ("average" if column.running_total else None)
+        lookups[name] = Lookup(resampler.method(method), grid, width, budget)
     return ports, lookups
 
 
+def _scales(name: str, column: Column, instances: int) -> tuple[float, ...]:
+    if not isinstance(column.scale, tuple):
+        return (column.scale,)
+    if len(column.scale) != instances:
+        raise ParameterError(
+            f"columns.{name}.scale", f"give one number, or a list of {instances}, one for each of n_instances"
+        )
+    return column.scale
+
+
 def _read_column(
-    timeline: Timeline, source: str, column: Column, port: Port, fill: Fill | None, is_direction: bool
+    timeline: Timeline,
+    source: str,
+    scale: float,
+    column: Column,
+    port: Port,
+    fill: Fill | None,
+    is_direction: bool,
 ) -> Array:
-    values = timeline.values(source, fill if column.fill is None else column.fill, is_direction)
-    return timeline.bounded(values if column.scale == 1 else values * column.scale, port, source)
+    fill = fill if column.fill is None else column.fill
+    if column.running_total:
+        values = rates(timeline, source, column.running_total, fill)
+    else:
+        values = timeline.values(source, fill, is_direction)
+    return timeline.bounded(
+        values if scale == 1 else values * scale, port, source, bool(column.running_total)
+    )
 
 
 def _is_direction(table: Table, header: str) -> bool:
@@ -249,4 +301,16 @@ def _port(name: str, column: Column, stated: Port) -> Port:
     high = stated.high if column.high is None else column.high
     if low is not None and high is not None and low > high:
         raise ParameterError("columns", f"the low of '{name}' ({low:g}) is above its high ({high:g})")
-    return Port(column.units or stated.units, low, high, known_ahead=column.known_ahead)
+    units = column.units or stated.units
+    if column.running_total and units:
+        units = _per_hour(name, units)
+    return Port(units, low, high, known_ahead=column.known_ahead)
+
+
+def _per_hour(name: str, units: str) -> str:
+    if re.fullmatch(r"[kMG]?W", units):
+        raise ParameterError(
+            f"columns.{name}.units",
+            f"give those of the running total, as units: {units}h. The output is in {units}",
+        )
+    return units.removesuffix("h") if re.fullmatch(r"[kMG]?Wh", units) else f"{units}/h"

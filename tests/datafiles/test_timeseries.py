@@ -20,10 +20,13 @@ HOUR = 3600.0
 class Run:
     """A prepared model and an episode from the scenario's start."""
 
-    def __init__(self, path, start="2024-01-01", hours=3, dt=HOUR, zone=None, instances=1, **parameters):
+    def __init__(
+        self, path, start="2024-01-01", hours=3, dt=HOUR, zone=None, instances=1, first_row=None, **parameters
+    ):
+        """`first_row` is the model's own parameter `start`."""
         first = datetime.fromisoformat(start).replace(tzinfo=ZoneInfo(zone) if zone else None)
         self.setting = Setting(first, first + timedelta(hours=hours), dt, instances)
-        self.model = TimeSeries(path=path, **parameters)
+        self.model = TimeSeries(path=path, start=first_row, **parameters)
         self.model.prepare(self.setting)
         self.episode = Episode(self.setting.span[0], self.setting.timezone)
 

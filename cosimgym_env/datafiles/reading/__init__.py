@@ -1,1 +1,1 @@
-"""From the bytes of a CSV, Excel, Parquet or weather file to a `Table`."""
+"""From the bytes of a CSV, Excel, Parquet, JSON, meter or weather file to a `Table`."""

@@ -3,16 +3,19 @@
 import re
 from array import array
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from cosimgym_env.datafiles import typical_year
-from cosimgym_env.datafiles.reading import series
-from cosimgym_env.datafiles.reading.numbers import find_decimal, parse_numbers, to_number
+from cosimgym_env.datafiles.reading import day_rows, series
+from cosimgym_env.datafiles.reading.numbers import find_decimal, parse_numbers
+from cosimgym_env.datafiles.reading.preamble import Preamble
 from cosimgym_env.datafiles.reading.sheet import Cells, Chunk, Sheet
 from cosimgym_env.datafiles.reading.stamps import DATE, Stamps, is_stamp
 from cosimgym_env.datafiles.reading.time_columns import TimeColumns
+from cosimgym_env.datafiles.reading.untimed import ELAPSED, CountedTimes
 from cosimgym_env.datafiles.table import Array, Labels, ReadOptions, Table
 from cosimgym_env.errors import ParameterError
 
@@ -21,30 +24,35 @@ _MAX_LABELS = 60_000
 
 def to_table(sheet: Sheet, options: ReadOptions, only: Collection[str] | None = None) -> Table:
     """`only` names the columns to read, if not all are needed."""
-    times = TimeColumns(sheet, options)
+    preamble = Preamble(sheet.above, dict(options.where))
+    options = replace(options, missing_values=(*options.missing_values, *preamble.missing_values()))
+    is_counted = options.start is not None or options.time_format in ELAPSED
+    times = (CountedTimes if is_counted else TimeColumns)(sheet, options, preamble)
     named = [at for at, header in enumerate(sheet.header) if header and at not in times.used]
     named = [at for at in named if only is None or sheet.header[at] in only]
     marks = _DecimalMarks(sheet, options, named)
     columns = [_Column(sheet, at, options) for at in named]
-    lines, (wall, offsets, durations) = array("I"), (_Buffer() for _ in range(3))
+    lines, (wall, offsets, durations, counted) = array("I"), (_Buffer() for _ in range(4))
     chosen = [sheet.header[sheet.find(header, "where")] for header, _ in options.where]
     numeric = {column.at for column in columns if column.is_numeric and column.header not in chosen}
     chunks = sheet.read(numeric if marks.is_point() else ())
-    for chunk in series.select(_first_table(chunks, sheet, times, options), sheet, options):
+    if times.used:
+        chunks = _first_table(chunks, sheet, times.used[0], options)
+    for chunk in series.select(chunks, sheet, options):
         cells = times.cells(chunk)
         stamps = times.parse(chunk, cells)
         stamped = np.isfinite(stamps.wall)
         for row in np.flatnonzero(~stamped).tolist():
-            _check_unstamped(sheet, chunk, row, cells[row].strip(), named)
+            _check_unstamped(sheet, chunk, row, cells[row].strip(), named, times.used)
         chunk, stamps = chunk.take(stamped), Stamps(*(part[stamped] for part in stamps))
         _check_width(sheet, chunk)
         lines.frombytes(chunk.lines.astype(np.uintc).tobytes())
-        for buffer, values in zip((wall, offsets, durations), stamps, strict=True):
+        for buffer, values in zip((wall, offsets, durations, counted), stamps, strict=True):
             buffer.extend(values)
         for column in columns:
             column.extend(chunk, marks.of(chunk.columns[column.at]))
 
-    metadata, numbers = times.metadata(), np.frombuffer(lines, np.uintc)
+    metadata, numbers = times.metadata(wall.values()), np.frombuffer(lines, np.uintc)
     columns = [column for column in columns if not (column.header in chosen and column.fault)]
     faults = {column.header: column.fault for column in columns if column.fault}
     headers = [column.header for column in columns]
@@ -60,11 +68,12 @@ def to_table(sheet: Sheet, options: ReadOptions, only: Collection[str] | None = 
         faults,
         {column.header: labels for column in columns if (labels := column.labels())},
         None if np.isnan(durations.values()).all() else durations.values(),
+        None if np.isnan(counted.values()).all() else counted.values(),
         metadata,
         line_word=sheet.line_word,
     )
     series.refuse_several(table, chosen)
-    return typical_year.recognise(table)
+    return typical_year.recognise(day_rows.to_series(table, options))
 
 
 class _Buffer:
@@ -175,12 +184,9 @@ class _DecimalMarks:
         return find_decimal(groups, self._sheet.separator, self._sheet.name)
 
 
-def _first_table(
-    chunks: Iterator[Chunk], sheet: Sheet, times: TimeColumns, options: ReadOptions
-) -> Iterator[Chunk]:
+def _first_table(chunks: Iterator[Chunk], sheet: Sheet, at: int, options: ReadOptions) -> Iterator[Chunk]:
     """The rows down to the header of another table. Exports that were joined repeat the same header."""
-    at, header = times.used[0], list(filter(None, sheet.header))
-    titles = {times.header, "time"} - {""}
+    header, titles = list(filter(None, sheet.header)), {sheet.header[at], "time"} - {""}
     for chunk in chunks:
         cells = chunk.columns[at]
         if not isinstance(cells, np.ndarray) and not titles.isdisjoint(cells):
@@ -199,27 +205,21 @@ def _first_table(
         yield chunk
 
 
-def _check_unstamped(sheet: Sheet, chunk: Chunk, row: int, cell: str, columns: list[int]) -> None:
+def _check_unstamped(
+    sheet: Sheet, chunk: Chunk, row: int, cell: str, columns: list[int], times: list[int]
+) -> None:
     """Totals, notes and repeated headers start with a word. Had one replaced a row, that is a gap."""
     if not cell[:1].isdigit():
         return
     cells = chunk.row(row)
     if not DATE.match(cell) and not any(cells[at] not in ("", "nan") for at in columns):
         return
-    advice = "give a time_format such as '%d.%m.%Y %H:%M' or, if the times are elsewhere, "
-    advice += "their time_column and header_row"
-    number = to_number(cell) or 0.0
-    if pattern := re.fullmatch(r"(?:19|20)\d\d[01]\d[0-3]\d((?:\d\d){0,3})", cell):
-        advice = f"give time_format: '%Y%m%d{'%H%M%S'[: len(pattern[1])]}'"
-    elif 1e8 < number < 1e10:
-        advice = "give time_format: 'unix' for seconds since 1970"
-    elif 1e11 < number < 1e13:
-        advice = "give time_format: 'unix_ms' for milliseconds since 1970"
-    elif 25_000 < number < 75_000:
-        advice = "give time_format: 'excel' for a spreadsheet's days since 1900"
+    written = " ".join(cells[at] for at in times) if len(times) > 1 else cell
     raise ParameterError(
         "time_format",
-        f"{sheet.place(chunk.lines[row])}: cannot read the time '{cell}'. Correct it, or {advice}",
+        f"{sheet.place(chunk.lines[row])}: cannot read the time '{written}'. Correct it, or give a "
+        "time_format such as '%d.%m.%Y %H:%M' or, if the times are elsewhere, their time_column and "
+        "header_row",
     )
 
 

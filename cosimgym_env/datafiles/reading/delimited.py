@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cosimgym_env.datafiles.reading.numbers import to_number
 from cosimgym_env.datafiles.reading.sheet import SAMPLE_ROWS, Batch, Sheet, chunks_below, find_table, tidy
 from cosimgym_env.datafiles.reading.stamps import DATE, is_stamp
 from cosimgym_env.datafiles.table import Array, ReadOptions
@@ -27,12 +28,12 @@ _ONE_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"[\t;,]*\s*')
 def read_csv(path: Path, options: ReadOptions, errors: str = "strict") -> Sheet:
     """`errors` says what to do with bytes that are not of the encoding, as for `open`."""
     options.refuse(["sheet"], path.name)
-    return split_lines(_text_lines(path, options.encoding, errors), path.name, options)
+    return split_lines(text_lines(path, options.encoding, errors), path.name, options)
 
 
 def read_csv_by_names(path: Path, encoding: str, names: Collection[str], header_within: int) -> Sheet:
     """For a file that need not have times. The header is the first row that has all of those names."""
-    lines, wanted = _text_lines(path, encoding, "strict"), set(map(tidy, names))
+    lines, wanted = text_lines(path, encoding, "strict"), set(map(tidy, names))
     seen: list[list[str]] = []
     for separator in _SEPARATORS:
         batches = partial(_batches, lines, separator, path.name)
@@ -50,7 +51,7 @@ def read_csv_by_names(path: Path, encoding: str, names: Collection[str], header_
     raise ParameterError("path", f"{path.name} has no column '{absent}'. {suggest(absent, nearest)}")
 
 
-def _text_lines(path: Path, encoding: str, errors: str) -> Callable[[], Iterator[str]]:
+def text_lines(path: Path, encoding: str, errors: str) -> Callable[[], Iterator[str]]:
     def lines() -> Iterator[str]:
         try:
             with path.open(encoding=encoding, errors=errors) as file:
@@ -60,7 +61,7 @@ def _text_lines(path: Path, encoding: str, errors: str) -> Callable[[], Iterator
             raise ParameterError(
                 "encoding",
                 f"cannot read {path.name} as {encoding} text ({error}). Save it as UTF-8 CSV, "
-                "or give its encoding, such as cp1252 or utf-16",
+                "or give its encoding, as encoding: cp1252 or encoding: utf-16",
             ) from error
 
     # A spreadsheet that expects another separator keeps each line in one cell, and saves that in quotes.
@@ -87,6 +88,8 @@ def _find_separator(sample: list[str], name: str) -> str:
         return ","
     unquoted = [re.sub(r'"[^"]*"', "0", row) for row in rows]
     counts = {separator: sum(separator in row for row in unquoted) for separator in _SEPARATORS}
+    if all(to_number(row) is not None for row in rows[1:]) and not re.search("[,;\t|]", sample[0]):
+        return ";"  # one column of numbers, in which a comma is a decimal mark
     if not any(counts.values()):
         raise ParameterError(
             "separator",

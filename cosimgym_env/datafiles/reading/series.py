@@ -6,10 +6,12 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from cosimgym_env.datafiles.reading.numbering import IN_AN_HOUR, length_of_intervals
 from cosimgym_env.datafiles.reading.numbers import to_number
 from cosimgym_env.datafiles.reading.sheet import Chunk, Sheet
 from cosimgym_env.datafiles.table import Array, Labels, ReadOptions, Table
 from cosimgym_env.errors import ParameterError, suggest
+from cosimgym_env.model_api.clock import DAY
 
 _THING = "entity|sensor|device|meter|station|location|site|house|building|customer|channel|series|metadata"
 #: Names of columns that tell series apart, whether they hold numbers or text.
@@ -70,13 +72,41 @@ def advise_choice(table: Table, one: int, other: int) -> str | None:
         if labels.codes[one] != labels.codes[other]
     ]
     same_time = int((table.wall == table.wall[one]).sum())
-    for header, values in table.columns.items():
-        is_whole = values[one].is_integer() and abs(values[one]) < 1e15
-        if header not in table.labels and values[one] != values[other] and is_whole:
-            count = len(np.unique(values))
-            if count <= same_time and len(values) >= 2 * count and len(table.columns) > 1:
-                choices.append((count, header, f"{values[one]:.0f}"))
+    # Where few times repeat, a column of a few whole numbers holds values, and does not name series.
+    if len(table.wall) >= 1.5 * len(np.unique(table.wall)):
+        for header, values in table.columns.items():
+            is_whole = values[one].is_integer() and abs(values[one]) < 1e15
+            if header not in table.labels and values[one] != values[other] and is_whole:
+                count = len(np.unique(values))
+                is_only_one = len(table.columns) == 1 and not table.metadata.has_day_rows
+                if count <= same_time and len(values) >= 2 * count and not is_only_one:
+                    choices.append((count, header, f"{values[one]:.0f}"))
     return _where(*min(choices)[1:]) if choices else None
+
+
+def advise_numbering(table: Table, row: int) -> str | None:
+    """The `time_column` that tells rows of the same time apart, if columns count through its hour or day."""
+    same = table.wall == table.wall[row]
+    counts, is_usual = {}, len(table.wall) >= 1.5 * len(np.unique(table.wall))
+    for header, values in table.columns.items():
+        numbers = np.unique(values[same])
+        is_counter = numbers[0] in (0, 1) and len(numbers) > 1 and (np.diff(numbers) == 1).all()
+        if is_counter and is_usual and not IDENTIFIER.fullmatch(header):
+            counts[header] = len(numbers)
+    are_days = not (table.wall % DAY).any()
+    hours = [header for header, count in counts.items() if are_days and length_of_intervals(count)][:1]
+    within = [header for header, count in counts.items() if count in IN_AN_HOUR and (hours or not are_days)]
+    if not (hours or within) or not table.metadata.time_columns:
+        return None
+    headers = [*table.metadata.time_columns, *hours, *within[:1]]
+    return f"time_column: {json.dumps(headers, ensure_ascii=False)}"
+
+
+def repeats(times: Array) -> Array:
+    """Marks each time that an earlier row has too."""
+    marks = np.ones(len(times), bool)
+    marks[np.unique(times, return_index=True)[1]] = False
+    return marks
 
 
 def _where(header: str, value: str) -> str:

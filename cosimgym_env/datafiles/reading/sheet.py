@@ -4,8 +4,8 @@ Only one chunk is in memory as text, so a large file takes little more than its 
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice, zip_longest
 from typing import NamedTuple
@@ -67,6 +67,8 @@ class Sheet:
     header_line: int = 0
     #: Empty unless the file is text.
     separator: str = ""
+    #: The units of columns, where the file gives them apart from the header.
+    units: Mapping[str, str] = field(default_factory=dict)
 
     def chunks(self) -> Iterator[Chunk]:
         return self.read(())
@@ -125,7 +127,7 @@ def find_table(rows: Rows, name: str, header_row: int | None, separator: str = "
             )
     else:
         at = lines.index(header_row) if header_row in lines else None
-        if at is None or sum(map(bool, head[at])) < 1 or len(head[at]) < 2:
+        if at is None or not any(head[at]):
             raise ParameterError(
                 "header_row", f"{word} {header_row} of {name} names no columns. The first {word} is number 1"
             )
@@ -141,7 +143,7 @@ def chunks_below(rows: Rows, after_line: int, width: int, numeric: Collection[in
             continue
         columns: list[Cells]
         if isinstance(batch, np.ndarray):
-            fields = (batch[field][first:] for field in batch.dtype.names or ())
+            fields = (batch[name][first:] for name in batch.dtype.names or ())
             columns = [cells.tolist() if cells.dtype == object else cells for cells in fields]
         else:
             columns = list(zip_longest(*batch[first:], fillvalue=""))
@@ -174,7 +176,8 @@ def _find_header(rows: list[list[str]], first: int) -> int | None:
     filled = {at for row in rows[first:] for at, cell in enumerate(row) if cell}
 
     def names(row: int) -> int:
-        return sum(bool(cell) for at, cell in enumerate(rows[row]) if at in filled)
+        return len({cell for at, cell in enumerate(rows[row]) if cell and at in filled})
 
     header = max(reversed(range(first)), key=names, default=None)
-    return header if header is not None and any(rows[header][1:]) else None
+    is_alone = header is not None and filled == {0} and names(header) == 1
+    return header if header is not None and (is_alone or any(rows[header][1:])) else None

@@ -43,8 +43,7 @@ _CLOCK = (
 _OFFSET = r"(?:\s?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
 _TIME, _TIME_AND_OFFSET = re.compile(_CLOCK, _FLAGS), re.compile(_CLOCK + _OFFSET, _FLAGS)
 _UNTIL = re.compile(r"\s*(?:[-/\u2013\u2014]|to\b|bis\b)\s*", _FLAGS)
-_REST = re.compile(r"\s*(?:\(\w+/\w+\))?\s*")
-# Formats that say no more than the order of day and month.
+_REST = re.compile(r"\s*(?:\(\w+/\w+\)|DST)?\s*")
 _USUAL_FORMAT = re.compile(
     r"\s*(?:%[dm][-/.]%[dm](?:[-/.]%[Yy])?|%Y[-/.]%m[-/.]%d)(?:[ T]+%[HI]:%M(?::%S)?(?: %p)?)?"
 )
@@ -57,6 +56,8 @@ class Stamps(NamedTuple):
     offsets: Array
     #: Of ranges such as 06:00-07:00, in seconds.
     durations: Array
+    #: The seconds since midnight, where hours or intervals are numbered.
+    counted: Array
 
 
 class _Moment(NamedTuple):
@@ -64,6 +65,11 @@ class _Moment(NamedTuple):
 
     date: re.Match[str] | None
     time: re.Match[str]
+
+
+def is_usual(time_format: str | None) -> bool:
+    """Whether it says no more than the order of day and month."""
+    return not time_format or bool(_USUAL_FORMAT.fullmatch(time_format))
 
 
 def is_stamp(cell: str) -> bool:
@@ -79,12 +85,13 @@ class StampParser:
         self._name, self._scan, self._format = name, scan, time_format
         #: The abbreviations of zones that cells have named so far.
         self.zone_names: set[str] = set()
+        self.has_seen_24_00 = False
 
     def parse(self, cells: Sequence[str]) -> Stamps:
-        stamps = Stamps(*np.full((3, len(cells)), np.nan))
+        stamps = Stamps(*np.full((4, len(cells)), np.nan))
         if self._format in ("unix", "unix_ms", "excel"):
             _read_counts(cells, self._format, stamps)
-        elif self._format and not _USUAL_FORMAT.fullmatch(self._format):
+        elif self._format and not is_usual(self._format):
             _read_formatted([cell.strip() for cell in cells], self._format, stamps)
         else:
             for layout, rows, digits in _by_layout(cells):
@@ -99,6 +106,7 @@ class StampParser:
         begin = moments[0]
         midnight = self._midnight(begin.date, digits)
         stamps.wall[rows] = midnight + _time_of_day(begin.time, digits)
+        self.has_seen_24_00 |= bool((stamps.wall[rows] - midnight == DAY).any())
         stamps.offsets[rows] = _offset(begin.time, digits)
         if begin.time["zone"]:
             self.zone_names.add(begin.time["zone"].upper())

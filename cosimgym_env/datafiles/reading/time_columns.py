@@ -7,27 +7,34 @@ from itertools import pairwise
 
 import numpy as np
 
+from cosimgym_env.datafiles.reading.headers import PARTS, names_part, spaced, stated_position
+from cosimgym_env.datafiles.reading.numbering import Numbering, holds_whole_numbers
+from cosimgym_env.datafiles.reading.numbers import to_number
 from cosimgym_env.datafiles.reading.preamble import Preamble
 from cosimgym_env.datafiles.reading.sheet import Chunk, Sheet
-from cosimgym_env.datafiles.reading.stamps import DATE, NO_YEAR, StampParser, Stamps
-from cosimgym_env.datafiles.reading.zone_names import find_zones
-from cosimgym_env.datafiles.table import Array, Metadata, ReadOptions
+from cosimgym_env.datafiles.reading.stamps import DATE, NO_YEAR, StampParser, Stamps, is_usual
+from cosimgym_env.datafiles.reading.untimed import without_times
+from cosimgym_env.datafiles.reading.zone_names import HOURS_AHEAD, find_zones, names_standard_time
+from cosimgym_env.datafiles.table import Array, Metadata, ReadOptions, StampPosition
+from cosimgym_env.errors import ParameterError
+from cosimgym_env.model_api.clock import DAY
 
-_PARTS = {
-    "year": "year|yr|yyyy|jahr|année|año|anno|jaar",
-    "month": "month|mo|mm|monat|mois|mes|mese|maand",
-    "day": "day|dy|dd|tag|jour|día|dia|giorno|dag",
-    "hour": "hour|hr|hh|he|hour[ _]?ending|stunde|heure|hora|ora|uur",
-    "minute": "minute|min|minuto|minuut",
-    "second": "second|sec|sekunde",
-}
 _TIME_OF_DAY = re.compile(
     r"\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?\s*[a-z]*\s*(?:(?:[-+\u2013]|to|bis)\s*[\d:]+\s*(?:[ap]m)?)?"
     r"|\d\d?\s*[-\u2013]\s*\d\d?",
     re.IGNORECASE,
 )
-_TIME_HEADER = re.compile(r"(?:start |local )?(?:time|slot|interval|period|(?:uhr)?zeit|tijd)", re.IGNORECASE)
-_END = re.compile(r"(?<![a-z])(?:end|to|until|stop|bis)(?![a-z])", re.IGNORECASE)
+_TIME_HEADER = re.compile(
+    r"(?:start |end |local )?(?:time|slot|interval|period|(?:uhr)?zeit|tijd)(?: start| end(?:ing)?)?",
+    re.IGNORECASE,
+)
+_ZONE_HEADER = re.compile(r"time ?zone|tz(?: cd)?", re.IGNORECASE)
+_MIDNIGHT = re.compile(r"[T ]0?0:00(?::00(?:\.0+)?)?$")
+# Open-Meteo gives these as sums, means or extremes of the interval before the timestamp.
+_PRECEDING = re.compile(
+    r"(?:\w+_(?:radiation|irradiance)|precipitation|rain|showers|snowfall|sunshine_duration|wind_?gusts_10m"
+    r"|\w*evapotranspiration)(?: \(.*\))?"
+)
 _ENERGYPLUS_STAMP = re.compile(r"\d\d/\d\d \d\d:\d\d:\d\d")
 _PVGIS_STAMP = re.compile(r"\d{8}:\d{4}")
 _DURATION = re.compile(r"(?P<hours>\d+):(?P<minutes>\d\d):00")
@@ -36,25 +43,35 @@ _DURATION = re.compile(r"(?P<hours>\d+):(?P<minutes>\d\d):00")
 class TimeColumns:
     """One column of timestamps, a date and a time of day, or the parts of both as numbers."""
 
-    def __init__(self, sheet: Sheet, options: ReadOptions) -> None:
-        self._sheet = sheet
-        self._preamble = Preamble(sheet.above, dict(options.where))
+    def __init__(self, sheet: Sheet, options: ReadOptions, preamble: Preamble) -> None:
+        self._sheet, self._preamble = sheet, preamble
+        given = [sheet.find(header, "time_column") for header in options.time_column]
         #: The columns of year, month and so on, if the time comes in such parts.
-        self._parts = _find_parts(sheet, options)
-        self.used = list(self._parts.values()) or _find_columns(sheet, options)
-        self.header = sheet.header[self.used[0]]
+        self._parts = _find_parts(sheet, given, options.time_format)
+        #: The columns whose text makes a timestamp.
+        self._written = list(self._parts.values()) or _find_columns(sheet, given, options.time_format)
+        self.header = sheet.header[self._written[0]]
+        self.used = list(self._written)
         self._sample = [cell for cell in sheet.sample[self.used[0]] if cell]
         self._is_pvgis = any(map(_PVGIS_STAMP.fullmatch, self._sample))
         self._restored = dict(_restore_pvgis_stamps(sheet, self.used[0])) if self._is_pvgis else {}
         self._parser = StampParser(sheet.name, self._scan, options.time_format or self._known_format())
-        hour = [at for at in self.used[1:] if _names_part(sheet.header[at], "hour")]
-        self._hour_column = self._parts.get("hour", hour[0] if hour else None)
-        self._hours: set[str] = set()
+        self._numbering: Numbering | None = None
+        beside = [at for at in given if at not in self._written]
+        if beside or self._gives_only_dates(options.time_format):
+            numbering = Numbering(sheet, options, beside, self.cells)
+            self._numbering = numbering if numbering.used else None
+            self.used += numbering.used
+        if options.interval and not (self._numbering and self._numbering.length):
+            raise ParameterError("interval", f"{sheet.name} has a time for each row; remove interval")
+        self._zone_column = _find_zone_column(sheet)
         self._others = self._compare_other_columns()
         self._utc_column = self._find_utc_column()
+        if self._zone_column is not None:
+            self.used.append(self._zone_column)
 
     def cells(self, chunk: Chunk) -> Sequence[str]:
-        columns = [chunk.text(at) for at in self.used]
+        columns = [chunk.text(at) for at in self._written]
         if self._restored:
             return list(map(self._restored.get, chunk.lines.tolist(), columns[0]))
         if len(columns) == 1:
@@ -66,23 +83,31 @@ class TimeColumns:
 
     def parse(self, chunk: Chunk, cells: Sequence[str]) -> Stamps:
         stamps = self._parser.parse(cells)
-        if self._hour_column is not None:
-            self._hours.update(chunk.text(self._hour_column))
+        if self._numbering:
+            stamps.counted[:] = self._numbering.seconds(chunk)
+            stamps.wall[:] += stamps.counted
+            stamps.durations[:] = self._numbering.length or np.nan
+        if self._zone_column is not None:
+            names = chunk.text(self._zone_column)
+            stamps.offsets[:] = [HOURS_AHEAD.get(name.strip(), np.nan) * 3600 for name in names]
         if self._utc_column:
             at, parser = self._utc_column
             stamps.offsets[:] = np.round(stamps.wall - parser.parse(chunk.text(at)).wall)
         return stamps
 
-    def metadata(self) -> Metadata:
+    def metadata(self, wall: Array) -> Metadata:
         """Call this after the last chunk."""
         preamble, sun_offset = self._preamble, self._preamble.number("irradiancetimeoffset")
         is_pvgis = self._is_pvgis
         is_nsrdb = bool(self._parts) and "NSRDB" in preamble.text
         is_open_meteo = preamble.number("utcoffsetseconds") is not None
         zones = self._zones() or ((UTC,) if is_pvgis else ())
-        # Hours that count from 1 to 24 name the end of their interval.
-        hours = {float(hour) for hour in self._hours if re.fullmatch(r"\s*\d+(\.0)?\s*", hour)}
-        stamps_end = self._is_energyplus() or (24 in hours and 0 not in hours)
+        about_time = " ".join([*(spaced(self._sheet.header[at]) for at in self.used), preamble.text])
+        if re.search(r"(?i)time reference\W+true solar|\bTST\b", about_time):
+            raise ParameterError(
+                "path", f"{self._sheet.name} is in true solar time, which no clock shows. Download it in UTC"
+            )
+        has_preceding = is_open_meteo and bool((wall % DAY).any())
         clocks = [(self._sheet.header[at], ahead) for at, ahead in self._others.items() if ahead]
         return Metadata(
             zones=zones,
@@ -94,10 +119,39 @@ class TimeColumns:
             else "Open-Meteo"
             if is_open_meteo
             else None,
-            timestamps="end" if stamps_end else "begin",
+            is_standard_time=not zones and names_standard_time(about_time),
+            timestamps=self._position(wall),
+            preceding=frozenset(filter(_PRECEDING.fullmatch, self._sheet.header) if has_preceding else ()),
+            time_columns=tuple(self._sheet.header[at] for at in self.used),
+            units=tuple(self._sheet.units.items()),
             sun_offset=(sun_offset or 0.0) * 3600 if is_pvgis or is_nsrdb else None,
             other_clock=clocks[0] if clocks and not zones and not _is_local(self.header) else None,
         )
+
+    def _position(self, wall: Array) -> StampPosition | None:
+        if self._numbering and self._numbering.position:
+            return self._numbering.position
+        if not (wall % DAY).any():  # an end date belongs to its period, and so is no timestamp of its end
+            return None
+        named = filter(None, (stated_position(self._sheet.header[at]) for at in reversed(self.used)))
+        # A day whose rows go from 00:15 to 24:00 names the ends of its intervals.
+        ends_days = self._parser.has_seen_24_00 and len(wall) > 1 and wall[0] % DAY == wall[1] - wall[0]
+        if self._is_energyplus() or ends_days:
+            return "end"
+        return next(named, None) or self._preamble.position()
+
+    def _gives_only_dates(self, time_format: str | None) -> bool:
+        """And several rows have the same, so that other columns must tell them apart."""
+        columns = [self._sheet.sample[at] for at in self._written]
+        has_repeats = len(set(zip(*columns, strict=True))) < len(columns[0])
+        if self._parts:
+            names_hour = any(names_part(header, "hour") for header in self._sheet.header)
+            return "hour" not in self._parts and (has_repeats or names_hour)
+        if not has_repeats:
+            return False
+        if not is_usual(time_format):
+            return not re.search("%[HI]|unix", time_format or "")
+        return len(columns) == 1 and not any(map(_has_time_of_day, columns[0]))
 
     def _scan(self) -> Iterator[Sequence[str]]:
         return map(self.cells, self._sheet.chunks())
@@ -116,11 +170,12 @@ class TimeColumns:
         )
 
     def _zones(self) -> tuple[tzinfo, ...]:
-        headers = " ".join(self._sheet.header[at] for at in self.used)
+        headers = " ".join(spaced(self._sheet.header[at]) for at in self.used)
         # ENTSO-E names the zone after a range, and in the hours around a clock change after each time.
         labels = " ".join(re.findall(r"\(([A-Z/]+)\)$", "\n".join(self._sample), re.MULTILINE)[:1])
         zones = (
-            find_zones(headers)
+            find_zones(self.header)
+            or find_zones(headers)
             or self._preamble.zones(self.header)
             or find_zones(f"{labels} {' '.join(self._parser.zone_names - {'UTC', 'GMT'})}")
         )
@@ -134,7 +189,7 @@ class TimeColumns:
         """The other columns that show the same times on another clock, and how far each is ahead."""
         sample, others = self._sheet.sample, {}
         for at, cells in enumerate(sample):
-            if at in self.used or len(self.used) > 1 or _END.search(self._sheet.header[at]):
+            if at in self.used or len(self.used) > 1 or stated_position(self._sheet.header[at]) == "end":
                 continue
             # Only times of day are compared, so it does not matter whether day or month comes first.
             ours, theirs = (_times_of_day(column) for column in (sample[self.used[0]], cells))
@@ -171,8 +226,17 @@ def _is_local(header: str) -> bool:
     return "local" in header.lower()
 
 
-def _names_part(header: str, part: str) -> bool:
-    return bool(re.fullmatch(rf"(?:{_PARTS[part]})(?: ?\(.*\))?", header, re.IGNORECASE))
+def _has_time_of_day(cell: str) -> bool:
+    return bool(re.search(r":|\dT\d", _MIDNIGHT.sub("", cell)))
+
+
+def _find_zone_column(sheet: Sheet) -> int | None:
+    """One that has the zone of each row, such as EST and EDT."""
+    for at, header in enumerate(sheet.header):
+        names = set(sheet.sample[at]) - {""}
+        if _ZONE_HEADER.fullmatch(spaced(header)) and names and names <= HOURS_AHEAD.keys():
+            return at
+    return None
 
 
 def _times_of_day(cells: list[str]) -> Array:
@@ -193,43 +257,63 @@ def _same_dates(sheet: Sheet, one: int, other: int) -> bool:
     return bool(np.isfinite(apart).any() and np.nanmax(apart) <= 14 * 3600)
 
 
-def _find_parts(sheet: Sheet, options: ReadOptions) -> dict[str, int]:
-    given = [sheet.find(header, "time_column") for header in options.time_column]
+def _find_parts(sheet: Sheet, given: list[int], time_format: str | None) -> dict[str, int]:
+    """Without the hour if that is a number with no minute, which `Numbering` reads."""
     has_dates = any(DATE.match(cell) for at in given or range(len(sheet.header)) for cell in sheet.sample[at])
-    if has_dates or options.time_format or len(given) == 1:
+    if has_dates or time_format or len(given) == 1:
         return {}
     parts = {}
-    for part in _PARTS:
-        named = [at for at in given or range(len(sheet.header)) if _names_part(sheet.header[at], part)]
+    for part in PARTS:
+        named = [at for at in given or range(len(sheet.header)) if names_part(sheet.header[at], part)]
         if named:
             parts[part] = named[0]
-    if given and len(parts) < len(given):
-        return dict(zip(_PARTS, given, strict=False)) if 3 <= len(given) <= len(_PARTS) else {}
+    if (
+        given
+        and len(parts) < len(given)
+        and not ({"year", "month", "day"} <= parts.keys() < {*PARTS} - {"minute"})
+    ):
+        parts = dict(zip(PARTS, given, strict=False)) if 3 <= len(given) <= len(PARTS) else {}
+    if "hour" in parts and "minute" not in parts and holds_whole_numbers(sheet.sample[parts["hour"]]):
+        del parts["hour"]
     return parts if "month" in parts and "day" in parts else {}
 
 
-def _find_columns(sheet: Sheet, options: ReadOptions) -> list[int]:
-    """The first column of dates, unless one is given, and its column of times of day if it has one."""
-    given = [sheet.find(header, "time_column") for header in options.time_column]
-    if len(given) > 1:
-        return given
+def _find_columns(sheet: Sheet, given: list[int], time_format: str | None) -> list[int]:
+    """The column of dates, and its column of times of day if that has more than whole numbers."""
     sample = sheet.sample
-    dated = (at for at, cells in enumerate(sample) if any(map(DATE.match, cells)))
-    at = given[0] if given else next(dated, 0)
-    if any(":" in cell for cell in sample[at]):
+    if len(given) > 1:
+        has_date = (
+            any(map(DATE.match, sample[given[0]])) if is_usual(time_format) else "%H" not in f"{time_format}"
+        )
+        is_numbered = has_date and all(holds_whole_numbers(sample[at]) for at in given[1:])
+        return given[:1] if is_numbered and (is_usual(time_format) or "%d" in f"{time_format}") else given
+    at = given[0] if given else _find_dates(sheet, time_format)
+    if any(map(_has_time_of_day, sample[at])) or any(map(_MIDNIGHT.search, sample[at])):
         return [at]
     repeats = len(set(sample[at])) < len(sample[at])
     # Where dates repeat, something must tell their rows apart, and that may stand anywhere.
     for other in sorted(range(len(sample)), key=lambda other: other != at + 1):
         cells, header = sample[other], sheet.header[other]
-        names_time = _TIME_HEADER.fullmatch(header) or _names_part(header, "hour")
+        names_time = _TIME_HEADER.fullmatch(spaced(header)) or names_part(header, "hour")
         if other != at + 1 and not (repeats and names_time and other != at):
             continue
-        has_hours = repeats and _names_part(header, "hour") and any(map(str.isdigit, cells))
-        has_times = any(_TIME_OF_DAY.fullmatch(cell) and (repeats or ":" in cell) for cell in cells)
-        if has_times or (has_hours and not options.time_format):
+        if any(_TIME_OF_DAY.fullmatch(cell) and (repeats or ":" in cell) for cell in cells):
             return [at, other]
     return [at]
+
+
+def _find_dates(sheet: Sheet, time_format: str | None) -> int:
+    """The first column of dates, unless only a later one names its zone and its end of the interval."""
+    dated = [at for at, cells in enumerate(sheet.sample) if any(map(DATE.match, cells))]
+    if not dated:
+        firsts = [cell for cell in sheet.sample[0] if cell]
+        is_odd_time = any(cell[0].isdigit() and to_number(cell) is None for cell in firsts)
+        if time_format or (is_odd_time and not any(map(_TIME_OF_DAY.fullmatch, firsts))):
+            return 0
+        raise without_times(sheet)
+    names = {at: spaced(sheet.header[at]) for at in dated}
+    described = (at for at in dated if stated_position(names[at]) and find_zones(names[at]))
+    return dated[0] if stated_position(names[dated[0]]) else next(described, dated[0])
 
 
 def _join_parts(row: dict[str, str]) -> str:

@@ -1,6 +1,7 @@
-"""EPW and TMY3 files, with the same column names and units for both."""
+"""EPW, TMY3 and Modelica's weather files, with the same column names and units for all."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from cosimgym_env.datafiles.reading.cells import to_table
 from cosimgym_env.datafiles.reading.numbers import parse_numbers, to_number
-from cosimgym_env.datafiles.reading.sheet import Sheet
+from cosimgym_env.datafiles.reading.sheet import Cells, Sheet
 from cosimgym_env.datafiles.reading.stamps import to_midnight
 from cosimgym_env.datafiles.table import Array, Metadata, ReadOptions, Site, Table
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Port
+from cosimgym_env.model_api.clock import DAY
 
 # Our name: the port, the name in TMY3, the field in EPW, and the code from which EPW means "missing".
 _COLUMNS = {
@@ -30,8 +32,10 @@ _PORTS = {name: column[0] for name, column in _COLUMNS.items()}
 _INSTANTS = frozenset(_COLUMNS) - {"ghi", "dni", "dhi"}
 _TMY3_MISSING = -9900
 _EPW_FIELDS, _EPW_FIELDS_READ = 35, 22
-#: The parameters that have no effect on these formats.
-SETTLED = ("time_column", "time_format", "decimal", "encoding", "separator", "header_row", "where")
+#: Matches the start of a table for Modelica.
+MODELICA_START = re.compile(rb"\W*#1\b.*?\b(?:double|float) +\w+ *\(", re.DOTALL)
+# Modelica's files have the time in seconds in place of the first six fields of EPW.
+_MOS_SHIFT = 5
 
 
 def is_tmy3(header: list[str]) -> bool:
@@ -39,7 +43,7 @@ def is_tmy3(header: list[str]) -> bool:
 
 
 def read_tmy3(sheet: Sheet, options: ReadOptions) -> Table:
-    options.refuse(SETTLED, sheet.name)
+    options.refuse_all_but(["missing_values", "sheet"], sheet.name)
     theirs = {name: column[1] for name, column in _COLUMNS.items()}
     if absent := [header for header in theirs.values() if header not in sheet.header]:
         raise _invalid(sheet.name, "TMY3", f"it has no column '{absent[0]}'")
@@ -64,7 +68,7 @@ def read_tmy3(sheet: Sheet, options: ReadOptions) -> Table:
 
 def read_epw(path: Path, options: ReadOptions) -> Table:
     name = path.name
-    options.refuse([*SETTLED, "sheet"], name)
+    options.refuse_all_but(["missing_values"], name)
     # Only place names and comments are ever outside ASCII, and they are not used.
     text = path.read_text("utf-8-sig", errors="replace").replace('"', "")
     start = re.search(r"^LOCATION *([,;\t])", text, re.MULTILINE | re.IGNORECASE)
@@ -76,16 +80,7 @@ def read_epw(path: Path, options: ReadOptions) -> Table:
     header, lines, rows = _split_epw(text, separator, name)
     latitude, longitude, hours_ahead, altitude = _location(header["LOCATION"][6:10], name, "EPW")
     fields = list(zip(*rows, strict=False))
-    columns, faults = {}, {}
-    for column, (_, _, field, missing) in _COLUMNS.items():
-        values, unreadable = parse_numbers(fields[field], ".", options.missing_values)
-        columns[column] = np.where(values < missing, values, np.nan)
-        if unreadable.any():
-            row = unreadable.argmax()
-            faults[column] = (
-                f"{name}, line {lines[row]}: '{fields[field][row]}' in column '{column}' is not a number. "
-                "Correct it, or list it under missing_values and give a fill"
-            )
+    columns, faults = _read_columns(fields, lines, name, options)
     per_hour = to_number("".join(header.get("DATA PERIODS", [])[2:3])) or 1
     wall, interval = _epw_times(fields[:5], int(per_hour), lines, name)
     metadata = Metadata(site=Site(latitude, longitude, altitude), timestamps="end", is_typical_year=True)
@@ -100,6 +95,59 @@ def read_epw(path: Path, options: ReadOptions) -> Table:
     return Table(
         name, wall, offsets, lines, columns, faults, metadata=metadata, ports=_PORTS, instants=_INSTANTS
     )
+
+
+def read_mos(path: Path, options: ReadOptions) -> Table:
+    """The weather of the Buildings and IBPSA libraries, which is an EPW file in another form."""
+    name = path.name
+    options.refuse_all_but(["missing_values"], name)
+    text = path.read_text("utf-8-sig", errors="replace")
+    numbered = enumerate(text.split("\n"), 1)
+    rows = {
+        number: re.split(r"[\s,;]+", line.strip()) for number, line in numbered if re.match(r"\s*-?\d", line)
+    }
+    location = re.search(r"^#LOCATION,.*", text, re.MULTILINE)
+    if not location or len(rows) < 2 or min(map(len, rows.values())) < _EPW_FIELDS_READ - _MOS_SHIFT:
+        raise ParameterError(
+            "path",
+            f"{name} is a table for Modelica, but no weather file with a line #LOCATION and 30 columns. "
+            "Save it as CSV with a header, and give time_format: seconds and the start from which they count",
+        )
+    latitude, longitude, hours_ahead, altitude = _location(
+        location[0].split(",")[-4:], name, "Modelica weather"
+    )
+    lines = np.array(list(rows))
+    fields: list[Cells] = list(zip(*rows.values(), strict=False))
+    seconds = parse_numbers(fields[0], ".", ())[0]
+    if not (np.diff(seconds) > 0).all() or np.ptp(seconds) > 366 * DAY:
+        raise _invalid(name, "Modelica weather", "its seconds must rise, through one year at most")
+    # The library adds whole turns to the direction, so that it can be interpolated.
+    direction = _COLUMNS["wind_direction"][2] - _MOS_SHIFT
+    fields[direction] = parse_numbers(fields[direction], ".", ())[0] % 360
+    columns, faults = _read_columns([()] * _MOS_SHIFT + fields, lines, name, options)
+    wall = seconds + to_midnight(*np.array([[2000 if seconds[-1] > 365 * DAY else 2001], [1], [1]]))
+    metadata = Metadata(site=Site(latitude, longitude, altitude), timestamps="end", is_typical_year=True)
+    offsets = np.full(len(wall), hours_ahead * 3600)
+    return Table(
+        name, wall, offsets, lines, columns, faults, metadata=metadata, ports=_PORTS, instants=_INSTANTS
+    )
+
+
+def _read_columns(
+    fields: Sequence[Cells], lines: Array, name: str, options: ReadOptions
+) -> tuple[dict[str, Array], dict[str, str]]:
+    """The columns from the fields of EPW, and the faults of those that have one."""
+    columns, faults = {}, {}
+    for column, (_, _, field, missing) in _COLUMNS.items():
+        values, unreadable = parse_numbers(fields[field], ".", options.missing_values)
+        columns[column] = np.where(values < missing, values, np.nan)
+        if unreadable.any():
+            row = int(unreadable.argmax())
+            faults[column] = (
+                f"{name}, line {lines[row]}: '{fields[field][row]}' in column '{column}' is not a number. "
+                "Correct it, or list it under missing_values and give a fill"
+            )
+    return columns, faults
 
 
 def _invalid(name: str, kind: str, reason: str) -> ParameterError:

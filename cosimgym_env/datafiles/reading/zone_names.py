@@ -16,7 +16,18 @@ _ABBREVIATIONS = {
     "EST": ("EDT", "America/New_York", -5),
     "MST": ("MDT", "America/Denver", -7),
     "PST": ("PDT", "America/Los_Angeles", -8),
+    "AEST": ("AEDT", "Australia/Sydney", 10),
 }
+# As North America's grid operators name the time that the clocks show.
+_PREVAILING = {
+    "EPT": "America/New_York",
+    "CPT": "America/Chicago",
+    "MPT": "America/Denver",
+    "PPT": "America/Los_Angeles",
+}
+_STANDARD = re.compile(
+    r"\bLST\b|(?i:standard[ _]time|\b(?:no|without) (?:daylight|DST)|winterzeit|normalzeit)"
+)
 #: The hours by which each abbreviation is ahead of UTC.
 HOURS_AHEAD = (
     {"Z": 0, "UTC": 0}
@@ -36,7 +47,7 @@ def fixed_zone(seconds: float) -> tzinfo:
 
 
 def find_zones(text: str) -> tuple[tzinfo, ...]:
-    """The zone that a text names, if any. CET alone gives two: with daylight saving and without."""
+    """The zone that a text names, if any. CET alone gives two, of which the first is the likelier."""
     if name := _IANA.search(text):
         with suppress(ZoneInfoNotFoundError, ValueError, OSError):
             return (ZoneInfo(name[0]),)
@@ -53,5 +64,10 @@ def find_zones(text: str) -> tuple[tzinfo, ...]:
         return (fixed_zone(seconds if offset["sign"] == "+" else -seconds),)
     for standard, (_, zone, hours) in _ABBREVIATIONS.items():
         if standard in words:
-            return ZoneInfo(zone), fixed_zone(hours * 3600)
-    return ()
+            both = ZoneInfo(zone), fixed_zone(hours * 3600)
+            return both[::-1] if standard.endswith("ST") else both
+    return tuple(ZoneInfo(zone) for name, zone in _PREVAILING.items() if name in map(str.upper, words))[:1]
+
+
+def names_standard_time(text: str) -> bool:
+    return bool(_STANDARD.search(text))

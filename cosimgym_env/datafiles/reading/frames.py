@@ -1,4 +1,4 @@
-"""The columns of a Parquet file, with its index if that is more than a count of the rows."""
+"""A Parquet file or another data frame, with its index if that is more than a count of the rows."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -26,8 +26,12 @@ def read_parquet(path: Path, options: ReadOptions) -> Sheet:
         frame = pd.read_parquet(path)
     except ValueError as error:
         raise ParameterError("path", f"{path.name} is not a valid Parquet file: {error}") from error
-    is_counter = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
-    frame = frame.reset_index(drop=is_counter)
+    return to_sheet(frame, path.name)
+
+
+def to_sheet(frame: "pd.DataFrame", name: str) -> Sheet:
+    is_counter = frame.index.name is None and frame.index.dtype.kind in "iu"
+    frame = frame.reset_index(drop=is_counter, allow_duplicates=True)
 
     def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
         first, size = 0, SAMPLE_ROWS
@@ -35,7 +39,7 @@ def read_parquet(path: Path, options: ReadOptions) -> Sheet:
             yield Chunk(np.arange(len(part)) + first + 1, [_to_cells(cells) for _, cells in part.items()])
             first, size = first + size, _CHUNK_ROWS
 
-    return Sheet(path.name, [str(header) for header in frame.columns], chunks)
+    return Sheet(name, [str(header) for header in frame.columns], chunks)
 
 
 def _to_cells(series: "pd.Series") -> Cells:
