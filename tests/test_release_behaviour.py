@@ -8,14 +8,28 @@ import pandas as pd
 import pytest
 import torch
 
-from cosimgym_env import load_policy, load_recording, train
+from cosimgym_env import Clock, load_policy, load_recording, train
 from cosimgym_env.evaluation.scores import Comparison
+from cosimgym_env.runners.forecasters.source import ForecastedSource
 from releases import RELEASES, STORED, behaviour
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 each_run = pytest.mark.parametrize(
     "stored", sorted(STORED.glob("release-*/run*")), ids=lambda run: f"{run.parent.name}-{run.name}"
 )
+
+
+@pytest.fixture(autouse=True)
+def first_observation_of_the_releases(monkeypatch):
+    """At a reset they showed a source's first step, which no controller can know. Only this is put back.
+
+    So all other values, and the scores that follow from them, must still be exactly the same.
+    """
+
+    def first_step(source, output, episode, steps):
+        return source.value(output, Clock(episode, 0.0, episode.dt))
+
+    monkeypatch.setattr(ForecastedSource, "value_before", first_step)
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,8 @@ class Stepper:
         self.tick = command.tick + self._first_tick
         self._find_end()
         outputs = self._runner.reset(command.mask)
-        for key, publication in self._io.publications.items():
-            publication.begin(outputs.get(key))
+        for publication in self._io.publications.values():
+            publication.begin(outputs)
 
     def resume(self, command: ResumeCommand) -> None:
         self._find_end()
@@ -165,8 +165,8 @@ class BlockStepper(Stepper):
         self._commanded_tick = command.tick
         self._find_end()
         outputs = self._source.reset(command.mask)
-        for key, publication in self._io.blocks.items():
-            publication.begin(outputs.get(key))
+        for publication in self._io.blocks.values():
+            publication.begin(outputs)
         if command.mask is None:
             self._publish(0)
         else:

@@ -63,6 +63,8 @@ class Link:
     noise: float = 0.0
     #: For a link that iterates: how close its value must come to its source's, in the reader's units.
     tolerance: float | None = None
+    #: An observation of a source. Its initial value is from before the episode, and not the first step's.
+    starts_in_past: bool = False
 
     @property
     def is_random(self) -> bool:
@@ -135,6 +137,8 @@ class FederatePlan:
     #: For each output with a `forecaster` or `forecast_noise`: `exact`, `column`, `persistence`, `learnt`,
     #: or a function or its reference. An MPC adds `expected`, which is the mean over other random draws.
     forecasters: Mapping[str, Any] = field(default_factory=dict)
+    #: That of its `Setting`.
+    utc_offset: float | None = None
     #: These four are those of `Model`.
     vectorised: bool = False
     batches_vectors: bool = False
@@ -333,8 +337,9 @@ class Plan:
     def time(self, timestamp: Any) -> Any:
         return timezones.to_datetime(timestamp, timezones.zone(self.timezone))
 
-    def setting(self, period: int, instances: int) -> Setting:
-        return Setting(self.time(self.start), self.time(self.end), self.seconds(period), instances)
+    def setting(self, federate: FederatePlan) -> Setting:
+        start, end, dt = self.time(self.start), self.time(self.end), self.seconds(federate.period)
+        return Setting(start, end, dt, federate.n_instances, federate.utc_offset)
 
     def to_json(self, indent: int | None = None) -> str:
         return _adapter().dump_json(self, indent=indent).decode()

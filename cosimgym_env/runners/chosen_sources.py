@@ -9,8 +9,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.model_api import Clock, Model, Source, Values
+from cosimgym_env.model_api import Clock, Episode, Model, Source, Values
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
+from cosimgym_env.runners.forecasters.source import ForecastedSource
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class ChosenSources(Source):
 
     def forecast(self, output: str, clock: Clock, lead: FloatArray) -> FloatOrArray:
         return self._gather(lambda source: source.forecast(output, clock, lead))
+
+    def value_before(self, output: str, episode: Episode, steps: int) -> FloatOrArray:
+        return self._gather(
+            lambda source: cast(ForecastedSource, source).value_before(output, episode, steps)
+        )
 
     def close(self) -> None:
         with ExitStack() as stack:  # every one is closed, whichever raises

@@ -8,7 +8,7 @@ from cosimgym_env.model_api import Clock, Episode, Model, Source, Values, timezo
 from cosimgym_env.model_api.arrays import BoolOrArray, FloatArray, FloatOrArray, IntOrArray, Seeds
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.plan.federates.parameters import fields_of, typical
-from cosimgym_env.plan.wiring import FederateWiring
+from cosimgym_env.plan.wiring import BEFORE, FederateWiring
 from cosimgym_env.runners.chosen_sources import Chosen, ChosenSources
 from cosimgym_env.runners.draws import InitState
 from cosimgym_env.runners.forecasters.learnt import Weights
@@ -29,6 +29,10 @@ class ModelFactory:
         self.leads: Leads = {
             key: plan.seconds(np.array(each.leads)) for key, each in wiring.forecasts.items()
         }
+        #: The outputs whose observations begin with a value from before the episode, and its distance.
+        self.steps_before = {
+            key: each.steps_before for key, each in wiring.publications.items() if each.steps_before
+        }
         #: The keys of `init_state` that a model has asked for.
         self.asked: set[str] = set()
         self._timezone = timezones.zone(plan.timezone)
@@ -40,9 +44,8 @@ class ModelFactory:
         if any(isinstance(value, Chosen) for value in parameters.values()):
             return ChosenSources(self.make, parameters)
         model = self._prepared(parameters)
-        return (
-            self._with_forecasters(cast(Source, model), parameters) if self.wiring.plan.forecasters else model
-        )
+        needs_past = self.wiring.plan.forecasters or self.steps_before
+        return self._with_forecasters(cast(Source, model), parameters) if needs_past else model
 
     def _with_forecasters(self, source: Source, parameters: Values) -> Source:
         federate = self.wiring.plan
@@ -65,7 +68,7 @@ class ModelFactory:
             else:
                 checked[name] = self.fields.validate(name, value)
         model = self.model(**checked)
-        model.prepare(self.plan.setting(federate.period, federate.n_instances))
+        model.prepare(self.plan.setting(federate))
         return model
 
     def episode(
@@ -85,6 +88,9 @@ class ModelFactory:
         outputs = model.reset(episode) or {}
         if not hasattr(outputs, "keys"):
             raise ModelFault(f"reset must return a dict of initial outputs, not {type(outputs).__name__}")
+        for key, steps in self.steps_before.items():
+            assert isinstance(model, ForecastedSource | ChosenSources)
+            outputs = {**outputs, key + BEFORE: model.value_before(key, episode, steps)}
         return self.with_forecasts(model, outputs, Clock(episode, -self.dt, self.dt), leads)
 
     def with_forecasts(self, model: Model, outputs: Values, clock: Clock, leads: Leads) -> Values:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
-from cosimgym_env.plan.wiring import STEPS
+from cosimgym_env.plan.wiring import BEFORE, STEPS
 from cosimgym_env.processes.cores import usable_cores
 from cosimgym_env.processes.python import POLL_INTERVAL
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject, Warn
@@ -129,6 +129,7 @@ class PerInstanceRunner(_PlainRunner):
         ports = self.federate.outputs
         self._values = {key: np.zeros(self.shape, float if ports[key].is_number else object) for key in ports}
         self._values |= {key: np.zeros((len(lead), *self.shape)) for key, lead in self.factory.leads.items()}
+        self._values |= {key + BEFORE: np.zeros(self.shape) for key in factory.steps_before}
         if self.federate.sleeps:
             self._values[STEPS] = np.zeros(self.shape)
 
@@ -153,9 +154,10 @@ class PerInstanceRunner(_PlainRunner):
         if len(outputs) > len(self._known_outputs):
             self._warn_of_undeclared(outputs)
         for key in self._values:
-            if key not in outputs:
+            if key in outputs:
+                self._put(key, place, outputs[key])
+            elif not key.endswith(BEFORE):
                 raise missing_output(key, f"instance {place[1]}")
-            self._put(key, place, outputs[key])
 
     def _reset(self, mask: Mask | None) -> Values:
         places = [place for place in self._instances if mask is None or mask.item(place[0])]

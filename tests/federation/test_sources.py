@@ -58,6 +58,7 @@ def test_blocks_give_what_steps_give(
             "n_instances": instances,
             "parameters": {"scale": scale, "known_ahead": known_ahead},
             "timing_configs": {"real_period": 60 * source_period},
+            "init_state": {"y": 0.5},  # only a source has a value before its episode
         }
         agent = driving(
             {"topic": "wind.*/y", "forecast": [1, 2, 5], "history": 1, "aggregate": "last"},

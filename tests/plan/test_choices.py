@@ -36,10 +36,10 @@ class Length(Model):
 
 @pytest.fixture
 def files(tmp_path):
-    """The file of level n holds 100 n plus the hour."""
-    times = pd.date_range(START, periods=48, freq="h")
+    """The file of level n holds 100 n plus the hour, and 100 n in the hour before the start."""
+    times = pd.date_range(START, periods=49, freq="h") - pd.Timedelta("1h")
     for level in (1, 2, 3):
-        table = pd.DataFrame({"time": times, "y": 100 * level + np.arange(48)})
+        table = pd.DataFrame({"time": times, "y": 100 * level + np.arange(-1, 48).clip(0)})
         table.to_csv(tmp_path / f"{level}.csv", index=False)
     return [str(tmp_path / f"{level}.csv") for level in (1, 2, 3)]
 

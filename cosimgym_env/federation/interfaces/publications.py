@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.federation.helics_api import Buffer, HelicsFederate
+from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.data import AGENT
-from cosimgym_env.plan.wiring import PublicationPlan
+from cosimgym_env.plan.wiring import BEFORE, PublicationPlan
 from cosimgym_env.runners.source import Block
 from cosimgym_env.runners.values import LARGEST_USABLE, initial_numbers, plain_objects, store_numbers
 
@@ -28,6 +29,11 @@ _SCALARS = (float, int)
 
 def address(publisher: str, key: str) -> str:
     return f"{publisher}#{key}"
+
+
+def _initial_message(key: str, outputs: Values, layout: PublicationPlan, shape: tuple[int, ...]) -> bytes:
+    keys = (key, key + BEFORE) if layout.steps_before else (key,)
+    return b"".join(initial_numbers(key, outputs.get(each), shape).tobytes() for each in keys)
 
 
 def make_publication(
@@ -71,11 +77,11 @@ class Publication:
             layout.readers_period <= publisher.period and not publisher.flags.only_transmit_on_change
         )
 
-    def begin(self, value: object) -> None:
-        """Publish the initial value."""
+    def begin(self, outputs: Values) -> None:
+        """Publish its initial value, which is among these."""
         self._last_sent = None
         if self._is_read:
-            self._initial.send(self._encode_initial(value))
+            self._initial.send(self._encode_initial(outputs))
 
     def write(self, step: int, value: object, mask: Mask | None = None) -> None:
         """Publish the value of a step; with a mask, replace it for those copies only."""
@@ -115,8 +121,8 @@ class Publication:
     def _content(self) -> bytes:
         return self._ring.tobytes()
 
-    def _encode_initial(self, value: object) -> bytes:
-        return initial_numbers(self._key, value, self._shape).tobytes()
+    def _encode_initial(self, outputs: Values) -> bytes:
+        return _initial_message(self._key, outputs, self._layout, self._shape)
 
 
 class ScalarPublication(Publication):
@@ -147,8 +153,10 @@ class ObjectPublication(Publication):
     def _content(self) -> bytes:
         return json.dumps(self._ring.ravel().tolist()).encode()
 
-    def _encode_initial(self, value: object) -> bytes:
-        plain = plain_objects(self._key, self._layout.port, value, self._shape, is_initial=True)
+    def _encode_initial(self, outputs: Values) -> bytes:
+        plain = plain_objects(
+            self._key, self._layout.port, outputs.get(self._key), self._shape, is_initial=True
+        )
         return json.dumps(plain.ravel().tolist()).encode()
 
 
@@ -169,8 +177,8 @@ class BlockPublication:
             for suffix in ("", INITIAL, RESET_ROWS)
         )
 
-    def begin(self, value: object) -> None:
-        self._initial.send(initial_numbers(self._key, value, self._shape).tobytes())
+    def begin(self, outputs: Values) -> None:
+        self._initial.send(_initial_message(self._key, outputs, self.layout, self._shape))
 
     def steps(self, first: int) -> NDArray[np.int64]:
         """The step at each position of the ring buffer, for the block that begins with step `first`."""

@@ -72,11 +72,12 @@ class Subscription:
     def begin(self, mask: Mask | None) -> None:
         """Take what the publisher has sent for the episodes that those copies begin."""
 
-    def initial(self) -> NDArray[Any]:
-        values = np.full(self.shape, ABSENT)
+    def initial(self, from_past: bool) -> NDArray[Any]:
+        """With `from_past`, a source's value before the episode."""
+        values = np.full((2 if self.layout.steps_before else 1, *self.shape), ABSENT)
         if self.layout.publisher.name != AGENT:  # there is no action before the first
             self._initial.receive_into(Buffer(values))
-        return values
+        return values[-1 if from_past else 0]
 
     def _receive(self) -> None:
         self._values.receive_into(self._buffer)
@@ -85,7 +86,7 @@ class Subscription:
 class ObjectSubscription(Subscription):
     """To strings, complex numbers or vectors. One that is missing is NaN."""
 
-    def initial(self) -> NDArray[Any]:
+    def initial(self, from_past: bool) -> NDArray[Any]:
         return self._objects(json.loads(self._initial.receive())).reshape(self.shape)
 
     def _receive(self) -> None:

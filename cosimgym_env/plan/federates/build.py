@@ -19,6 +19,7 @@ from cosimgym_env.plan.data import AGENT, FederatePlan, Value
 from cosimgym_env.plan.draft import AlreadyReported, Draft
 from cosimgym_env.plan.federates import foreign
 from cosimgym_env.plan.federates.choices import group_choices
+from cosimgym_env.plan.federates.clocks import common_utc_offsets
 from cosimgym_env.plan.federates.parameters import cases, fields_of, is_number, read_value, samples
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.scenario.problems import Place
@@ -28,6 +29,7 @@ from cosimgym_env.user_code import absolute, users_code
 
 def add_federates(draft: Draft) -> None:
     timings = ticks.timings(draft.scenario)
+    federates: list[FederatePlan] = []
     for name, config in draft.scenario.federate_configs.items():
         with draft.at("federate_configs", name) as place:
             if name == AGENT or not name or set(name) & set("/#*"):
@@ -49,7 +51,15 @@ def add_federates(draft: Draft) -> None:
             )
             foreign.check_command_keys(draft, place, config)
             describe = foreign.describe if config.is_foreign else _with_model
-            federate = describe(draft, place, config, federate)
+            federates.append(describe(draft, place, config, federate))
+    with_model = [each for each in federates if each.name in draft.models]
+    offsets = common_utc_offsets(draft, with_model)
+    for federate in federates:
+        name, config = federate.name, draft.scenario.federate_configs[federate.name]
+        with draft.at("federate_configs", name) as place:
+            if name in draft.models:
+                federate = replace(federate, utc_offset=offsets.get(name))
+                federate = _with_ports(draft, place, federate, draft.models[name])
             draft.federates[name] = replace(federate, init_state=_init_state(draft, place, config, federate))
     group_choices(draft)
 
@@ -83,7 +93,7 @@ def _with_model(draft: Draft, place: Place, config: FederateConfig, federate: Fe
     )
     if federate.placement != "inprocess":
         _check_portable(draft, place, federate)
-    return _with_ports(draft, place, federate, model)
+    return federate
 
 
 def _parameters(draft: Draft, place: Place, config: FederateConfig, model: type[Model]) -> dict[str, Value]:
@@ -118,7 +128,7 @@ def _with_ports(draft: Draft, place: Place, federate: FederatePlan, model: type[
         parameters = {name: fields.validate(name, value) for name, value in case.items()}
         try:
             with users_code(model.__name__), closing(model(**parameters)) as sample:
-                sample.prepare(draft.frame.setting(federate.period, federate.n_instances))
+                sample.prepare(draft.frame.setting(federate))
                 forecasters = _forecasters(draft, federate, sample)
                 found.append(_as_prepared(replace(federate, forecasters=forecasters), sample))
         except ParameterError as error:

@@ -10,6 +10,8 @@ from cosimgym_env.plan.data import FederatePlan, Link, Loop, Plan
 STEPS = "#steps"
 #: An output of a loop's solver: 1 while the members are to repeat their step.
 REPEAT = "#repeat"
+#: After an output's key: its value before the episode, among the initial outputs.
+BEFORE = "#before"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class PublicationPlan:
     lookahead: int = 0
     #: Every reader steps on multiples of this, so values in between need not be sent at once.
     readers_period: int = 0
+    #: Observations begin with the value so many steps before the episode. It is sent beside the initial one.
+    steps_before: int = 0
 
     @property
     def depth(self) -> int:

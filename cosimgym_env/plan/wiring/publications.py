@@ -70,7 +70,7 @@ def _with_forecasts(
         else:
             key = f"{link.port}#forecast {len(forecasts[source.name])}"
             forecasts[source.name][key] = Forecast(link.port, leads)
-            auxiliary[observation.link, 0] = replace(link, port=key)
+            auxiliary[observation.link, 0] = replace(link, port=key, starts_in_past=False)
     wired = {name: replace(each, forecasts=forecasts[name]) for name, each in federates.items()}
     return wired | {AGENT: replace(wired[AGENT], auxiliary=auxiliary, slices=slices)}
 
@@ -114,6 +114,7 @@ def _serving(
     return replace(
         publication,
         history=max(publication.history, history),
+        steps_before=max(publication.steps_before, ceil(link.lag / period) * link.starts_in_past),
         readers_period=gcd(publication.readers_period, reader.plan.period, reader.plan.first_tick),
     )
 

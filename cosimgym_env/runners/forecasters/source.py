@@ -1,9 +1,10 @@
-"""A source with the forecasters that its plan names."""
+"""A source with its past, and with the forecasters that its plan names."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
+from math import inf
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from cosimgym_env.datafiles import FileModel
 from cosimgym_env.model_api import Clock, Episode, Source, timezones
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.plan.data import FederatePlan, Plan
+from cosimgym_env.plan.episodes import TIME_TOLERANCE
 from cosimgym_env.runners.forecasters.draws import OTHER_SEED, expected_value, follows_the_episode
 from cosimgym_env.runners.forecasters.learnt import Weights, learnt
 from cosimgym_env.runners.forecasters.past import Past, Steps, are_within
@@ -59,8 +61,46 @@ class ForecastedSource(Source):
             values = np.clip(values, port.low, port.high)
         return self._file.with_errors(output, clock, lead, values) if self._file else values
 
+    def value_before(self, output: str, episode: Episode, steps: int) -> FloatOrArray:
+        """The latest value that is known so many steps before the episode. Without one, that nearest to 0."""
+        assert self._plan.agent
+        start, dt, port = episode.timestamp, episode.dt, self.outputs[output]
+        back = np.asarray(steps * dt)
+        for first, last in reversed(self._plan.agent.test):  # only an episode within one may remember it
+            is_hidden = (start >= last) & (start - back < last) & (start - back + dt > first)
+            back = np.where(is_hidden, (np.ceil((start - first) / dt) + 1) * dt, back)
+        clock = Clock(episode, -(back if back.ndim else back.item()), dt)
+        try:
+            values = self._before_the_episode(output, clock)
+        except (LookupError, ValueError):  # a source's own table may begin with the scenario
+            if np.all(clock.timestamp >= self._plan.start):
+                raise
+            values, is_later = np.nan, clock.timestamp >= self._plan.start
+            if np.any(is_later):  # other copies
+                later = self._before_the_episode(output, Clock(episode, clock.elapsed * is_later, dt))
+                values = np.where(is_later, later, np.nan)
+        nearest = min(max(0.0, port.low or 0.0), inf if port.high is None else port.high)
+        values = np.where(np.isfinite(values), values, nearest)
+        return values if values.ndim else values.item()
+
     def close(self) -> None:
         self._opened.close()
+
+    def _before_the_episode(self, output: str, clock: Clock) -> FloatOrArray:
+        """NaN before a file's data, and for a source that counts its time from the episode's start."""
+        if self._file:
+            has_data = clock.timestamp >= self._file.first_time - TIME_TOLERANCE
+            return np.where(has_data, self._source.value(output, clock), np.nan)
+        if self._federate.vectorised:
+            return self._source.value(output, clock) if np.isfinite(self._first_time(output)) else np.nan
+        # It takes no arrays, so it is asked for the same time in two other episodes.
+        episodes = (
+            (replace(clock.episode, timestamp=clock.timestamp - each), each) for each in (0.0, clock.dt)
+        )
+        one, other = (
+            self._source.value(output, Clock(episode, each, clock.dt)) for episode, each in episodes
+        )
+        return one if one == other else np.nan
 
     def _from_the_past(self, output: str, clock: Clock, lead: FloatArray) -> FloatArray:
         public = self._file.published_lead(output, clock) if self._file else 0.0

@@ -59,10 +59,15 @@ class EnergyPlus(Model):
         self._simulation: Simulation | None = None
         self._process: Fork | None = None
 
+    def find_utc_offset(self, setting: Setting) -> float:
+        """The seconds by which the weather's standard time is ahead of UTC."""
+        return read_files(self.path, self.weather, self.installation).utc_offset
+
     def prepare(self, setting: Setting) -> None:
         files = read_files(self.path, self.weather, self.installation)
-        # EnergyPlus runs in the weather's standard time. A scenario without a time zone is in that too.
-        offset = files.utc_offset if setting.timezone else 0.0
+        # EnergyPlus runs in the weather's standard time. So does a scenario without a zone or an offset.
+        ahead = 0.0 if setting.timezone else setting.utc_offset
+        offset = 0.0 if ahead is None else files.utc_offset - ahead
         start, end = setting.span
         end = start + ceil((end - start) / setting.dt) * setting.dt
         first, last = (start + offset) // DAY, ceil((end + offset) / DAY) - 1
