@@ -59,7 +59,7 @@ def _from_file(compiled: CompiledScenario, topic: Topic) -> Rows:
             for name, value in federate.parameters.items()
         }
     )
-    setting = compiled.plan.setting(federate.period, federate.n_instances)
+    setting = compiled.plan.setting(federate)
     model.prepare(setting)
     timeline, values, method = model.measured(topic.port, topic.instance, setting)
     column, is_row = model.columns.get(topic.port), timeline.rows >= 0

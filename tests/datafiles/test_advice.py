@@ -161,7 +161,7 @@ CASES = {
 def advised(message, parameter):
     value = re.search(rf"\b{parameter}: (\{{.*?\}}|\[.*?\]|'.*?'|[-:\w/]+)", message)
     assert value, message
-    return fields_of(TimeSeries).validate(parameter, yaml.safe_load(value[1]))
+    return {parameter: fields_of(TimeSeries).validate(parameter, yaml.safe_load(value[1]))}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -171,7 +171,7 @@ def test_following_the_advice_gives_the_right_values(tmp_path, case):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(ParameterError) as error:
         Run(path, **scenario)
-    given = {name: advised(error.value.message, name) for name in parameters.split()}
+    given = {name: advised(error.value.message, name)[name] for name in parameters.split()}
     run = Run(path, first_row=given.pop("start", None), **scenario, **given)
     assert run.values("x" if "x" in run.model.outputs else "value") == expected
 
