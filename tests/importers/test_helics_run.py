@@ -2,13 +2,18 @@
 
 import json
 import shutil
+import sys
+from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
+import helics
 import pytest
 import yaml
 
 from cosimgym_env import ScenarioManager
 from cosimgym_env.cli import main
+from paths import TESTS
 from toys import act
 
 WATERWORKS = Path(__file__).with_name("samples") / "waterworks"
@@ -42,6 +47,17 @@ def convert(path, *options):
 
 def converted(path, *options):
     return yaml.safe_load(convert(path, *options).read_text())
+
+
+@contextmanager
+def in_helics(config):
+    name = uuid4().hex
+    own = {"coretype": "inproc", "corename": name, "coreinitstring": f"--autobroker --broker={name}-broker"}
+    federate = helics.helicsCreateCombinationFederateFromConfig(json.dumps(own | config))
+    try:
+        yield federate
+    finally:
+        federate.disconnect()
 
 
 def expected_volumes():
@@ -128,6 +144,84 @@ def test_the_broker_is_where_the_programs_look_for_it(runner, capsys):
     assert "waits for 3 federates, but 2 were found" in capsys.readouterr().err
 
 
+PLANT = {"publications": [{"key": "y"}], "subscriptions": [{"key": "control/u"}]}
+CONTROL = {"publications": [{"key": "u"}], "subscriptions": [{"key": "plant/y"}]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "broker"),
+    [
+        ({"core": "TCP"}, {"core_type": "tcp"}),
+        ({"core": "my core", "Core_Type": "ZeroMQ"}, None),
+        ({"port": 23600}, {"port": 23600}),
+        ({"port": 23700, "broker_port": 23600}, {"port": 23600}),
+        ({"broker": {"host": "127.0.0.1", "port": 23600}}, {"port": 23600}),
+        ({"core": {"broker_port": 23600}}, {"port": 23600}),
+        ({"helics": {"coreInitString": "--broker=tcp://127.0.0.1:23600"}}, {"port": 23600}),
+    ],
+)
+def test_each_way_to_name_the_broker(runner, keys, broker):
+    assert converted(runner(plant=PLANT | keys)).get("broker") == broker
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"default_global": True},
+        {"defaultglobal": True, "publications": [{"key": "y"}, {"key": "z", "global": False}]},
+        {"Separator": ".", "publications": [{"key": "y", "Global": True}]},
+        {"interfaces": {"publications": [{"name": "inner"}]}},
+        {"defaultglobal": True, "helics": {"publications": [{"key": "inner"}]}},
+    ],
+)
+def test_topics_are_those_that_helics_registers(runner, keys):
+    config = {"name": "plant", "publications": [{"key": "y"}]} | keys
+    found = converted(runner(plant=config))["federate_configs"]["plant"]["publishes"]
+    with in_helics(config) as federate:
+        assert [each["topic"] for each in found] == list(federate.publications)
+
+
+@pytest.mark.parametrize("keys", [{"time_delta": 150}, {"delta": "2 min"}, {"Time_Delta": 150}])
+def test_the_agent_steps_as_helics_lets_the_replaced_program(runner, keys):
+    path = convert(runner(plant=PLANT, control=CONTROL | keys), "--agent=control")
+    plan = ScenarioManager(path).plan
+    with in_helics({"name": "control", "period": 60} | keys) as federate:
+        federate.enter_executing_mode()
+        assert plan.seconds(plan.federates["agent"].period) == federate.request_time(60)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("delay", "minutes"), [(60, 1), (61, 2), (180, 3)])
+def test_an_action_arrives_when_the_replaced_programs_value_would(runner, make, delay, minutes):
+    """HELICS gives a value at the reader's first grant that is at least the delay later."""
+    tank = {"name": "tank", "publications": [{"key": "plant/level", "global": True}]}
+    tank["subscriptions"] = [{"key": "valve/flow"}]
+    valve = {
+        "output_delay": delay,
+        "publications": [{"key": "flow"}],
+        "subscriptions": [{"key": "plant/level"}],
+    }
+    command = [sys.executable, str(TESTS / "federation" / "plain_helics_tank.py"), "{broker}"]
+    path = convert(runner(tank=tank, valve=valve), "--agent=valve")
+    env = make(path, overrides={"federate_configs.tank.command": command})
+    env.reset()
+    assert [env.step(act(1))[0][0] for _ in range(minutes)] == [0] * (minutes - 1) + [1]
+
+
+def test_no_key_is_left_out_without_a_note(runner, capsys):
+    reader = {"key": "plant/y", "default": 5, "info": "the level", "multi_input_handling_method": "sum"}
+    keys = {"stoptime": 90, "input_delay": 120, "log_level": "warning", "subscriptions": [reader]}
+    plant = PLANT | {"default_global": True, "real_time": True, "period": 600}
+    found = converted(
+        runner("-f2 --terminate_on_error", plant=plant, control=CONTROL | keys), "--agent=control"
+    )
+    assert (found["agent"]["timing_configs"], found["step_timeout"]) == ({"input_delay": "120s"}, "720s")
+    notes = capsys.readouterr().err
+    assert "control.json sets `default`, `multi_input_handling_method`, `stoptime`. " in notes
+    assert "HELICS ignores `default_global` in plant.json" in notes
+    assert "options of the runner's: terminateonerror." in notes
+
+
 def test_a_config_that_is_not_found_can_be_named(waterworks, capsys):
     config = waterworks.with_name("dispatcher.json").rename(waterworks.parent.parent / "elsewhere.json")
     assert main(["convert", str(waterworks), "--agent=dispatcher"]) == 1
@@ -143,6 +237,7 @@ def test_a_config_that_is_not_found_can_be_named(waterworks, capsys):
         ({"a": {}, "b": {}}, ["--agent=a"], "the agent would have no action"),
         ({"a": {"core_type": "udp"}}, [], "it is udp in a.json"),
         ({"a": {"broker_port": 23600}, "b": {"brokerPort": 23700}}, [], "23600 in a.json, 23700 in b.json"),
+        ({"a": {"broker": {"key": "k"}}}, [], "has a broker key or encryption"),
         ({"a": {"period": "soon"}}, [], "`period` is 'soon'"),
         ({"a": {"publications": {"key": "y"}}}, [], "`publications` must be a list"),
         ({"a": {}}, ["--sends=boolean"], "add --agent"),

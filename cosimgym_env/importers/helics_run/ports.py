@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
+from math import ceil
 from typing import Any
 
 from cosimgym_env.errors import CosimError
@@ -40,6 +41,17 @@ class Entry:
     @property
     def period(self) -> float | None:
         return min((each.period for each in self.configs if each.period), default=None)
+
+    @property
+    def least_step(self) -> float:
+        """HELICS grants the first multiple of the period that is at least `time_delta` later."""
+        steps = [
+            ceil(round(each.time_delta / each.period, 9) or 1) * each.period
+            if each.period
+            else each.time_delta
+            for each in self.configs
+        ]
+        return min(steps, default=0.0)
 
     def add_output(self, label: str, keys: dict[str, Any]) -> dict[str, Any]:
         """`label` is a HELICS name, from which the port gets its key."""

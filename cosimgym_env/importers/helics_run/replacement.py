@@ -35,6 +35,9 @@ class Replacement:
                 replaced.note(f"{config.path.name} has {each}, which is left out with {replaced.name}.")
             if config.offset:
                 replaced.note(f"{replaced.name} has an offset of {config.offset:g} s. The agent has none.")
+            if keys := [*config.other_keys, *["realtime"] * config.is_realtime]:
+                listed = ", ".join(f"`{key}`" for key in keys)
+                replaced.note(f"{config.path.name} sets {listed}. The agent does not take that over.")
         if not self.actions:
             raise CosimError(
                 f"the agent would have no action: the configs show no number that {replaced.name} sends to "

@@ -29,6 +29,7 @@ class Program:
     directory: str
     folder: Path
     env: dict[str, str]
+    host: str
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,12 @@ def _program(entry: Section, start: Path) -> Program:
     if not isinstance(env, dict):
         raise CosimError(f"{entry.where}: `env` must map names to values, but is {env!r}")
     return Program(
-        entry.text("name"), command, directory, folder, {key: str(each) for key, each in env.items()}
+        entry.text("name"),
+        command,
+        directory,
+        folder,
+        {key: str(each) for key, each in env.items()},
+        entry.text("host"),
     )
 
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
-from math import gcd
+from math import ceil, gcd
 from pathlib import Path
 from typing import Any
 
 from cosimgym_env.errors import CosimError, suggest
-from cosimgym_env.importers.helics_run.config import Config, read, to_config
+from cosimgym_env.importers.helics_run.config import Config, plain, read, to_config
 from cosimgym_env.importers.helics_run.ports import Entry
 from cosimgym_env.importers.helics_run.replacement import Replacement
 from cosimgym_env.importers.helics_run.runner import Program, find_configs, read_runner
@@ -17,6 +17,12 @@ _START = datetime(2024, 1, 1)  # HELICS has no calendar
 _ONE_DAY = 86400.0
 _WIDE_BOUNDS = -1e9, 1e9  # an action is clipped to its bounds, which must not happen unasked
 _DEFAULT_PORTS = {"zmq": 23404, "tcp": 24160}
+_CORE_TYPES = {"0mq": "zmq", "zeromq": "zmq", "tcpip": "tcp", "def": "", "default": ""}
+#: The options of `helics_broker` that the scenario takes over, or that change no result.
+_BROKER_OPTIONS = re.compile(
+    "(f|federates|port|localport|t|type|coretype|n|name|.*loglevel|logfile|autobroker)$"
+)
+_DEFAULT_TIMEOUT = 120.0  # seconds
 _THIS_MACHINE = ("127.0.0.1", "localhost")
 
 
@@ -45,17 +51,24 @@ def translate(
             f"{path}: two names differ only in /, # or *, which a scenario does not allow; rename one"
         )
     _check_count(runner.broker_options, list(entries.values()), note)
+    for config in (each for entry in entries.values() for each in entry.configs):
+        for written, meant in config.misspelt.items():
+            note(f"HELICS ignores `{written}` in {config.path.name}, and so does this. It reads `{meant}`.")
     replaced = entries.pop(agent) if agent else None
     for name, entry in entries.items():
+        if programs[name].host not in ("", *_THIS_MACHINE):
+            note(f"{name} has the host {programs[name].host}, but its command runs on this machine.")
         if not entry.configs:
             note(f"No config was found for {name}. Name it with --config {name}=FILE, or check its ports.")
         for each in entry.publications:
             entry.add_output(each.name, {"topic": each.name, **entry.type_and_units(each)})
 
     periods = [each.period for each in (*entries.values(), replaced) if each and each.period]
+    period = min(periods, default=max(1.0, min((each.least_step for each in entries.values()), default=0)))
     if not periods:
-        note("No config has a period, so real_period is 1s. Set the step that the programs take.")
-    period = min(periods, default=1.0)
+        note(f"No config has a period, so real_period is {period:g}s. Set the step that the programs take.")
+    configs = [config for each in entries.values() for config in each.configs]
+    longest_wait = max((max(each.period, each.time_delta) for each in configs if each.is_realtime), default=0)
     own_periods = {entry.name: entry.period or period for entry in entries.values()}
     agent_block = None
     if replaced:
@@ -70,9 +83,8 @@ def translate(
         "end_time": _START + timedelta(seconds=duration or _ONE_DAY),
         "real_period": timedelta(seconds=period),
         "time_unit": "1s",
-        "broker": _broker(
-            runner.broker_options, [c for each in entries.values() for c in each.configs], note
-        ),
+        "step_timeout": longest_wait and timedelta(seconds=longest_wait + _DEFAULT_TIMEOUT),
+        "broker": _broker(runner.broker_options, configs, note),
         "federate_configs": {
             entry.name: _federate(programs[name], entry, own_periods[entry.name], period)
             for name, entry in entries.items()
@@ -131,7 +143,7 @@ def _agent(
             f"Name it with --config {replaced.name}=FILE."
         )
     replacement.connect()
-    period = replaced.period or common_period
+    period = replaced.least_step if replaced.period else max(replaced.least_step, common_period)
     for entry, port in replacement.actions:
         if port["type"] != "boolean":
             port["low"], port["high"] = bounds or _WIDE_BOUNDS
@@ -148,6 +160,9 @@ def _agent(
         )
     replaced.note("The agent has no reward yet. Add terms under agent.reward.")
     block: dict[str, Any] = {} if period == common_period else {"real_period": timedelta(seconds=period)}
+    tick = gcd(*(round(each * 1e6) for each in (period, *own_periods.values()))) / 1e6
+    if delays := _delays(replaced, tick):
+        block["timing_configs"] = delays
     return block | {
         "observations": replacement.observations,
         "actions": [entry.topic(port) for entry, port in replacement.actions],
@@ -155,16 +170,40 @@ def _agent(
     }
 
 
+def _delays(replaced: Entry, tick: float) -> dict[str, timedelta]:
+    input_delay = max(each.input_delay for each in replaced.configs)
+    output_delay = max(each.output_delay for each in replaced.configs)
+    if input_delay or output_delay:
+        replaced.note(
+            f"The agent takes over the delays of {replaced.name}: {input_delay:g} s for its inputs, and "
+            f"{output_delay:g} s for its outputs."
+        )
+    # An action leaves just after its time, so that its first tick of delay is there already.
+    further = max(ceil(round(output_delay / tick, 9)) - 1, 0) * tick
+    delays = {"input_delay": input_delay, "output_delay": further}
+    return {key: timedelta(seconds=each) for key, each in delays.items() if each}
+
+
 def _broker(broker_options: str, configs: list[Config], note: Callable[[str], None]) -> dict[str, Any]:
     """The scenario's `broker`, which must be where the programs look for it."""
     core_type = _core_type(broker_options, configs)
     ports = {"the runner's broker": _option(broker_options, "port|localport")}
+    if left_out := [name for name, _ in _options(broker_options) if not _BROKER_OPTIONS.match(name)]:
+        note(f"The env's broker does not take over these options of the runner's: {', '.join(left_out)}.")
     for config in configs:
+        if _option(config.core_options, "brokerkey") or "--encrypted" in config.core_options:
+            raise CosimError(
+                f"{config.path} has a broker key or encryption, and the env's broker has neither; remove it"
+            )
+        if own := _option(config.core_options, "localport|port"):
+            note(f"{config.path.name} listens on the port {own}, so only one env can run at a time.")
         address = _option(config.core_options, "brokeraddress|broker")
         host, _, port = address.rpartition("//")[2].partition(":")
         is_address = "." in host or host in _THIS_MACHINE  # `broker` may also be a broker's name
         if is_address and host not in _THIS_MACHINE:
             note(f"{config.path.name} looks for its broker on {host}. Change that, or broker.interface.")
+        if named := _option(config.core_options, "brokername") or ("" if is_address else host):
+            note(f"{config.path.name} names its broker, '{named}'. The env's broker has a name of its own.")
         default = str(_DEFAULT_PORTS[core_type]) if is_address else ""
         ports[config.path.name] = _option(config.core_options, "brokerport") or port or default
     ports = {where: port for where, port in ports.items() if port}
@@ -181,16 +220,20 @@ def _broker(broker_options: str, configs: list[Config], note: Callable[[str], No
 
 def _option(options: str, names: str) -> str:
     """The value of an option on a HELICS command line. `names` are its spellings, without underscores."""
-    for name, value in re.findall(r"(--[\w-]+|(?<!\S)-[a-z])[= ]?\s*([^\s-]\S*)?", options):
-        if name.strip("-").lower().replace("_", "") in names.split("|"):
-            return str(value)
-    return ""
+    return next((value for name, value in _options(options) if name in names.split("|")), "")
+
+
+def _options(options: str) -> list[tuple[str, str]]:
+    found = re.findall(r"(--[\w-]+|(?<!\S)-[a-z])[= ]?\s*([^\s-]\S*)?", options)
+    return [(plain(name.strip("-")), value) for name, value in found]
 
 
 def _core_type(broker_options: str, configs: list[Config]) -> str:
     types = {each.path.name: each.core_type for each in configs}
-    types["the runner's broker"] = _option(broker_options, "coretype|type|t").lower()
-    types = {where: kind for where, kind in types.items() if kind not in ("", "default")}
+    types["the runner's broker"] = _option(broker_options, "coretype|type|t")
+    types = {
+        where: kind for where, each in types.items() if (kind := _CORE_TYPES.get(each.lower(), each.lower()))
+    }
     if len(set(types.values())) > 1 or not set(types.values()) <= _DEFAULT_PORTS.keys():
         found = ", ".join(f"{kind} in {where}" for where, kind in types.items())
         raise CosimError(f"all programs must use the core type zmq, or all tcp, but it is {found}")
