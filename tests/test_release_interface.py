@@ -15,6 +15,7 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: f
 BREAKS = {
     "cosimgym_env.model": r"cosimgym_env\.model: .*|require: .*",
     "training.blend": r"scenario\.training(: has blend|\.blend: .*)",
+    "rt_lag: 0.2": r"scenario\..*\.rt_lag: is 0\.2 by default",
     "Episode.next_timestamp": r"Episode: .*next_timestamp.*",
     "Model.begin_step": r"(Model|Source)(: has begin_step|\.begin_step: .*)",
 }

@@ -12,7 +12,7 @@ from cosimgym_env.env.observations import ObsType
 from cosimgym_env.env.vector import make_vector_env
 from cosimgym_env.env.vector.base import Info
 from cosimgym_env.errors import CosimError
-from cosimgym_env.model_api import require, timezones
+from cosimgym_env.model_api import require
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.scenario.load import ScenarioLike
@@ -74,7 +74,6 @@ class CosimVecEnv(VecEnv):
         self._returns, self._lengths = np.zeros(n_envs), np.zeros(n_envs, int)
         self._began = time.time()
         self._actions: NDArray[Any] = np.empty(0)
-        self._zone = timezones.zone(self.vector_env.plan.timezone)
         if group_size > 1:
             self.seed()
 
@@ -102,7 +101,7 @@ class CosimVecEnv(VecEnv):
         if any(each.get("start_time") is not merged.get("start_time") for each in options):
             merged["start_time"] = [each["start_time"] for each in options]
         observations, self.info = self.vector_env.reset(seed=self._seeds, options=merged)
-        self._keep_reset_infos(self.info, np.ones(self.num_envs, bool))
+        self._keep_reset_infos(np.ones(self.num_envs, bool))
         self._reset_seeds()
         self._reset_options()
         self._returns[:], self._lengths[:] = 0, 0
@@ -141,8 +140,8 @@ class CosimVecEnv(VecEnv):
             for copy in np.flatnonzero(dones & ~ended).tolist():
                 infos[copy] = {"terminal_observation": _row(observations, copy), "TimeLimit.truncated": True}
             self._returns[dones], self._lengths[dones] = 0, 0
-            observations, reset_info = self.vector_env.reset(options={"reset_mask": dones})
-            self._keep_reset_infos(reset_info, dones)
+            observations, _ = self.vector_env.reset(options={"reset_mask": dones})
+            self._keep_reset_infos(dones)
         return observations, rewards.astype(np.float32), dones, infos
 
     def close(self) -> None:
@@ -169,9 +168,10 @@ class CosimVecEnv(VecEnv):
         """True only for `Monitor`, whose statistics are built in."""
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
-    def _keep_reset_infos(self, info: Info, mask: Mask) -> None:
-        for copy, start in zip(np.flatnonzero(mask).tolist(), info["time"][mask].tolist(), strict=True):
-            self.reset_infos[copy] = {"time": start.replace(tzinfo=self._zone)}
+    def _keep_reset_infos(self, mask: Mask) -> None:
+        times = self.vector_env._times()
+        for copy in np.flatnonzero(mask).tolist():
+            self.reset_infos[copy] = {"time": times[copy]}
 
 
 class GroupBaseline(BaseCallback):

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from threading import Event, get_ident
 
-from cosimgym_env.errors import ScenarioError, StartupSyncError
+from cosimgym_env.errors import FederateError, ScenarioError, StartupSyncError
 from cosimgym_env.federation.federate_io import FederateIO, IOState
 from cosimgym_env.federation.foreign.gateway import Gateway
+from cosimgym_env.federation.foreign.program_times import ProgramTimes
 from cosimgym_env.federation.helics_api import HelicsCore
 from cosimgym_env.federation.interfaces.startup import start_inputs
 from cosimgym_env.federation.status import SendStatus, StatusMessage
 from cosimgym_env.federation.steppers import StepperState, make_stepper
+from cosimgym_env.federation.wall_clock import WallClock
 from cosimgym_env.model_api import Model
 from cosimgym_env.plan.wiring import Wiring
+from cosimgym_env.processes.python import POLL_INTERVAL
 from cosimgym_env.runners.base import Runner
 from cosimgym_env.runners.choice import runner_for
 from cosimgym_env.runners.episodes import ResetCommand, ResumeCommand, decode_command
@@ -42,6 +45,7 @@ class Federate:
         model: type[Model] | None,
         first: ResetCommand,
         send_status: SendStatus,
+        program_times: ProgramTimes | None = None,
     ) -> None:
         copies = len(first.episodes)
         self._io = io = FederateIO(core, wiring, name, copies)
@@ -49,13 +53,15 @@ class Federate:
         self._first, self._send_status = first, send_status
         factory = ModelFactory(wiring.plan, io.wiring, model or Model)
         self._runner: Runner = (
-            Gateway(io.helics_federate, factory, io.episodes, self._warn)
-            if io.wiring.plan.foreign
+            Gateway(io.helics_federate, factory, io.episodes, self._warn, program_times)
+            if io.wiring.plan.foreign and program_times
             else runner_for(io.wiring, copies)(factory, io.episodes, self._warn)
         )
         self._stepper = make_stepper(io, self._runner)
         self._times = self._reset_and_run(first)
         self._grants = 0
+        self._wall_clock: WallClock | None = None
+        self._rt_lead = io.wiring.plan.rt_lead
         self._stopped, self._is_stopped = Event(), False
         #: As the scenario names it. A gateway has its program's name, and a solver its first member's.
         self.name = name.partition("#")[0]
@@ -113,11 +119,30 @@ class Federate:
                     self._times = self._resume_and_run(command)
                 case None:
                     return None
+        if self._rt_lead is not None and not self._keep_real_time(time, self._rt_lead):
+            return None
         self.busy_thread = get_ident()
         wanted = next(self._times, None)
         self.busy_thread = None
         self._grants += 1
         return wanted
+
+    def _keep_real_time(self, time: float, lead: float) -> bool:
+        """Wait until the granted step is due. Gives False if the federate is stopped meanwhile."""
+        own = self._io.wiring
+        clock = self._wall_clock = self._wall_clock or WallClock(self._plan, lead)
+        tick = round(time / self._plan.seconds(1) - own.sub_tick_offset) if time else 0
+        is_late = clock.seconds_behind(tick) > (own.plan.rt_lag or 0)
+        if time and is_late and own.plan.all_links and tick < self._io.episodes.ends.max():
+            self._warn(
+                f"Federate '{self.name}' is more than rt_lag ({own.plan.rt_lag:g} s) behind the wall clock. "
+                "It then steps without waiting for its inputs, so it may miss an action."
+            )
+        while (seconds := clock.seconds_until(tick)) > 0:
+            self._grants += 1  # this wait is no hang
+            if self._stopped.wait(min(seconds, POLL_INTERVAL / 2)):
+                return False
+        return True
 
     def _reset_and_run(self, command: ResetCommand) -> Iterator[float]:
         self._reset(command)
@@ -168,7 +193,8 @@ class Federate:
     def _failure(self, error: BaseException) -> StatusMessage:
         if isinstance(error, StartupSyncError | ScenarioError):
             return StatusMessage(type(error).__name__, self.name, str(error))
-        reason = str(error) if str(error).startswith("HELICS") else describe(error)
+        is_ours = isinstance(self._runner, Gateway) and isinstance(error, FederateError)
+        reason = str(error) if is_ours or str(error).startswith("HELICS") else describe(error)
         return StatusMessage(
             "FederateError", self.name, f"Federate '{self.name}' failed {self.where()}: {reason}", error
         )

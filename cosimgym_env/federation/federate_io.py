@@ -130,7 +130,7 @@ class FederateIO:
             offset=offset * self._tick_length,
             source_only=flags.source_only,
             restrictive=flags.restrictive_time_policy,
-            real_time=(federate.rt_lag or 0.0, federate.rt_lead or 0.0) if flags.realtime else None,
+            rt_lag=federate.rt_lag,
             # A callback federate ignores the wall clock, cannot publish before time 0, and holds others up.
             blocking=(is_cold and federate.name != AGENT) or flags.observer,
         )

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from queue import Empty, SimpleQueue
+from time import sleep
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from cosimgym_env.federation.interrupts import ctrl_c_deferred
 from cosimgym_env.federation.launch.deployment import Deployment, suspend_abandoned_models
 from cosimgym_env.federation.status import CallTimer, StatusMessage
 from cosimgym_env.federation.steppers import StepperState
+from cosimgym_env.federation.wall_clock import WallClock
 from cosimgym_env.model_api.arrays import Seeds
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
@@ -53,6 +55,7 @@ class Federation:
         self._period = wiring.federates[AGENT].plan.period
         self._timeout = wiring.plan.step_timeout
         self._last_tick = find_last_tick(wiring)
+        self._wall_clock: WallClock | None = None
         self.tick = 0
         self.granted_time = 0.0
         #: The agent holds a grant, and nothing has gone wrong.
@@ -73,6 +76,8 @@ class Federation:
         self.is_ready = False
         try:  # as `_aborted_by_errors` does, which is too slow for each step
             self._take_grant(self.tick + self._period, self._timeout)
+            if self._wall_clock:  # after the step, so that the next action is chosen when it is due
+                sleep(max(self._wall_clock.seconds_until(self.tick), 0))
         except BaseException:
             self._abort()
             raise
@@ -225,6 +230,10 @@ class Federation:
         """The agent's callback, on a thread of HELICS. It hands the grant over, and waits for a request."""
         if time:  # nobody waits for the grant of time 0, with which a federate begins
             self._inbox.put(time)
+        elif leads := [
+            each.rt_lead for each in self._wiring.plan.federates.values() if each.rt_lead is not None
+        ]:
+            self._wall_clock = WallClock(self._wiring.plan, min(leads))
         return self._requests.get()
 
     def _agent_failed(self, error: BaseException) -> None:

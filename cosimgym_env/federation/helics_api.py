@@ -246,13 +246,13 @@ class HelicsEndpoint:
 
 @dataclass(frozen=True)
 class HelicsTiming:
-    """In HELICS time. `real_time` is the tolerated lag and lead, and `blocking` asks for a thread."""
+    """In HELICS time. A grant is forced when it is `rt_lag` late, and `blocking` asks for a thread."""
 
     period: float
     offset: float
     source_only: bool = False
     restrictive: bool = False
-    real_time: tuple[float, float] | None = None
+    rt_lag: float | None = None
     blocking: bool = False
 
 
@@ -260,9 +260,9 @@ class HelicsFederate:
     """One HELICS federate."""
 
     def __init__(self, core: str, name: str, timing: HelicsTiming) -> None:
-        if timing.real_time:
+        if timing.rt_lag is not None:
             _keep_timers_running()
-        self._blocking = timing.blocking
+        self._name, self._blocking = name, timing.blocking
         self._callbacks: list[Any] = []  # HELICS holds bare pointers to these
         self._thread: threading.Thread | None = None
         info = lib.helicsCreateFederateInfo()
@@ -273,8 +273,8 @@ class HelicsFederate:
             if timing.source_only:
                 # HELICS's own flag still waits for subscriptions. This ends the wait, and delays no value.
                 times["INPUT_DELAY"] = SOURCE_ONLY_DELAY
-            if timing.real_time:
-                times["RT_LAG"], times["RT_LEAD"] = timing.real_time
+            if timing.rt_lag is not None:
+                times["RT_LAG"], times["RT_LEAD"] = timing.rt_lag, LAST_TIME  # wall_clock.py does the waiting
             for key, value in times.items():
                 number = getattr(helics, f"HELICS_PROPERTY_TIME_{key}")
                 _call(lib.helicsFederateInfoSetTimeProperty, info, number, value)
@@ -282,7 +282,7 @@ class HelicsFederate:
                 "UNINTERRUPTIBLE": True,  # or an early grant would leave it a tick behind for ever
                 "IGNORE_TIME_MISMATCH_WARNINGS": True,
                 "RESTRICTIVE_TIME_POLICY": timing.restrictive,
-                "REALTIME": timing.real_time is not None,
+                "REALTIME": timing.rt_lag is not None,
             }
             for key in filter(flags.get, flags):
                 _call(lib.helicsFederateInfoSetFlagOption, info, getattr(helics, f"HELICS_FLAG_{key}"), True)
@@ -311,12 +311,7 @@ class HelicsFederate:
 
     def subscribers(self) -> dict[str, list[Declaration]]:
         """The inputs that are connected to each publication of the federation, from initializing mode on."""
-        ask = partial(_query, lib.helicsQueryExecute, self._handle)
-        brokers, cores = [ask("data_flow_graph")], []
-        while brokers:
-            broker = brokers.pop()
-            brokers += broker.get("brokers", ())
-            cores += broker.get("cores", ())
+        ask, cores = partial(_query, lib.helicsQueryExecute, self._handle), self._cores()
         inputs = {
             (each["parent"], each["handle"]): Declaration(each["type"], each["units"])
             for core in cores  # a broker does not know the inputs that have no name
@@ -329,6 +324,39 @@ class HelicsFederate:
                     targets = [(each["federate"], each["handle"]) for each in publication.get("targets", ())]
                     found[publication.get("key")] = [inputs.get(each, _UNDECLARED) for each in targets]
         return found
+
+    def owners(self) -> dict[str, str]:
+        """The federate of each publication and endpoint of the federation, from initializing mode on."""
+        return {
+            each["key"]: federate["attributes"]["name"]
+            for core in self._cores()
+            for federate in core.get("federates", ())
+            for each in (*federate.get("publications", ()), *federate.get("endpoints", ()))
+            if "key" in each
+        }
+
+    def periods(self) -> dict[str, float]:
+        """By the name of each federate that has one."""
+        return {
+            federate["attributes"]["name"]: federate["period"]
+            for core in self._cores("global_time_debugging")
+            for federate in core.get("federates", ())
+            if "period" in federate
+        }
+
+    def has_lost_dependency(self) -> bool:
+        """Whether a federate that it waits for has left."""
+        answer = _query(lib.helicsQueryExecute, self._handle, "global_time_debugging", self._name)
+        return any(each["state"] == "granted" and each["next"] > LAST_TIME for each in answer["dependencies"])
+
+    def _cores(self, question: str = "data_flow_graph") -> list[Any]:
+        """Each core's answer."""
+        brokers, cores = [_query(lib.helicsQueryExecute, self._handle, question)], []
+        while brokers:
+            broker = brokers.pop()
+            brokers += broker.get("brokers", ())
+            cores += broker.get("cores", ())
+        return cores
 
     def run(
         self,
@@ -472,6 +500,18 @@ class HelicsBroker:
         """The names of the federates that have joined."""
         return list(_query(lib.helicsQueryBrokerExecute, self._handle, "federates"))
 
+    def federates_gone(self) -> set[str]:
+        """The names of those that have left."""
+        states = _query(lib.helicsQueryBrokerExecute, self._handle, "current_state")["federates"]
+        return {each["attributes"]["name"] for each in states if each["state"] == "disconnected"}
+
+    def set_barrier(self, time: float | None) -> None:
+        """No federate is granted this time or a later one, until the barrier is moved, or removed by None."""
+        if time is None:
+            lib.helicsBrokerClearTimeBarrier(self._handle)
+        else:
+            _call(lib.helicsBrokerSetTimeBarrier, self._handle, time)
+
     def times(self) -> dict[str, tuple[float, float]]:
         """The time that each running federate has been granted, and the time that it has asked for."""
         answer = _query(lib.helicsQueryBrokerExecute, self._handle, "global_time_debugging")
@@ -486,9 +526,9 @@ class HelicsBroker:
         """Make a federate leave. Its request for time returns."""
         _call(lib.helicsBrokerSendCommand, self._handle, federate, "terminate")
 
-    def wait(self, seconds: float) -> None:
-        """Until every federate has left, in any process, or that time has passed."""
-        _wait(lib.helicsBrokerWaitForDisconnect, self._handle, seconds)
+    def wait(self, seconds: float) -> bool:
+        """Whether every federate, in any process, has left within that time."""
+        return _wait(lib.helicsBrokerWaitForDisconnect, self._handle, seconds)
 
     def disconnect(self) -> None:
         lib.helicsBrokerDisconnect(self._handle, _NO_ERROR)

@@ -102,6 +102,7 @@ class Foreign:
     env: dict[str, str] = field(default_factory=dict)
     log_file: str | None = None
     n_federates: int = 1
+    may_end_early: bool = False
 
     @property
     def has_endpoints(self) -> bool:

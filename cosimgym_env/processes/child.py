@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, Popen, TimeoutExpired
-from typing import TextIO
+from typing import BinaryIO
 
 from cosimgym_env.errors import FederateError, shortened
 
@@ -30,7 +30,7 @@ class ChildProcess:
         command: The program and its arguments. Anyone on the machine can read them, so they hold no password.
         environment: Variables that are added to those of this process.
         cwd: Its working directory.
-        log: A file that takes its stdout and stderr. Without one, they go to those of this process.
+        log: An unbuffered file for its stdout and stderr. Without one, they go to those of this process.
         is_quiet: Its stdout and stderr only go to `last_lines`.
         temporary_folder: A folder that is removed when the group is ended.
         pass_fds: File descriptors that it inherits.
@@ -45,7 +45,7 @@ class ChildProcess:
         environment: Mapping[str, str],
         *,
         cwd: str | None = None,
-        log: TextIO | None = None,
+        log: BinaryIO | None = None,
         is_quiet: bool = False,
         temporary_folder: str | None = None,
         pass_fds: Sequence[int] = (),
@@ -121,11 +121,14 @@ class ChildProcess:
                     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _read_output(pipe: int, last_lines: deque[str], log: TextIO | None, is_quiet: bool) -> None:
+def _read_output(pipe: int, last_lines: deque[str], log: BinaryIO | None, is_quiet: bool) -> None:
     with open(pipe, errors="replace", newline="") as output:
         while text := output.readline(8192):  # a line may have no end
-            if not is_quiet:
-                print(text, end="", file=log or sys.stderr)
+            with suppress(OSError):  # on a full disk the pipe must stay open, and the last lines be kept
+                if log:
+                    log.write(text.encode())
+                elif not is_quiet:
+                    print(text, end="", file=sys.stderr)
             if last_lines and not last_lines[-1].endswith("\n"):
                 text = last_lines.pop() + text
             last_lines.append(shortened(text, _LINE_LENGTH))

@@ -86,7 +86,7 @@ class TimingConfig(Config):
     time_delta: Ticks = 0.0
     input_delay: Ticks = 0.0
     output_delay: Ticks = 0.0
-    rt_lag: Tolerance = 0.2
+    rt_lag: Tolerance | None = None
     rt_lead: Tolerance = 0.2
 
 
@@ -169,6 +169,7 @@ class FederateConfig(Config):
     env: dict[Annotated[str, Field(pattern="^[^=]+$")], Text] = {}
     log_file: Name | None = None
     n_federates: Annotated[int, Field(ge=1, le=limits.FEDERATES)] = 1
+    may_end_early: bool | None = None
     parameters: dict[str, Any] = {}
     init_state: dict[str, Any] = {}
     n_instances: Annotated[int, Field(ge=1, le=limits.INSTANCES_TIMES_COPIES)] = 1

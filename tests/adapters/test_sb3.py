@@ -43,6 +43,16 @@ def test_each_copy_takes_its_own_start():
             envs.reset()
 
 
+@pytest.mark.parametrize("workers", [None, pytest.param(2, marks=pytest.mark.slow)])
+def test_starts_in_the_repeated_hour_are_told_apart(workers):
+    autumn = {"start_time": "2024-10-27", "end_time": "2024-10-29", "timezone": "Europe/Berlin"}
+    starts = ["2024-10-27T02:00:00+02:00", "2024-10-27T02:00:00+01:00"]
+    with closing(CosimVecEnv(target(), 2, autumn, workers=workers)) as envs:
+        envs.set_options([{"start_time": each} for each in starts])
+        envs.reset()
+        assert [info["time"].isoformat() for info in envs.reset_infos] == starts
+
+
 def test_a_shared_policy_has_a_seed_a_space_and_a_reset_info_for_each_agent():
     with closing(shared_policy_env("district", 2, {"agent.episode.length": 1})) as envs:
         agents = envs.num_envs // 2

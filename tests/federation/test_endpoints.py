@@ -26,8 +26,8 @@ def program(name, endpoints, messages=(), filters=(), **keys):
 
 
 def heard(folder, name, endpoint):
-    """The minute and the text of each message that a program has read at an endpoint."""
-    lines = (folder / f"{name}.log").read_text().splitlines()
+    """The minute and the text of each message that a program has read at an endpoint in its last episode."""
+    lines = (folder / f"{name}.log").read_text().rpartition(" ---\n")[2].splitlines()
     rows = [json.loads(line) for line in lines if line.startswith("[") and line[1].isdigit()]
     return [(minute, text) for minute, at, _, text in rows if at == endpoint]
 
@@ -211,3 +211,18 @@ def test_a_value_and_its_text(kind, value, text):
 def test_a_text_that_is_not_of_the_type_is_refused(kind, data):
     with pytest.raises(ValueError, match=r"where `type` is|not UTF-8"):
         parse_message(data, kind)
+
+
+@pytest.mark.slow
+def test_a_program_that_only_sends_messages_must_not_leave_early(tmp_path):
+    code = """
+import helics as h
+federate = h.helicsCreateCombinationFederateFromConfig('{"name": "m", "period": 60}')
+endpoint = federate.register_global_endpoint("meter")
+federate.enter_executing_mode()
+federate.request_time(60)
+federate.disconnect()
+"""
+    ports = [from_meter("count", receive="count")]
+    with pytest.raises(FederateError, match="has left HELICS"):
+        run({"m": {"command": [sys.executable, "-c", code], "publishes": ports}}, 30, time_unit=1)

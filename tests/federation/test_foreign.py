@@ -4,12 +4,10 @@ import json
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from test_timing import Sleeper
 
@@ -74,14 +72,72 @@ def test_each_copy_of_a_vector_env_gets_a_script_of_its_own(make):
 def test_a_script_that_fails_is_named_and_started_again(make):
     env = make(tank_scenario({"command": [sys.executable, SCRIPT, "{broker}"]}))
     env.reset()
-    programs = [each for each in psutil.Process().children() if SCRIPT in each.cmdline()]
     with pytest.raises(FederateError, match=r"'tank' died(.|\n)*the tank ran dry"):
-        env.step(act(-1))  # a program that leaves HELICS in order is known to have failed only at its exit
-        while any(each.is_running() for each in programs):
-            time.sleep(0.05)
-        time.sleep(0.5)
-        env.step(act(0))
+        env.step(act(-1))
     assert_fills(env)
+
+
+def test_a_program_that_leaves_early_fails_the_first_step_without_its_value(make):
+    written = tank_scenario({"command": [sys.executable, SCRIPT, "{broker}"]})
+    env = make(written, overrides={"agent.episode.length": 11})
+    env.reset()
+    assert [env.step(act(1))[0][0] for _ in range(10)] == list(range(100, 1001, 100))
+    with pytest.raises(FederateError, match=r"'tank' failed .*has left HELICS.*may_end_early"):
+        env.step(act(1))
+
+
+def meter(tmp_path, published, last, then="pass", **keys):
+    """A program that reads nothing, and so runs ahead. It publishes in these minutes, up to the last."""
+    code = f"""
+import helics as h, time
+federate = h.helicsCreateValueFederateFromConfig('{{"name": "m", "period": 60}}')
+output = federate.register_publication("y", "double")
+federate.enter_executing_mode()
+for minute in range({last} + 1):
+    if minute:
+        federate.request_time(60 * minute)
+    if minute in {published}:
+        output.publish(float(minute))
+federate.disconnect()
+{then}"""
+    return {
+        "m": {"command": [sys.executable, "-c", code], "publishes": ["y"], "directory": str(tmp_path), **keys}
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("published", "last", "keys", "values"),
+    [
+        ([0, 1], 3, {}, [0, 1, 1, 1]),
+        ([0], 0, {}, [0, 0, 0, 0]),
+        ([0, 1], 1, {"may_end_early": True}, [0, 1, 1, 1]),
+        ([0, 1], 1, {}, None),
+        ([0, 1, 2], 2, {}, None),
+    ],
+)
+def test_values_hold_only_if_the_program_still_runs_or_may_end(tmp_path, published, last, keys, values):
+    federates = meter(tmp_path, published, last, **keys)
+    if values:
+        assert run(federates, 4, time_unit=1)["m.0/y"] == values
+    else:
+        with pytest.raises(FederateError, match="has left HELICS, though the episode lasts 240 s"):
+            run(federates, 4, time_unit=1)
+
+
+@pytest.mark.slow
+def test_a_program_that_counts_in_seconds_needs_the_time_unit(tmp_path):
+    with pytest.raises(StartupSyncError, match="Set `time_unit: 1s`"):
+        run(meter(tmp_path, [0, 1], 3), 4)
+
+
+@pytest.mark.slow
+def test_a_program_has_time_for_its_results_and_its_log_keeps_every_episode(tmp_path):
+    for then in ("print('first')", "time.sleep(3.5); print('second')"):
+        run(meter(tmp_path, [0], 1, then, log_file="m.log"), 2, time_unit=1)
+    lines = (tmp_path / "m.log").read_text().splitlines()
+    assert lines[1::2] == ["first", "second"]
+    assert all(line.startswith("--- m: the episode from 2024-01-01T00:00:00, with") for line in lines[::2])
 
 
 def free_pair_of_ports():

@@ -279,6 +279,41 @@ def test_realtime_waits_for_the_wall_clock_beyond_rt_lead(make, tmp_path, period
     assert times[-1] - began > least_seconds
 
 
+def test_realtime_applies_an_action_at_once_and_then_waits(make, tmp_path):
+    """Each wait is longer than the time-out, and the plant's offset would add to it."""
+    diary = {"model": Diary, "parameters": {"path": tmp_path / "diary"}, "flags": {"realtime": True}}
+    diary["timing_configs"] = {"time_offset": 0.9, "rt_lead": 0, "rt_lag": float("inf")}
+    env = make(scenario({"plant": diary}, driving(episode={"length": 2}), real_period=1))
+    began, returned = time.monotonic(), []
+    env.reset()
+    for action in (1, 2):
+        env.step(act(action))
+        returned.append(time.monotonic() - began)
+    applied = [each - began for each, _ in entries(tmp_path / "diary")]
+    assert returned[0] >= 1 and returned[1] >= 2
+    assert applied[1] - returned[0] < returned[1] - applied[1]
+
+
+def test_a_wait_for_the_wall_clock_is_no_hang(make):
+    paced = {"model": Echo, "flags": {"realtime": True}, "timing_configs": {"real_period": 1.6}}
+    env = make(scenario({"plant": paced}, driving(episode={"length": 1}), real_period=3.2, step_timeout=0.8))
+    env.reset()
+    assert env.step(act(3))[0][0] == 3
+
+
+def test_by_default_realtime_waits_for_a_slow_decision_and_warns_of_a_slower_one(make, tmp_path, warned):
+    env = real_time(make, tmp_path / "diary", period=60, rt_lead=600)
+    env.reset()
+    time.sleep(0.4)
+    env.step(act(5))
+    assert entries(tmp_path / "diary")[0][1] == 5 and not warned()
+    env = real_time(make, tmp_path / "late", period=0.05)
+    env.reset()
+    entries(tmp_path / "late", at_least=1)
+    env.step(act(5))
+    assert "may miss an action" in warned()[0]
+
+
 @pytest.mark.parametrize(("lag", "steps"), [(0.05, 6), (float("inf"), 0)])
 def test_realtime_steps_without_its_inputs_beyond_rt_lag(make, tmp_path, lag, steps):
     real_time(make, tmp_path / "diary", rt_lag=lag).reset()

@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from numbers import Integral
 from typing import Any
 
@@ -307,6 +308,10 @@ class CosimVectorEnv(VectorEnv[ObsType, ArrayLike, NDArray[Any]], ABC):
     @abstractmethod
     def _restore(self, parts: tuple[Snapshot, ...], seeds: list[int] | None) -> ResetResult:
         """There is a snapshot for each federation."""
+
+    @abstractmethod
+    def _times(self) -> tuple[datetime, ...]:
+        """Each copy's time with its zone, which `info["time"]` cannot hold."""
 
     @abstractmethod
     def _render(self) -> tuple[Frame, ...]:

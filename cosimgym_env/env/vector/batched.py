@@ -1,5 +1,6 @@
 """All copies in one federation, as arrays."""
 
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,9 @@ class BatchedVectorEnv(CosimVectorEnv):
         restore_snapshot(self._engine, parts[0], seeds)
         self._began(self._everyone)
         return self._observe(), self._info(self._everyone)
+
+    def _times(self) -> tuple[datetime, ...]:
+        return tuple(self._engine.time.times())
 
     def _render(self) -> tuple[Frame, ...]:
         assert self._picture

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,9 @@ class Share:
     def set_schedule(self, state: ScheduleState) -> None:
         self._envs._engine.schedule.set_state(state)
         self._envs._send_schedule()
+
+    def times(self) -> tuple[datetime, ...]:
+        return self._envs._times()
 
     def render(self) -> tuple[Frame, ...]:
         return self._envs._render()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -116,6 +117,9 @@ class SplitVectorEnv(CosimVectorEnv):
             own = (parts[number],) if self._is_batched else parts[copies]
             arguments[number] = own, seeds and seeds[copies]
         return self._begin("restore", arguments)
+
+    def _times(self) -> tuple[datetime, ...]:
+        return self._collect("times")
 
     def _render(self) -> tuple[Frame, ...]:
         return self._collect("render")

@@ -3,6 +3,9 @@
 A Dask actor starts an ordinary worker process on its machine, and passes the bytes on. So a model that
 crashes does not take the Dask worker with it. When the client goes away, Dask drops the actor, which ends
 the process.
+
+An adaptive cluster starts and retires its workers by their tasks, and does not count actors. So a task waits
+for the first Dask worker, and a long-running one stays beside each actor.
 """
 
 import asyncio
@@ -67,10 +70,12 @@ class Cluster:
 
     def _wait_for_dask_workers(self) -> dict[str, int]:
         """The threads of each, by its address."""
-        deadline = monotonic() + self._timeout
+        deadline, demand = monotonic() + self._timeout, None
         while True:
             try:
                 threads = self._client.nthreads()
+                if not threads:
+                    demand = demand or self._client.submit(int, pure=False)
             except (OSError, RuntimeError) as error:
                 raise FederateError(f"The connection to the Dask scheduler is lost: {error}") from None
             if threads:
@@ -106,6 +111,13 @@ class ClusterProcess:
         if error:
             self._future.release()
             raise FederateError(f"Cannot start a worker on the Dask worker at {address}: {error}")
+        self._keeper = client.submit(
+            _keep_dask_worker,
+            self._future.key.encode(),
+            workers=[address],
+            allow_other_workers=False,
+            pure=False,
+        )
         with client.as_current():  # an actor looks its client up, and ours is not the default one
             self._relay = distributed.Actor(Relay, address, self._future.key)
 
@@ -142,9 +154,18 @@ class ClusterProcess:
                     self.is_unreachable = False
         finally:
             self._future.cancel()
+            self._keeper.cancel()
 
     def _is_alive(self) -> bool:
         return self._future.status == "finished" and self._future.client.status == "running"
+
+
+def _keep_dask_worker(actor_key: bytes) -> None:
+    """The key is in bytes, since Dask would replace it by the actor."""
+    worker = distributed.get_worker()
+    distributed.secede()  # it takes no thread from other tasks, and Dask never retires its worker
+    while actor_key.decode() in worker.state.actors and worker.status.name != "closed":
+        sleep(POLL_INTERVAL)
 
 
 class Relay:

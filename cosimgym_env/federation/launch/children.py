@@ -4,13 +4,13 @@ import os
 import re
 import sysconfig
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import Annotated, Literal, NamedTuple, TextIO
+from typing import Annotated, BinaryIO, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -54,6 +54,8 @@ class Command:
     folder: str
     environment: dict[str, str]
     log_file: str | None
+    #: The line with which this episode begins in the log.
+    heading: str
 
 
 def command_for(plan: Plan, name: str, first: ResetCommand, broker: str, core_type: str) -> Command:
@@ -79,7 +81,8 @@ def command_for(plan: Plan, name: str, first: ResetCommand, broker: str, core_ty
     } | {f"COSIMGYM_{key.upper()}": value for key, value in about_episode.items()}
     environment |= {key: fill(value) for key, value in foreign.env.items()}
     log_file = os.path.join(foreign.folder, fill(foreign.log_file)) if foreign.log_file else None
-    return Command([fill(each) for each in foreign.command], foreign.folder, environment, log_file)
+    heading = fill("--- {name}: the episode from {start_time}, with the seed {seed} ---\n")
+    return Command([fill(each) for each in foreign.command], foreign.folder, environment, log_file, heading)
 
 
 class ChildFederates:
@@ -89,6 +92,7 @@ class ChildFederates:
         self._send_status = send_status
         self._federates: dict[str, tuple[PythonProcess, SimpleQueue[Reply]]] = {}
         self._threads: list[threading.Thread] = []
+        self._commands: dict[str, threading.Thread] = {}
         self._heartbeats: dict[str, tuple[float, Activity]] = {}
         self._to_close = ExitStack()
         self._is_stopping = False
@@ -102,7 +106,7 @@ class ChildFederates:
 
     def start_command(self, name: str, command: Command) -> None:
         try:
-            log = self._to_close.enter_context(_open_log(command.log_file)) if command.log_file else None
+            log = self._to_close.enter_context(_open_log(command)) if command.log_file else None
         except OSError as error:
             raise FederateError(f"Federate '{name}' cannot write its log_file: {error}.") from None
         try:
@@ -113,6 +117,20 @@ class ChildFederates:
             ) from None
         self._to_close.callback(child.close)
         self._start_thread(partial(self._watch_command, name, child))
+        self._commands[name] = self._threads[-1]
+
+    def wait_for_command(self, name: str, seconds: float | None) -> bool:
+        """Whether it has ended within that time. If it has failed, that has then been reported."""
+        if thread := self._commands.get(name):
+            thread.join(seconds)
+        return not (thread and thread.is_alive())
+
+    def let_commands_finish(self, seconds: float | None) -> None:
+        """For when they have left HELICS, after which many programs write their results."""
+        for name in self._commands:
+            if not self.wait_for_command(name, seconds):
+                text = f"Federate '{name}' is ended {seconds:g} s after it left HELICS, by step_timeout."
+                self._send_status(StatusMessage("warn", name, text))
 
     def call(self, name: str, method: str, *arguments: object) -> object:
         """Call a method of a child's `Federate`, beside HELICS."""
@@ -179,5 +197,10 @@ class ChildFederates:
             self._send_status(StatusMessage("FederateError", name, str(death)))
 
 
-def _open_log(path: str) -> TextIO:
-    return open(path, "w", buffering=1, encoding="utf-8")
+@contextmanager
+def _open_log(command: Command) -> Iterator[BinaryIO]:
+    """It is added to, since earlier episodes and other env copies write to it too."""
+    assert command.log_file
+    with open(command.log_file, "ab", buffering=0) as log:
+        log.write(command.heading.encode())
+        yield log

@@ -11,6 +11,7 @@ from cosimgym_env.errors import FederateError
 from cosimgym_env.federation import helics_api, interrupts
 from cosimgym_env.federation.federate import Federate, SavedFederate
 from cosimgym_env.federation.foreign.endpoints import EndpointFederate, has_endpoints
+from cosimgym_env.federation.foreign.program_times import ProgramTimes
 from cosimgym_env.federation.helics_api import BrokerConnection, HelicsBroker, HelicsCore
 from cosimgym_env.federation.launch.children import (
     HEARTBEAT,
@@ -65,6 +66,7 @@ class Deployment:
         self._children: ChildFederates | None = None
         self._endpoints: EndpointFederate | None = None
         self._idle_programs: IdlePrograms | None = None
+        self._program_times: ProgramTimes | None = None
         self._launchers: list[ChildFederates | RemoteFederates] = []
         self._is_aborted = False
         #: The seconds by which `activities` can be out of date.
@@ -88,15 +90,19 @@ class Deployment:
 
     def start_federates(self, first: ResetCommand) -> None:
         assert self._core
+        programs = [each.foreign for each in self._elsewhere if each.foreign]
+        if self._broker and programs:
+            end = first.episodes["ticks"].item()
+            self._program_times = ProgramTimes(self._broker, self._plan, end, self._wait_for_exit)
         if self._connection:
             self._launch_elsewhere(first, self._connection.broker)
         for name in self._here:
             if name != AGENT:
                 model = self._compiled.models.get(name)
                 self._federates[name] = Federate(
-                    self._core, self._wiring, name, model, first, self._send_status
+                    self._core, self._wiring, name, model, first, self._send_status, self._program_times
                 )
-        if programs := [each.foreign for each in self._elsewhere if each.foreign]:
+        if programs:
             self._serve_programs(programs, first)
         for federate in self._federates.values():
             federate.start()
@@ -157,7 +163,16 @@ class Deployment:
         for federate in self._federates.values():
             if self._plan.federates[federate.name].flags.source_only:
                 federate.stop()
+        if self._program_times:
+            self._program_times.release(*self._plan.federates)
         self._core.wait(grace)
+        if (
+            self._broker
+            and self._children
+            and self._program_times
+            and self._broker.wait(deadline - monotonic())
+        ):
+            self._children.let_commands_finish(self._plan.step_timeout)
         for launcher in self._launchers:
             launcher.stop(deadline - monotonic())
         if self._broker and any(each.foreign and not each.foreign.command for each in self._elsewhere):
@@ -228,6 +243,10 @@ class Deployment:
         if has_endpoints(self._plan):
             self._endpoints = EndpointFederate(self._core, self._wiring, self._send_status)
             self._endpoints.start()
+
+    def _wait_for_exit(self, name: str) -> None:
+        if self._children:
+            self._children.wait_for_command(name, _GRACE)
 
     def _not_joined(self) -> list[str]:
         assert self._broker

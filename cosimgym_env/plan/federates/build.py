@@ -39,14 +39,16 @@ def add_federates(draft: Draft) -> None:
             }:
                 raise AlreadyReported
             timing = timings[name]
+            period = ticks.period(timing, draft.frame)
+            rt_lag = max(draft.frame.seconds(period), 0.2) if timing.rt_lag is None else timing.rt_lag
             federate = FederatePlan(
                 name,
-                period=ticks.period(timing, draft.frame),
+                period=period,
                 n_instances=config.n_instances,
                 placement=config.placement or draft.scenario.placement,
                 startup_sync=config.startup_sync or draft.scenario.synchronization.default_startup_sync,
                 flags=config.flags,
-                rt_lag=min(timing.rt_lag, 1e9) if config.flags.realtime else None,
+                rt_lag=min(rt_lag, 1e9) if config.flags.realtime else None,
                 rt_lead=min(timing.rt_lead, 1e9) if config.flags.realtime else None,
             )
             foreign.check_command_keys(draft, place, config)

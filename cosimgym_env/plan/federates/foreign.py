@@ -43,13 +43,16 @@ def describe(draft: Draft, place: Place, config: FederateConfig, federate: Feder
         env=config.env,
         log_file=config.log_file,
         n_federates=config.n_federates,
+        may_end_early=_is_player(config) if config.may_end_early is None else config.may_end_early,
     )
     return replace(federate, inputs=inputs, outputs=outputs, foreign=foreign, placement="external")
 
 
 def check_command_keys(draft: Draft, place: Place, config: FederateConfig) -> None:
     if config.command is None:
-        keys = {"directory", "env", "log_file"} | (set() if config.is_foreign else {"n_federates"})
+        keys = {"directory", "env", "log_file"} | (
+            set() if config.is_foreign else {"n_federates", "may_end_early"}
+        )
         for key in config.model_fields_set & keys:
             draft.problems.add((*place, key), "this applies only to a `command`; remove it")
 
@@ -86,6 +89,14 @@ def check_names(draft: Draft) -> None:
                 f"'{topic}' is already sent for {readers[topic]}, and all subscribers get it; remove this",
             )
         readers[topic] = name
+
+
+def _is_player(config: FederateConfig) -> bool:
+    """A player's file lists changes, and it leaves after the last."""
+    program, *arguments = config.command or [""]
+    return Path(program).stem == "helics_player" or (
+        Path(program).stem in ("helics", "helics_app") and arguments[:1] == ["player"]
+    )
 
 
 def _ports(draft: Draft) -> Iterator[tuple[str, Place, PublicationConfig | SubscriptionConfig]]:

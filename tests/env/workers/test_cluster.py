@@ -5,6 +5,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -85,6 +86,25 @@ input()
             parent.kill()
         assert parent.communicate("\n")[1] == ""
     assert len(processes) == 2 and end_soon(processes)
+
+
+def test_an_adaptive_cluster_starts_a_worker_and_keeps_it_until_the_env_closes(make, tmp_path):
+    from distributed import LocalCluster
+
+    options = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    options |= {"worker_dashboard_address": "127.0.0.1:0", "local_directory": str(tmp_path)}
+    options |= {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "scheduler_port": 0}
+    with LocalCluster(n_workers=0, threads_per_worker=1, **options) as adaptive:
+        adaptive.adapt(minimum=0, maximum=1, interval="200ms")
+        envs = make("house", num_envs=1, workers=1, cluster=adaptive)
+        envs.reset(seed=0)
+        time.sleep(2)
+        assert envs.step([[0.0]])[0].shape == envs.observation_space.shape
+        envs.close()
+        deadline = time.monotonic() + 60
+        while adaptive.workers and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert not adaptive.workers
 
 
 def test_a_scheduler_that_is_not_there_is_named(make, monkeypatch):
