@@ -1,6 +1,7 @@
 """HELICS programs that are not ours: a plain script, helics_player and helics_recorder."""
 
 import json
+import random
 import socket
 import subprocess
 import sys
@@ -141,8 +142,11 @@ def test_a_program_has_time_for_its_results_and_its_log_keeps_every_episode(tmp_
 
 
 def free_pair_of_ports():
-    """The first of two, since ZMQ takes the next too. They are below those that the system hands out."""
-    for port in range(21000, 22000, 2):
+    """The first of two, since ZMQ takes the next too. They are below those that the system hands out.
+
+    Another run of the tests must not find the same, or its program would join this run's broker.
+    """
+    for port in random.SystemRandom().sample(range(10240, 32000, 64), 20):
         with (
             suppress(OSError),
             socket.create_server(("127.0.0.1", port)),

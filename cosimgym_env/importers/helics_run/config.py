@@ -39,7 +39,7 @@ _TIMES = {
 _CORE_TYPE = re.compile("zmq|0mq|zeromq|tcp|udp|ipc|interproc|inproc|test|mpi|http|web", re.IGNORECASE)
 #: Keys for logs, descriptions and checks.
 _HARMLESS = re.compile(
-    "(int)?(console|file)?log|dumplog|forcelogging|profil|info$|tags$|corename$|terminateonerror|slow"
+    "(int)?(console|file)?log|dumplog|forcelogging|profil|info$|tags$|global$|corename$|terminateonerror|slow"
     "|uninterruptible|(connection)?(required|optional)|strict|ignoretimemismatch|granttimeout|debugging"
 )
 
