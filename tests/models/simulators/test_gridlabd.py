@@ -328,6 +328,11 @@ def test_what_cannot_work_is_refused(glm, started, text, entry, message):
         started(glm(text), {"a": {"object": "h1", "property": "cooling_setpoint"} | entry})
 
 
+def test_an_ending_in_capitals_is_refused(glm, started, tmp_path):
+    with pytest.raises(ParameterError, match=r"rename STREET\.GLM"):
+        started(glm().rename(tmp_path / "STREET.GLM"))
+
+
 def scenario(path, **parameters):
     parameters = {"path": str(path), "inputs": SETPOINT, "outputs": T_AIR} | parameters
     return {

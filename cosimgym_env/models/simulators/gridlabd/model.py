@@ -45,6 +45,10 @@ class GridLabD(Model):
 
     def prepare(self, setting: Setting) -> None:
         check_file(self.path)
+        if self.path.suffix != ".glm" == self.path.suffix.lower():
+            raise ParameterError(
+                "path", f"GridLAB-D needs the ending .glm in lower case; rename {self.path.name}"
+            )
         if setting.dt % 1 or setting.start_time.microsecond:
             raise ParameterError("path", "GridLAB-D counts whole seconds; change real_period or start_time")
         if both := sorted(self._input_entries.keys() & self._output_entries.keys()):

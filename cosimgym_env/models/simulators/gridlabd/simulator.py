@@ -44,16 +44,20 @@ _SETTINGS = {
     "threadcount": "1",  # with more, random numbers depend on timing
     "run_realtime": "0",
 }
-#: The properties that name a file, for each class that writes one.
+#: The properties that name a file or ask for one, for each class that writes one.
 _WRITERS = {
-    **dict.fromkeys(("recorder", "multi_recorder", "group_recorder", "collector"), ("file",)),
+    **dict.fromkeys(("recorder", "multi_recorder"), ("file", "multifile")),
+    **dict.fromkeys(("group_recorder", "collector"), ("file",)),
     **dict.fromkeys(("histogram", "metrics_collector_writer"), ("filename",)),
     **dict.fromkeys(("voltdump", "currdump", "billdump", "impedance_dump"), ("filename",)),
     **dict.fromkeys(("fault_check", "restoration"), ("output_filename",)),
     "violation_recorder": ("file", "summary"),
     "jsondump": ("filename_dump_system", "filename_dump_reliability"),
     "metrics": ("report_file",),
+    "house": ("dump_house_initialization_parameters",),
 }
+#: These files cannot be written to another folder.
+_SWITCHED_OFF = {"multifile": "", "dump_house_initialization_parameters": "FALSE"}
 #: For these, no name means no file. For the others, it means a default name in the model's folder.
 _OPTIONAL_FILES = ("output_filename", "summary")
 _GLOBAL_FILES = ("powerflow::NR_matrix_file", "dumpfile", "checkpoint_file")
@@ -154,12 +158,12 @@ class Simulator:
             if self._api.get_global(name):
                 self._api.set_global(name, str(self._temporary / name.replace(":", "")))
         for number, (name, kind) in enumerate(self.objects().items()):
-            if kind == "house":  # it would name the file itself
-                self._set((name, "dump_house_initialization_parameters", "boolean"), False)
-            if kind in ("recorder", "multi_recorder"):  # it cannot write this one to another folder
-                self._set((name, "multifile", "string"), "")
             for key in _WRITERS.get(kind, ()):
-                if key not in _OPTIONAL_FILES or self._get((name, key, "string")).strip('"'):
+                if not self.describe([name], key):  # the file has its own class of this name
+                    continue
+                if key in _SWITCHED_OFF:
+                    self._set((name, key, "string"), _SWITCHED_OFF[key])
+                elif key not in _OPTIONAL_FILES or self._get((name, key, "string")).strip('"'):
                     self._set((name, key, "string"), str(self._temporary / f"{number}-{key}.csv"))
 
     def played(self) -> list[tuple[str, str]]:
