@@ -40,7 +40,12 @@ SHORT_FORMS = {
 
 
 def commands(page):
-    blocks = [each for each in examples(page) if each.kind == "console"]
+    """Also a calibration, since later commands read the scenario that it writes."""
+    blocks = [
+        each
+        for each in examples(page)
+        if each.kind == "console" or each.text.startswith("cosimgym calibrate")
+    ]
     text = "".join(each.text for each in blocks if each.heading not in (TWO_HOSTS, CLUSTER, NAMESPACES))
     return re.sub(r"\s+# .*", "", text.replace("\\\n", "")).splitlines()
 

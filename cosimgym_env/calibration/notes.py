@@ -70,8 +70,8 @@ def _comparisons(problem: Problem, simulated: FloatArray, held_out: Mask) -> Ite
         is_outlier = np.abs(errors) > _FAR_OFF * deviation(errors)
         if (errors[is_outlier] ** 2).sum() > (errors[~is_outlier] ** 2).sum() > 0:
             yield (
-                f"{is_outlier.sum()} values of {each.pair.measured} are far off. Without them, the RMSE "
-                f"of all days is {np.sqrt(np.mean(errors[~is_outlier] ** 2)):.3g}."
+                f"{each.pair.measured} is far off in {is_outlier.sum()} of its values. Without those, the "
+                f"RMSE of all days is {np.sqrt(np.mean(errors[~is_outlier] ** 2)):.3g}."
             )
         unseen = errors[held_out[problem.series == series]]
         if len(unseen) and deviation(unseen) > _POOR * deviation(each.values - np.median(each.values)):

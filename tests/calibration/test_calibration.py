@@ -102,7 +102,7 @@ def test_a_noisy_month_with_gaps_gives_the_parameters_of_a_building(tmp_path):
     samples = result.samples["building.0/T_indoor"]
     assert samples["2024-01-09 09:00":"2024-01-11 09:00"].empty
     assert samples.index[samples.held_out][0] > samples.index[~samples.held_out][-1]
-    assert "2 values of log.0/T_room are far off" in str(result)
+    assert "log.0/T_room is far off in 2 of its values" in str(result)
     ScenarioManager(house, result.values)
 
 
