@@ -39,6 +39,14 @@ class NoProgramme(CosimError):
     """A scenario cannot be stated as a linear programme. The message names the model, link or term."""
 
 
+class NoConstraints(NoProgramme):
+    """The reason is a federate that states no constraints and is not linear, so a surrogate would help."""
+
+    def __init__(self, message: str, federate: str = "") -> None:
+        super().__init__(message)
+        self.federate = federate
+
+
 class ParameterError(CosimError):
     """Raised by a model to refuse a parameter, so that the `ScenarioError` points at that line.
 

@@ -39,6 +39,7 @@ def register(commands: Commands) -> None:
     run = commands.add(_run, takes_scenario=True)
     run.add_argument("trained", nargs="?", metavar="RUN", help="a run whose policy acts; it may stand alone")
     run.add_argument("--controller", metavar="FILE.py:NAME", help="a controller of your own")
+    run.add_argument("--baseline", choices=["mpc"], help="let this baseline act")
     run.add_argument("--seed", type=count, help="the seed of all random numbers")
     run.add_argument("--output", "-o", type=Path, metavar="FILE.csv", help="write every row to this file")
     commands.add(_models).add_argument("name", nargs="?", help="show this model's parameters and ports")
@@ -77,7 +78,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         check_output(arguments.output, ".csv")
     scenario, runs = scenario_and_runs([arguments.scenario, arguments.trained])
-    if len(runs) + bool(arguments.controller) > 1:
+    if len(runs) + bool(arguments.controller) + bool(arguments.baseline) > 1:
         raise CosimError("Name one run or one controller. To compare several, use `cosimgym evaluate`.")
     source = scenario or runs[0].scenario
     compiled = build(source, overrides(arguments))
@@ -86,7 +87,7 @@ def _run(arguments: argparse.Namespace) -> None:
         summary = f"\nReturn of {name}: {frame['reward'].sum():.6g}"
         if len(frame) < (length := compiled.plan.agent.length):
             summary += f"\nThe episode terminated after {len(frame)} of {length} steps."
-    elif runs or arguments.controller:
+    elif runs or arguments.controller or arguments.baseline:
         raise CosimError(f"'{compiled.plan.name}' has no agent, so nothing can act in it.")
     else:
         result = ScenarioManager(compiled).run(arguments.seed)
@@ -112,6 +113,8 @@ def _episode(
         policy = load_policy(run)
         policy.check(compiled.plan)
         return run.name, one_episode.under_policy(compiled, predicted(policy.predict), arguments.seed)
+    if arguments.baseline:
+        return "the mpc", one_episode.under_mpc(compiled, arguments.seed)
     if not arguments.controller:
         return "random actions", one_episode.at_random(compiled, arguments.seed)
     code = find_code(arguments.controller, Path.cwd())

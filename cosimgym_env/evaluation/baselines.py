@@ -11,11 +11,14 @@ from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.evaluation.optimum import by_function, by_programme
 from cosimgym_env.evaluation.sampling import baselines as sampling
 from cosimgym_env.evaluation.tuning import Tuner, Tuning, listed_values
-from cosimgym_env.optimisation.scope import find_scope
+from cosimgym_env.optimisation.forecasts import planning_horizon
+from cosimgym_env.optimisation.surrogates import planned_on
+from cosimgym_env.plan.cache import Cache
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.rollout import optimal_control, policies
 from cosimgym_env.rollout.episodes import ResetArguments
+from cosimgym_env.rollout.surrogates import surrogates_to_plan_on
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Rule
 
@@ -25,7 +28,8 @@ _GENERATIONS_PER_ACTION = 6
 class Baselines:
     """Runs those that the scenario asks for. One that does not fit the scenario is left out, with a note."""
 
-    def __init__(self, evaluator: Evaluator, tuner: Tuner) -> None:
+    def __init__(self, evaluator: Evaluator, tuner: Tuner, cache: Cache) -> None:
+        self._cache = cache
         self._evaluator, self._tuner = evaluator, tuner
         self._compiled, self._rollouts = evaluator.compiled, evaluator.rollouts
         self._config = config = evaluator.compiled.loaded.scenario.evaluation
@@ -83,7 +87,7 @@ class Baselines:
                 return self._run_mpc_on_programme(episodes)
             except NoProgramme as reason:
                 self.notes.append(f"The mpc has no programme to solve: {str(reason).rstrip('.')}.")
-        steps = optimal_control.planning_horizon(plan, config.horizon).length // plan.federates[AGENT].period
+        steps = planning_horizon(plan, config.horizon).length // plan.federates[AGENT].period
         constant = self.parameters.get("constant", self._config.constant)
         return self._add("mpc", sampling.mpc(self._evaluator, episodes, config, steps, constant))
 
@@ -94,13 +98,15 @@ class Baselines:
     def _run_mpc_on_programme(self, episodes: list[ResetArguments]) -> None:
         """Raises `NoProgramme`."""
         plan, seconds = self._rollouts.plan, self._config.mpc.horizon
-        find_scope(self._compiled)  # before a federation starts
-        if not self._rollouts.batched:
+        self._rollouts.close()  # a fit needs a federation of its own
+        fits = surrogates_to_plan_on(self._compiled, cache=self._cache)
+        if not (self._rollouts.batched or fits):
             raise CosimError("copies of the models affect each other, so its planning would change the env")
-        self.traces["mpc"] = self._evaluator.traces("mpc", episodes, optimal_control.predictive(seconds))
-        hours = plan.seconds(optimal_control.planning_horizon(plan, seconds).length) / 3600
-        self.notes.append(f"The mpc has the true models and their state, and forecasts for {hours:.3g} h.")
-        self.notes += knowledge.of_mpc(self._compiled)
+        policy = optimal_control.predictive(seconds, fits)
+        self.traces["mpc"] = self._evaluator.measured_traces("mpc", episodes, policy, fits)
+        hours = plan.seconds(planning_horizon(plan, seconds).length) / 3600
+        self.notes += knowledge.of_models(fits, hours)
+        self.notes += knowledge.of_mpc(planned_on(self._compiled, fits))
 
     def _run_optimum(self, episodes: list[ResetArguments], others: Mapping[str, list[Trace]]) -> None:
         """Raises `NoProgramme` if it is `auto`."""

@@ -10,7 +10,6 @@ from typing import Any
 
 from cosimgym_env.errors import CosimError, ScenarioError
 from cosimgym_env.evaluation import caveats
-from cosimgym_env.evaluation.cache import Cache, code_hashes
 from cosimgym_env.evaluation.episodes import continuous_episodes, held_out_episodes, in_place_of_test_episodes
 from cosimgym_env.evaluation.kpis import with_stores
 from cosimgym_env.evaluation.scores import Comparison, ScoreKind
@@ -29,6 +28,7 @@ from cosimgym_env.evaluation.targets import (
 from cosimgym_env.model_api import require
 from cosimgym_env.plan.agent.recorded_topics import READ, STORES
 from cosimgym_env.plan.build import CompiledScenario, build
+from cosimgym_env.plan.cache import Cache, code_hashes
 from cosimgym_env.progress import Progress
 from cosimgym_env.rollout.episodes import ResetArguments
 from cosimgym_env.scenario.evaluation import AUTO

@@ -1,6 +1,6 @@
 """Runs the episodes of an evaluation, with one federation at a time, since a scenario may fix its port."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from cosimgym_env.rollout.declared import Replan, declared_by, with_observations
 from cosimgym_env.rollout.draws import depends_on_seed
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 from cosimgym_env.rollout.in_workers import WorkerRollouts
+from cosimgym_env.rollout.measurements import with_measurements
 from cosimgym_env.rollout.policies import controlled, scripted
 from cosimgym_env.rollout.traces import Trace
 
@@ -97,6 +98,15 @@ class Evaluator:
             return self._traces(self.rollouts, name, episodes, policy)
         finally:
             self.rollouts.batched = batched
+
+    def measured_traces(
+        self, name: str, episodes: Sequence[ResetArguments], policy: BatchPolicy, measured: Collection[str]
+    ) -> list[Trace]:
+        """For a policy that measures the ports of those federates."""
+        compiled = with_measurements(self._as_written, measured) if measured else None
+        with self.rollouts_for(Controller(policy, compiled)) as rollouts:
+            traces = self._traces(rollouts, name, episodes, policy)
+        return [replace(each, layout=self.rollouts.layout) for each in traces]
 
     def repeats_alone(self, episode: ResetArguments, trace: Trace) -> bool:
         """Whether the trace's actions earn the same rewards in an env without other copies."""

@@ -8,13 +8,13 @@ from math import isclose
 from typing import Any
 
 from cosimgym_env.errors import CosimError
-from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.comparison import PlannedEvaluation, each_warning_once
 from cosimgym_env.evaluation.grid_scores import GridComparison, describe_case
 from cosimgym_env.evaluation.kpis import RETURN
 from cosimgym_env.evaluation.scores import Comparison
 from cosimgym_env.evaluation.targets import Target, named
 from cosimgym_env.passwords import without_passwords
+from cosimgym_env.plan.cache import Cache
 from cosimgym_env.progress import Progress
 
 _FORMS = "a list of values for a dotted key, or a mapping from the name of each case to its overrides"

@@ -1,14 +1,37 @@
 """The notes that say what each controller knew of the future."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from cosimgym_env.datafiles import FileModel
 from cosimgym_env.model_api import Source
+from cosimgym_env.models.surrogate.fit import Fit
 from cosimgym_env.optimisation.scope import rewarded_outputs
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.forecasts import as_known_to_mpc, uses_forecast
+
+
+def of_models(surrogates: Mapping[str, Fit], hours: float) -> Iterator[str]:
+    """What an MPC on a programme has planned on."""
+    if not surrogates:
+        yield f"The mpc has the true models and their state, and forecasts for {hours:.3g} h."
+        return
+    yield (
+        f"The mpc plans on a surrogate of {' and of '.join(surrogates)}, fitted on training days, and "
+        "estimates its state from the outputs. It has the true models of the rest, and forecasts for "
+        f"{hours:.3g} h."
+    )
+    for name, fit in surrogates.items():
+        errors = [
+            f"{error.rmse:.3g} {fit.outputs[key].units or ''}".strip() + f" for {key}"
+            for key, error in fit.errors.items()
+            if error.is_rewarded
+        ]
+        if errors:
+            yield f"The surrogate of {name} has an RMSE of {', '.join(errors)} on held-out days."
+        if own := [key for key in fit.unaffected.names if key in fit.outputs]:
+            yield f"The mpc forecasts {', '.join(own)} of {name} from training days and the latest values."
 
 
 def of_mpc(compiled: CompiledScenario) -> Iterator[str]:

@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.errors import CosimError, NoProgramme
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.declared import DECLARED, Replan, declared_by, with_observations
 from cosimgym_env.rollout.episodes import BatchPolicy
+from cosimgym_env.rollout.measurements import with_measurements
+from cosimgym_env.rollout.optimal_control import predictive
 from cosimgym_env.rollout.policies import controlled
+from cosimgym_env.rollout.surrogates import surrogates_to_plan_on
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +28,15 @@ def under_controller(
     if entries := declared_by(code):
         compiled, declared = with_observations(compiled, entries, replan)
     return under_policy(compiled, controlled(code, {}, declared=declared), seed)
+
+
+def under_mpc(compiled: CompiledScenario, seed: int | None) -> "pd.DataFrame":
+    try:
+        fits = surrogates_to_plan_on(compiled)
+        policy = predictive(compiled.loaded.scenario.evaluation.mpc.horizon, fits)
+        return under_policy(with_measurements(compiled, fits), policy, seed)
+    except NoProgramme as reason:
+        raise CosimError(f"The mpc has no programme to solve: {reason}.") from reason
 
 
 def at_random(compiled: CompiledScenario, seed: int | None) -> "pd.DataFrame":

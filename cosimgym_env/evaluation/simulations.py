@@ -7,13 +7,13 @@ from typing import Any
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.evaluation.baselines import Baselines
-from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.evaluation.policies import batch_policy, is_one_function
 from cosimgym_env.evaluation.targets import named
 from cosimgym_env.evaluation.termination import charged, cost_of_worst_step
 from cosimgym_env.evaluation.tuning import Tuner
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.cache import Cache
 from cosimgym_env.progress import Progress
 from cosimgym_env.rollout.batches import most_copies
 from cosimgym_env.rollout.declared import DECLARED, Replan
@@ -38,7 +38,8 @@ class Simulations:
         #: For episodes of the scenario's own length.
         self.evaluator = self._resized()
         self._tuner, length = Tuner(self.evaluator, cache), self.evaluator.rollouts.agent.length
-        self._own_baselines = Baselines(self.evaluator, self._tuner)
+        self._own_baselines = Baselines(self.evaluator, self._tuner, cache)
+        self._cache = cache
         self._evaluators, self._baselines = {length: self.evaluator}, {length: self._own_baselines}
         self.controllers: dict[str, Controller] = {}
         self._policies: dict[str, BatchPolicy] = {}
@@ -60,7 +61,7 @@ class Simulations:
     def baselines(self, steps: int) -> Baselines:
         """Those for episodes of that length, with the notes and parameters of their last run."""
         if steps not in self._baselines:
-            self._baselines[steps] = Baselines(self._evaluator_for(steps), self._tuner)
+            self._baselines[steps] = Baselines(self._evaluator_for(steps), self._tuner, self._cache)
         return self._baselines[steps]
 
     def checked_traces(self, episodes: Episodes) -> tuple[Traces, list[str]]:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 
 from cosimgym_env.errors import CosimError
-from cosimgym_env.evaluation.cache import Cache, code_hashes
 from cosimgym_env.evaluation.episodes import tuning_episodes
 from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.model_api import require
 from cosimgym_env.model_api.arrays import FloatArray
+from cosimgym_env.plan.cache import Cache, code_hashes
 from cosimgym_env.plan.episodes import windows
 from cosimgym_env.rollout.episodes import ResetArguments, Rollouts, ranking
 

@@ -7,7 +7,7 @@ the next request. So the caller never blocks inside HELICS, where neither Ctrl-C
 import atexit
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from queue import Empty, SimpleQueue
@@ -83,11 +83,13 @@ class Federation:
             raise
         self.is_ready = True
 
-    def get_state(self) -> dict[str, SavedFederate]:
-        """The state of each federate. Raises `CannotSave` if one cannot give it."""
+    def get_state(self, names: Iterable[str] | None = None) -> dict[str, SavedFederate]:
+        """The state of all federates, or the agent and those. Raises `CannotSave` if one cannot give it."""
         agent = SavedFederate(self.io.get_state(), StepperState(self.tick, [], []))
         try:
-            return self._deployment.get_states() | {AGENT: agent}
+            return self._deployment.get_states(self._wiring.federates if names is None else names) | {
+                AGENT: agent
+            }
         except KeyboardInterrupt:  # a child's answer may still be on its way
             self.is_ready = False
             self._abort()

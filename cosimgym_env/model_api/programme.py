@@ -109,6 +109,11 @@ class Programme:
         is_first = (steps == 0)[:, None, None]
         return take(after, np.maximum(steps - 1, 0), STEPS) * ~is_first + present * is_first, after
 
+    def at(self, steps: NDArray[np.intp]) -> "Programme":
+        """A programme for only those steps, whose values have one entry for each of them."""
+        owner = f"{self._owner}, part {next(self._numbers)}"
+        return Programme(self._statements, owner, self._ticks[steps], self._shape[2])
+
     def equal(self, left: Any, right: Any) -> None:
         """Require that the two are equal in each step."""
         self.within(left - right, 0.0, 0.0)

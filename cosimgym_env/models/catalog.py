@@ -37,6 +37,7 @@ _BUILT_IN = {
     "simple_heatpump": "importers.cosimgym.models.heating:SimpleHeatPump",
     "simple_pid_controller": "importers.cosimgym.models.heating:SimplePID",
     "spring": "models.spring:Spring",
+    "surrogate": "models.surrogate.model:Surrogate",
     "tariff": "models.schedules:Tariff",
     "thermostat": "models.controllers:Thermostat",
     "timeseries": "models.timeseries:TimeSeries",

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from cosimgym_env.errors import NoProgramme, suggest
+from cosimgym_env.errors import NoConstraints, NoProgramme, suggest
 from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.model_api.expressions import COPIES, INSTANCES, Array, Linear, as_array, bounds, take, total
@@ -13,7 +13,7 @@ from cosimgym_env.model_api.programme import Statements
 from cosimgym_env.optimisation.forecasts import Horizon, forecast, source_values
 from cosimgym_env.optimisation.identification import identify
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor
-from cosimgym_env.optimisation.rewards import RewardStatements
+from cosimgym_env.optimisation.rewards import Approximations, RewardStatements
 from cosimgym_env.optimisation.scope import Scope
 from cosimgym_env.optimisation.signals import Series, Signals, Ticks
 from cosimgym_env.plan.data import AGENT, Action, Plan
@@ -34,6 +34,7 @@ class Assembly:
         end: int,
         horizon: Horizon | None,
         copy: int,
+        approximations: Approximations,
     ) -> None:
         assert plan.agent
         self._plan, self._scope, self._predictors, self._current = plan, scope, predictors, current
@@ -50,10 +51,13 @@ class Assembly:
                     self._add_source(predictors[group[0]])
             else:
                 self._simulate(group)
-        rewards = RewardStatements(plan, current, end, self.statements, self._signals)
+        rewards = RewardStatements(plan, current, end, self.statements, self._signals, approximations)
         for term in plan.agent.terms:
             with _naming(f"the reward term '{term.name}'"):
-                rewards.term(term)
+                if term.name in approximations.functions:
+                    rewards.function(term, self.actions)
+                else:
+                    rewards.term(term)
         for number, condition in enumerate(plan.agent.conditions):
             rewards.condition(number, condition, is_strict=horizon is None)
 
@@ -170,10 +174,14 @@ class Assembly:
         ticks, wanted = self._ticks(predictor), self._scope.outputs[name]
         with _naming(name):
             inputs = self._signals.inputs(predictor, ticks, programme)
-        with _blaming(name):
-            if not states_constraints(predictor.model):
+        if states_constraints(predictor.model):
+            with _blaming(name):
+                return constrained_outputs(predictor, inputs, ticks, wanted, self.statements, self._copy)
+        try:
+            with _blaming(name):
                 return identify(predictor, inputs, ticks, wanted, programme)
-            return constrained_outputs(predictor, inputs, ticks, wanted, self.statements, self._copy)
+        except NoProgramme as error:
+            raise NoConstraints(str(error), name) from error.__cause__
 
 
 def constrained_outputs(

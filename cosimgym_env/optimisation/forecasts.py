@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil
 from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cosimgym_env.model_api import Clock, Source
+from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.model_api.expressions import Array
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor
 from cosimgym_env.optimisation.signals import Ticks
+from cosimgym_env.plan.data import AGENT, Plan
 from cosimgym_env.plan.forecasts import issue_tick
 from cosimgym_env.runners.base import ServingObject
+
+_MOST_STEPS_A_DAY = 288  # with shorter steps, a day is too long to plan for by default
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,15 @@ class Horizon:
         earlier = ticks - ((ticks - end) // cycle + 1) * cycle
         last = np.maximum(end - 1 - (end - 1 - ticks[0]) % period, ticks[0])
         return np.where(ticks < end, ticks, np.where(earlier >= earliest, earlier, last))
+
+
+def planning_horizon(plan: Plan, seconds: float | None) -> Horizon:
+    """By default a day. After it the plan goes on for a day, or with short steps for another horizon."""
+    period = plan.federates[AGENT].period
+    steps_a_day = ceil(DAY / plan.seconds(period))
+    default = min(steps_a_day, _MOST_STEPS_A_DAY)
+    steps = default if seconds is None else max(1, ceil(round(seconds / plan.seconds(period), 9)))
+    return Horizon(steps * period, (steps_a_day if steps_a_day <= _MOST_STEPS_A_DAY else steps) * period)
 
 
 def source_values(

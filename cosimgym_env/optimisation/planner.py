@@ -1,6 +1,6 @@
 """The best actions from the present on, for each copy of an env."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 
 from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.model_api.expressions import STEPS, Array, take
+from cosimgym_env.models.surrogate.fit import Fit
 from cosimgym_env.optimisation.assembly import Assembly
 from cosimgym_env.optimisation.forecasts import Horizon
 from cosimgym_env.optimisation.matrices import Matrices
-from cosimgym_env.optimisation.predictor import CurrentState, Predictor, close_all
+from cosimgym_env.optimisation.predictor import CurrentState, Predictor, at_start, close_all
 from cosimgym_env.optimisation.problem import Basis
+from cosimgym_env.optimisation.reward_functions import Call, RewardFunction
+from cosimgym_env.optimisation.rewards import Approximations
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.optimisation.solver import solve, solve_first_step
 from cosimgym_env.optimisation.solving_threads import Stop, solve_each
+from cosimgym_env.optimisation.surrogates import margins, planned_on, usual_ranges
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.forecasts import as_known_to_mpc
@@ -36,9 +40,21 @@ class Planner:
     Making one raises `NoProgramme` for what the plan shows, and `plan` for what the models do.
     """
 
-    def __init__(self, compiled: CompiledScenario, copies: int, horizon: Horizon | None = None) -> None:
-        compiled = as_known_to_mpc(compiled) if horizon else compiled
-        self._plan, self._horizon, self._scope = compiled.plan, horizon, find_scope(compiled)
+    def __init__(
+        self,
+        compiled: CompiledScenario,
+        copies: int,
+        horizon: Horizon | None = None,
+        surrogates: Mapping[str, Fit] | None = None,
+        functions: Mapping[str, Call] | None = None,
+    ) -> None:
+        fits = surrogates or {}
+        compiled = as_known_to_mpc(planned_on(compiled, fits)) if horizon else compiled
+        self._plan, self._horizon, self._scope = compiled.plan, horizon, find_scope(compiled, bool(functions))
+        #: The federates whose own state a plan starts from.
+        self.exact = [name for name in self._scope.outputs if name not in fits]
+        tangents = {name: RewardFunction(call) for name, call in (functions or {}).items()}
+        self._approximations = Approximations(margins(fits), usual_ranges(fits), tangents)
         self._predictors = {
             name: Predictor(self._plan, self._plan.federates[name], compiled.models[name], copies)
             for name in self._scope.outputs
@@ -57,16 +73,29 @@ class Planner:
         for together in [copies] if serve_all else [[copy] for copy in copies]:
             yield from self._plan_together(current, together)
 
+    def try_start(self, start: float) -> None:
+        """State the programme of an episode that begins then, only to raise what `plan` would."""
+        assert self._horizon
+        current = at_start(self._plan, start, self._horizon.length)
+        for predictor in self._predictors.values():
+            predictor.follow(current, hides_draws=True)
+        self._assemble(current, [0])
+
     def close(self) -> None:
         close_all(self._predictors)
+
+    def _assemble(self, current: CurrentState, copies: list[int]) -> Assembly:
+        horizon, end = self._horizon, int(current.ends[copies].max())
+        end = min(end, current.tick + horizon.length + horizon.cycle) if horizon else end
+        return Assembly(
+            self._plan, self._scope, self._predictors, current, end, horizon, copies[0], self._approximations
+        )
 
     def _plan_together(
         self, current: CurrentState, copies: list[int]
     ) -> Iterator[tuple[int, PlannedActions]]:
         horizon, period = self._horizon, self._plan.federates[AGENT].period
-        end = int(current.ends[copies].max())
-        end = min(end, current.tick + horizon.length + horizon.cycle) if horizon else end
-        assembly = Assembly(self._plan, self._scope, self._predictors, current, end, horizon, copies[0])
+        assembly = self._assemble(current, copies)
         matrices = Matrices(assembly.statements)
 
         # The MPC applies only its first action.

@@ -17,7 +17,7 @@ from cosimgym_env.plan.data import FederatePlan, Plan
 from cosimgym_env.plan.wiring import FederateWiring
 from cosimgym_env.runners.base import SavedObject, ServingObject
 from cosimgym_env.runners.choice import runner_for
-from cosimgym_env.runners.episodes import RunningEpisodes
+from cosimgym_env.runners.episodes import ResetCommand, RunningEpisodes, single_episode
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.forecasters.draws import OTHER_SEED
 from cosimgym_env.runners.plain import ScalarRunner
@@ -49,6 +49,14 @@ class CurrentState:
     states: Mapping[str, FederateState]
     #: For each `peak` term, the highest value so far: by copy, and in a group of agents then by agent.
     peaks: Mapping[str, FloatOrArray]
+
+
+def at_start(plan: Plan, start: float, ticks: int) -> CurrentState:
+    """One copy, as an episode of so many ticks begins at that time."""
+    assert plan.agent
+    episodes, ends = RunningEpisodes(1), np.array([ticks])
+    episodes.begin(ResetCommand(0, 0, single_episode(0, start, ticks)))
+    return CurrentState(0, episodes, ends, 0 * ends, ends, {}, {term.name: 0.0 for term in plan.agent.terms})
 
 
 class Predictor:

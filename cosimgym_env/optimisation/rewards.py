@@ -1,6 +1,7 @@
 """The reward terms and the `terminate` conditions in a programme. `env/terms.py` computes the same."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from math import gcd
 from typing import Any
 
@@ -12,20 +13,40 @@ from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Array, Linear, as_array, bounds, take, total
 from cosimgym_env.model_api.programme import Objective, Statements
 from cosimgym_env.optimisation.predictor import CurrentState
+from cosimgym_env.optimisation.reward_functions import Argument, RewardFunction
 from cosimgym_env.optimisation.signals import Series, Signals, Ticks
-from cosimgym_env.plan.data import AGENT, Condition, Plan, Term
+from cosimgym_env.plan.data import AGENT, Condition, Link, Plan, Term
 
 _MARGIN = 1e-6  # keeps the solver's rounding from ending an episode
 _DETERRENT = 100.0  # for each unit beyond a condition's limit, times its penalty
+
+
+@dataclass(frozen=True)
+class Approximations:
+    """For a plan on surrogates. The first two go by federate and output, in its units."""
+
+    #: How far the plan keeps from the limits of a `band` or a condition.
+    margins: Mapping[tuple[str, str], float]
+    #: Where the value mostly lies, by instance.
+    ranges: Mapping[tuple[str, str], tuple[Array, Array]]
+    #: By the name of their term.
+    functions: Mapping[str, RewardFunction]
 
 
 class RewardStatements:
     """States the reward of the ticks from the present to `end`, as far as each copy's episode lasts."""
 
     def __init__(
-        self, plan: Plan, current: CurrentState, end: int, statements: Statements, signals: Signals
+        self,
+        plan: Plan,
+        current: CurrentState,
+        end: int,
+        statements: Statements,
+        signals: Signals,
+        approximations: Approximations,
     ) -> None:
         assert plan.agent
+        self._approximations = approximations
         self._plan, self._current, self._end = plan, current, end
         self._statements, self._signals, self._agent = statements, signals, plan.federates[AGENT]
         self._agents_in = {group.name: group.count for group in plan.agent.groups}
@@ -49,10 +70,60 @@ class RewardStatements:
             if term.term == "cost":
                 objective.gain(-rate * own["power"] * own["price"])
             elif term.term == "band":
-                _band(objective, rate, own["value"], own.get("low"), own.get("high"))
+                _band(
+                    objective,
+                    rate,
+                    own["value"],
+                    own.get("low"),
+                    own.get("high"),
+                    self._margin(links["value"]),
+                )
             elif term.weight:
                 power = total(take(own["power"], [each], INSTANCES) for each in range(instances))
                 self._peak(term, agent, owner, ticks, power * counts)
+
+    def function(self, term: Term, actions: Sequence[Linear]) -> None:
+        """It takes each topic's mean over the agent's step, and the actions."""
+        assert self._plan.agent
+        period, arguments = self._agent.period, []
+        ticks = np.arange(self._current.tick, self._end, period)
+        for (link,) in (self._agent.links[key] for key in term.topics.values()):
+            source = self._plan.federates[link.source]
+            within = range(0, period, gcd(period, source.period, source.first_tick))
+            mean = total(self._signals.sample(link, ticks + each) for each in within) / len(within)
+            for at in range(self._signals.count(link)):
+                value = take(mean, [at], INSTANCES)
+                arguments.append(Argument(value, *self._usual_range(link, at, value)))
+        for planned, action in zip(self._plan.agent.actions, actions, strict=True):
+            arguments += [
+                Argument(take(action, [at], INSTANCES), planned.low, planned.high)
+                for at in range(len(planned.names))
+            ]
+        episodes = self._current.episodes
+        times = episodes.starts["start"][:, None] + self._plan.seconds(
+            ticks[:, None, None] - episodes.origins
+        )
+        objective = Objective(self._statements, f"the reward term '{term.name}'", ticks, 1)
+        counts = ticks[:, None, None] < self._current.ends[:, None]
+        self._approximations.functions[term.name].state(objective, arguments, times, counts)
+
+    def _usual_range(self, link: Link, at: int, value: Series) -> tuple[float, float]:
+        if not isinstance(value, Linear):
+            return 0.0, 0.0
+        port, instance = self._plan.federates[link.source].outputs[link.port], link.instance
+        ends = self._approximations.ranges.get((link.source, link.port))
+        if ends:
+            low, high = (
+                each.item((instance if isinstance(instance, int) else at) % len(each)) for each in ends
+            )
+        elif port.low is not None and port.high is not None:
+            low, high = port.low, port.high
+        else:
+            raise NoProgramme(f"it is a function of {link.topic}, whose port has no `low` and `high`")
+        return low * link.scale + link.offset, high * link.scale + link.offset
+
+    def _margin(self, link: Link) -> float:
+        return self._approximations.margins.get((link.source, link.port), 0.0) * abs(link.scale)
 
     def condition(self, number: int, condition: Condition, is_strict: bool) -> None:
         """The episode must not terminate. Unless that `is_strict`, going beyond a limit only costs much."""
@@ -65,7 +136,7 @@ class RewardStatements:
         if not is_strict:
             counts = ticks[:, None, None] < self._current.ends[:, None]
             rate = np.maximum(_DETERRENT * max(condition.penalty, 1.0), self._worth_of_a_unit(value, counts))
-            _band(objective, rate * counts, value, low + _MARGIN, high - _MARGIN)
+            _band(objective, rate * counts, value, low + _MARGIN, high - _MARGIN, 3 * self._margin(link))
             return
         least, most = bounds(value)  # a limit that the value cannot pass may be touched
         objective.within(value, low + _MARGIN * (least < low), high - _MARGIN * (most > high))
@@ -110,12 +181,13 @@ def _band(
     value: float | Series,
     low: float | Series | None,
     high: float | Series | None,
+    margin: float,
 ) -> None:
     limits = [(sign, limit) for sign, limit in ((-1.0, low), (1.0, high)) if limit is not None]
     for sign, limit in limits:
         if isinstance(limit, float) and np.isinf(limit):
             continue
-        excess = sign * (value - limit)
+        excess = sign * (value - limit) + margin
         if isinstance(excess, Linear) and (rate >= 0).all():
             outside = objective.variable(low=0.0)
             objective.within(excess - outside, high=0.0)

@@ -30,15 +30,10 @@ class Scope:
     forecast: set[tuple[str, str]]
 
 
-def find_scope(compiled: CompiledScenario) -> Scope:
+def find_scope(compiled: CompiledScenario, takes_functions: bool = False) -> Scope:
     """Raises `NoProgramme` for all that shows without running a model."""
     plan = compiled.plan
-    assert plan.agent
-    if not plan.agent.actions:
-        raise NoProgramme("the agent has no actions")
-    for term in plan.agent.terms:
-        if term.term not in _LINEAR_TERMS:
-            raise NoProgramme(f"the reward term '{term.name}' is a function, and not cost, band or peak")
+    check_links_and_terms(compiled, takes_functions)
     outputs = rewarded_outputs(plan)
     for name in outputs:
         _check_federate(plan.federates[name], compiled.models)
@@ -59,6 +54,26 @@ def find_scope(compiled: CompiledScenario) -> Scope:
     return Scope(groups, outputs, driven - {AGENT}, reach, forecast)
 
 
+def check_links_and_terms(compiled: CompiledScenario, takes_functions: bool) -> None:
+    """Raises `NoProgramme` for what no surrogate would mend."""
+    plan = compiled.plan
+    assert plan.agent
+    if not plan.agent.actions:
+        raise NoProgramme("the agent has no actions")
+    for term in plan.agent.terms:
+        if term.term not in _LINEAR_TERMS and not (takes_functions and term.group is None):
+            raise NoProgramme(f"the reward term '{term.name}' is a function, and not cost, band or peak")
+    for name in rewarded_outputs(plan):
+        federate = plan.federates[name]
+        if federate.sleeps or federate.flags.realtime or federate.flags.source_only:
+            raise NoProgramme(f"{name} skips steps, or does not wait for its inputs")
+        for key, links in federate.links.items():
+            if not federate.inputs[key].is_number or federate.combine.get(key) == "vectorize":
+                raise NoProgramme(f"the input '{key}' of {name} is not a single number")
+            for link in links:
+                _check_link(link, f"the link from {link.topic} to '{key}' of {name}")
+
+
 def rewarded_outputs(plan: Plan) -> dict[str, list[str]]:
     """Each federate that the reward depends on, with those of its outputs."""
     links, outputs = _links_of_reward(plan), dict[str, list[str]]()
@@ -68,6 +83,22 @@ def rewarded_outputs(plan: Plan) -> dict[str, list[str]]:
         if link.source != AGENT:
             outputs[link.source] = sorted({*outputs.get(link.source, ()), link.port})
     return outputs
+
+
+def read_outputs(plan: Plan, name: str) -> list[str]:
+    """Those that another federate, an observation or the reward reads."""
+    assert plan.agent
+    links = [link for each in plan.federates.values() if each.name != AGENT for link in each.all_links]
+    links += [link for each in plan.agent.observations for link in plan.federates[AGENT].links[each.link]]
+    return sorted({link.port for link in (*links, *_links_of_reward(plan)) if link.source == name})
+
+
+def is_out_of_reach(compiled: CompiledScenario, name: str) -> bool:
+    """Whether a programme can have no object of its own in that federate's state."""
+    federate = compiled.plan.federates[name]
+    if federate.foreign or federate.placement == "remote":
+        return True
+    return federate.one_per_process or compiled.models[name].concurrent or not federate.can_save_state
 
 
 def _links_of_reward(plan: Plan) -> list[Link]:
@@ -97,13 +128,6 @@ def _check_federate(federate: FederatePlan, models: Mapping[str, type[Model]]) -
         raise NoProgramme(f"{name} runs as a program of its own")
     if federate.one_per_process or models[name].concurrent:
         raise NoProgramme(f"the model of {name} is a simulator with a process of its own")
-    if federate.sleeps or federate.flags.realtime or federate.flags.source_only:
-        raise NoProgramme(f"{name} skips steps, or does not wait for its inputs")
-    for key, links in federate.links.items():
-        if not federate.inputs[key].is_number or federate.combine.get(key) == "vectorize":
-            raise NoProgramme(f"the input '{key}' of {name} is not a single number")
-        for link in links:
-            _check_link(link, f"the link from {link.topic} to '{key}' of {name}")
 
 
 def _check_link(link: Link, subject: str) -> None:

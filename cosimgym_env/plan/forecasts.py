@@ -48,7 +48,7 @@ def uses_forecast(compiled: CompiledScenario, name: str, output: str) -> bool:
     # The `forecast` that is inherited from `Source` gives the true future, with its real draws.
     if compiled.models[name].forecast in (Model.forecast, Source.forecast):
         return False
-    is_observed = _is_forecast_observed(plan, name, output) and not _depends_on_actions(plan, name)
+    is_observed = _is_forecast_observed(plan, name, output) and not depends_on_actions(plan, name)
     return is_observed or not federate.all_links
 
 
@@ -72,7 +72,7 @@ def _is_forecast_observed(plan: Plan, name: str, output: str) -> bool:
     return any((link.source, link.port) == (name, output) for link in observed)
 
 
-def _depends_on_actions(plan: Plan, name: str) -> bool:
+def depends_on_actions(plan: Plan, name: str) -> bool:
     upstream = [name]
     for each in upstream:  # it grows meanwhile
         if each == AGENT:

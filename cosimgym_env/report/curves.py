@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.comparison import PlannedEvaluation
 from cosimgym_env.evaluation.scores import Comparison
+from cosimgym_env.plan.cache import Cache
 from cosimgym_env.plan.fingerprint import task_differences
 from cosimgym_env.progress import Progress
 from cosimgym_env.report.series import plain

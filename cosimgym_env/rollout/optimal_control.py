@@ -1,27 +1,29 @@
 """The optimum and the MPC of a scenario that has a programme, as actions for the copies of an engine."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from math import ceil
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine
+from cosimgym_env.env.rewards.terms import Step
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.arrays import Mask
-from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.model_api.saved_state import CannotSave
-from cosimgym_env.optimisation.forecasts import Horizon
+from cosimgym_env.models.surrogate.fit import Fit
+from cosimgym_env.optimisation.forecasts import planning_horizon
 from cosimgym_env.optimisation.planner import PlannedActions, Planner
 from cosimgym_env.optimisation.predictor import CurrentState, FederateState
-from cosimgym_env.plan.data import AGENT, Plan
+from cosimgym_env.optimisation.reward_functions import Call
+from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.data import AGENT, Term
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
+from cosimgym_env.rollout.estimation import Estimator
 from cosimgym_env.rollout.policies import scripted
-
-_MOST_STEPS_A_DAY = 288  # with shorter steps, a day is too long to plan for by default
 
 
 def optimal_actions(
@@ -36,7 +38,7 @@ def optimal_actions(
     def solve_batch(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         is_first = np.diff(numbers, prepend=-1) > 0
         with closing(Planner(engine.compiled, engine.copies)) as planner:
-            for copy, planned in planner.plan(_current_state(engine), is_first):
+            for copy, planned in planner.plan(_current_state(engine, planner.exact), is_first):
                 found[numbers.item(copy)] = planned
                 count(1)
         actions = np.array([found[number].actions for number in numbers.tolist()])
@@ -54,11 +56,27 @@ class MPC:
 
     With `continuous` it plans as if the episode went on. Where a test period follows, it repeats the day
     before it in place of its data.
+
+    It plans on the `surrogates` in place of their federates, and learns their state from measurements. Take
+    them from `surrogates_of`, and make the engine from the scenario `with_measurements` of them.
     """
 
-    def __init__(self, engine: Engine, horizon: float | None = None, *, continuous: bool = False) -> None:
-        self._engine, self._is_continuous = engine, continuous
-        self._planner = Planner(engine.compiled, engine.copies, planning_horizon(engine.plan, horizon))
+    def __init__(
+        self,
+        engine: Engine,
+        horizon: float | None = None,
+        *,
+        continuous: bool = False,
+        surrogates: Mapping[str, Fit] | None = None,
+    ) -> None:
+        self._engine, self._is_continuous, compiled = engine, continuous, engine.compiled
+        assert engine.plan.agent
+        terms = [term for term in engine.plan.agent.terms if surrogates and term.name in compiled.functions]
+        functions = {term.name: _as_call(compiled, term) for term in terms}
+        self._planner = Planner(
+            compiled, engine.copies, planning_horizon(engine.plan, horizon), surrogates, functions
+        )
+        self._estimator = Estimator(engine, surrogates) if surrogates else None
         self.close = weakref.finalize(self, self._planner.close)
 
     def act(self, live: Mask | None = None) -> NDArray[np.float64]:
@@ -68,26 +86,47 @@ class MPC:
         live = is_running if live is None else live & is_running
         physical = np.zeros((engine.copies, len(engine.actions.names)))
         if live.any():
-            for copy, planned in self._planner.plan(_current_state(engine, self._is_continuous), live):
+            current = _current_state(engine, self._planner.exact, self._is_continuous)
+            if self._estimator:
+                current = replace(current, states={**current.states, **self._estimator.states(current)})
+            for copy, planned in self._planner.plan(current, live):
                 physical[copy] = planned.actions[0]
         return engine.actions.from_physical(physical)
 
 
-def predictive(horizon: float | None = None) -> BatchPolicy:
+def predictive(horizon: float | None = None, surrogates: Mapping[str, Fit] | None = None) -> BatchPolicy:
     """The MPC as a policy for listed episodes."""
-    return lambda engine, numbers: MPC(engine, horizon).act
+    return lambda engine, numbers: MPC(engine, horizon, surrogates=surrogates).act
 
 
-def planning_horizon(plan: Plan, seconds: float | None) -> Horizon:
-    """By default a day. After it the plan goes on for a day, or with short steps for another horizon."""
-    period = plan.federates[AGENT].period
-    steps_a_day = ceil(DAY / plan.seconds(period))
-    default = min(steps_a_day, _MOST_STEPS_A_DAY)
-    steps = default if seconds is None else max(1, ceil(round(seconds / plan.seconds(period), 9)))
-    return Horizon(steps * period, (steps_a_day if steps_a_day <= _MOST_STEPS_A_DAY else steps) * period)
+def _as_call(compiled: CompiledScenario, term: Term) -> Call:
+    plan, function = compiled.plan, compiled.functions[term.name]
+    agent, places, first = plan.federates[AGENT], dict[str, int | slice](), 0
+    for topic, key in term.topics.items():
+        is_array = ".*/" in topic
+        count = plan.federates[agent.links[key][0].source].n_instances if is_array else 1
+        places[topic], first = slice(first, first + count) if is_array else first, first + count
+
+    def call(numbers: list[float], time: float) -> float:
+        values = {
+            topic: numbers[at] if isinstance(at, int) else np.array(numbers[at])
+            for topic, at in places.items()
+        }
+        step = Step(
+            values, values, np.array(numbers[first:]), plan.time(time), plan.seconds(agent.period), {}
+        )
+        try:
+            result = np.asarray(function(step, **term.parameters), float).item()
+        except Exception as error:
+            raise NoProgramme(f"it raised {error!r} on a trial") from error
+        if step.state or not np.isfinite(result):
+            raise NoProgramme("it is a function that keeps a state, or gave no finite number on a trial")
+        return term.weight * result
+
+    return call
 
 
-def _current_state(engine: Engine, is_continuous: bool = False) -> CurrentState:
+def _current_state(engine: Engine, names: Collection[str], is_continuous: bool = False) -> CurrentState:
     federation, plan = engine.federation, engine.plan
     assert federation and plan.agent
     episodes, ends = federation.io.episodes, engine.ends.copy()
@@ -105,19 +144,19 @@ def _current_state(engine: Engine, is_continuous: bool = False) -> CurrentState:
     if is_continuous:
         later = np.hstack([end, np.where(firsts >= ends[:, None], firsts, end)])
         ends, data_ends = np.maximum(ends, end[:, 0]), np.maximum(ends, later.min(axis=1))
-    states = _states(engine) if federation.tick else {}
+    states = _states(engine, names) if federation.tick else {}
     return CurrentState(
         federation.tick, episodes, ends, data_starts, data_ends, states, engine.rewards.peaks()
     )
 
 
-def _states(engine: Engine) -> dict[str, FederateState]:
+def _states(engine: Engine, names: Collection[str]) -> dict[str, FederateState]:
     assert engine.federation
-    for name, federate in engine.plan.federates.items():
-        if not federate.can_give_state:
+    for name in names:
+        if not engine.plan.federates[name].can_give_state:
             raise NoProgramme(f"{name} cannot give its state, from which a plan must start")
     try:
-        saved = engine.federation.get_state()
+        saved = engine.federation.get_state(names)
     except CannotSave as error:
         raise NoProgramme(f"a plan must start from the models' state. {error}") from None
 

@@ -10,10 +10,10 @@ from test_evaluation import Hold, X, means, plant
 
 from cosimgym_env import CosimError, evaluate, evaluate_grid
 from cosimgym_env.cli import main
-from cosimgym_env.evaluation.cache import Cache
 from cosimgym_env.evaluation.comparison import PlannedEvaluation
 from cosimgym_env.evaluation.estimates import Estimate
 from cosimgym_env.evaluation.scores import Comparison
+from cosimgym_env.plan.cache import Cache
 from cosimgym_env.progress import Progress
 from cosimgym_env.scenario.writer import to_yaml
 

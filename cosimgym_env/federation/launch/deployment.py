@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -113,8 +113,8 @@ class Deployment:
             found |= launcher.activities()
         return found
 
-    def get_states(self) -> dict[str, SavedFederate]:
-        return {name: self._call(name, "get_state") for name in self._wiring.federates if name != AGENT}
+    def get_states(self, names: Iterable[str]) -> dict[str, SavedFederate]:
+        return {name: self._call(name, "get_state") for name in names if name != AGENT}
 
     def set_states(self, states: Mapping[str, SavedFederate]) -> CannotSave | None:
         """Gives the reason, if a federate refuses its state. The federation can then still be reset."""

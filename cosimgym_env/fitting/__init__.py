@@ -1,0 +1,1 @@
+"""From measured inputs and outputs of a federate to its surrogate."""

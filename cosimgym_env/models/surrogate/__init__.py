@@ -1,0 +1,1 @@
+"""The model `surrogate`, and the file that `cosimgym fit` writes for it."""

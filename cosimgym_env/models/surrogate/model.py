@@ -1,0 +1,280 @@
+"""The model that a scenario names as `surrogate`."""
+
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import InstanceOf
+
+from cosimgym_env.errors import CosimError, ParameterError
+from cosimgym_env.model_api import Clock, Episode, Model, Port, Programme, Setting, Values
+from cosimgym_env.model_api.arrays import FloatArray, Mask
+from cosimgym_env.model_api.clock import DAY
+from cosimgym_env.model_api.expressions import STEPS, take, where
+from cosimgym_env.model_api.quantities import NonNegative
+from cosimgym_env.models.surrogate.constraints import stated_outputs
+from cosimgym_env.models.surrogate.dynamics import Coefficients, Response
+from cosimgym_env.models.surrogate.fit import Fit
+from cosimgym_env.models.surrogate.recorded_days import days_apart
+
+_NEAREST_STARTS = 4
+#: For the choice of a start, an hour's difference in the time of day counts as so many days.
+_DAYS_FOR_AN_HOUR = 5.0
+
+
+@dataclass(frozen=True)
+class State:
+    """Each array begins with the axes of copies and instances."""
+
+    #: The filters of the outputs, of the drives and of the signals.
+    outputs: FloatArray
+    drives: FloatArray
+    signals: FloatArray
+    #: The steps so far.
+    age: FloatArray
+    #: The outputs that no action affects, and how far they have been from their usual values.
+    unaffected: FloatArray
+    deviations: FloatArray
+    #: It is added to each output, and it multiplies the gain of each input on each output.
+    bias: FloatArray
+    factor: FloatArray
+
+
+@dataclass
+class Surrogate(Model):
+    """A quick stand-in for another federate, with the same ports, from a file that `cosimgym fit` wrote.
+
+    With an `uncertainty` of 1, each episode draws its gains, a lasting error and its start, as far as the
+    errors on held-out days suggest. With `reads_sources`, it has an input for each source that it was fitted
+    with, and does not replay that. In Python, `fit` may take the place of `path`.
+    """
+
+    path: Path | None = None
+    uncertainty: NonNegative = 0.0
+    reads_sources: bool = False
+    fit: InstanceOf[Fit] | None = None
+
+    vectorised = True
+    states = ()
+    _state: State = field(init=False, repr=False)
+
+    def prepare(self, setting: Setting) -> None:
+        if (self.path is None) == (self.fit is None):
+            raise ParameterError("path", "name the one file that `cosimgym fit` has written")
+        try:
+            self._fit = fit = self.fit or _read(self.path, _version(self.path))
+        except CosimError as error:
+            raise ParameterError("path", str(error)) from None
+        self._dynamics, self._days = fit.dynamics, fit.unaffected
+        self._sources = fit.sources if self.reads_sources else []
+        self.inputs, self.outputs = fit.inputs | dict.fromkeys(self._sources, Port()), fit.outputs
+        #: Its outputs hold for so many of the federate's steps.
+        self._stride = round(fit.period / setting.dt)
+        if abs(self._stride * setting.dt - fit.period) > 1e-6:
+            raise ParameterError(
+                "path",
+                f"it was fitted for steps of {fit.period:g} s, which is no multiple of this federate's "
+                f"{setting.dt:g} s. Change real_period, or fit it again",
+            )
+        if len(fit.dynamics.low) not in (1, setting.instances):
+            raise ParameterError(
+                "path", f"it was fitted for {len(fit.dynamics.low)} instances; set n_instances"
+            )
+        self._known = fit.dynamics.signals.names[: -len(self._days.names) or None]
+        self._knows_future = True
+
+    def reset(self, episode: Episode) -> Values:
+        fit, dynamics = self._fit, self._dynamics
+        shape = np.broadcast_shapes(
+            *map(np.shape, (episode.timestamp, episode.seed, episode.instance)), (1, 1)
+        )
+        local = np.broadcast_to(Clock(episode, 0.0, episode.dt).local, shape)
+        hours = abs((local[..., None] - fit.start_times + DAY / 2) % DAY - DAY / 2) / 3600
+        distances = days_apart(local[..., None] / DAY, fit.start_times / DAY) + _DAYS_FOR_AN_HOUR * hours
+        count = np.minimum(
+            1 + (_NEAREST_STARTS - 1) * np.minimum(self.uncertainty, 1.0), len(fit.start_times)
+        )
+        rank = np.broadcast_to(episode.uniform("start") * count, shape).astype(np.intp)
+        chosen = np.take_along_axis(distances.argsort(kind="stable"), rank[..., None], -1)[..., 0]
+        outputs = fit.start_outputs[chosen, np.arange(shape[1]) % len(dynamics.low)]
+        for column, name in enumerate(dynamics.outputs.names):
+            outputs[..., column] = episode.init_state.get(name, outputs[..., column])
+        self._begin(outputs, self._days.replayed(local - fit.period), local)
+
+        def draws(stream: str, like: FloatArray) -> FloatArray:
+            numbers = episode.normal(stream, np.arange(like[0, 0].size)[:, None, None])
+            return np.moveaxis(np.clip(numbers, -2, 2) * self.uncertainty, 0, -1).reshape(like.shape)
+
+        state = self._state
+        self._state = replace(
+            state,
+            bias=draws("bias", state.bias) * fit.uncertainty.offset,
+            factor=np.exp(draws("gain", state.factor) * fit.uncertainty.gain),
+        )
+        self._knows_future = True
+        return self._given()
+
+    def step(self, inputs: Values, clock: Clock) -> Values:
+        state, local = self._state, np.broadcast_to(clock.local, self._state.age.shape)
+        is_due = np.broadcast_to(np.rint(clock.elapsed / clock.dt) % self._stride == 0, local.shape)
+        if is_due.any():
+            self._advance(inputs, self._coming(inputs, local[None])[0], local)
+            self._keep(state, ~is_due)
+        return self._given()
+
+    def constrain(self, inputs: Values, clock: Clock, programme: Programme) -> Values:
+        state, dynamics = self._state, self._dynamics
+        is_due = np.rint(clock.elapsed[:, 0, 0] / clock.dt) % self._stride == 0
+        due, held = np.flatnonzero(is_due), self._given()
+        if not len(due):
+            return held
+        local = np.broadcast_to(clock.local[due], (len(due), *state.age.shape))
+        inputs = {key: take(each, due, STEPS) for key, each in inputs.items()}
+        unaffected = self._coming(inputs, local)
+        signals = self._signals(inputs, unaffected)
+        filters, latest = np.empty((len(due), *state.signals.shape)), self._signal_filters(signals[0])
+        for step, values in enumerate(signals):
+            filters[step] = latest = dynamics.filtered(latest, values)
+        age = state.age + np.arange(len(due))[:, None, None]
+        coefficients = self._coefficients(dynamics.features(signals, filters, local, age))
+        outputs = stated_outputs(
+            dynamics, coefficients, state.outputs, state.drives, inputs, programme.at(due), self._knows_future
+        )
+        outputs |= {
+            name: unaffected[..., column] for column, name in enumerate(self._days.names) if name in held
+        }
+        if self._stride == 1:
+            return outputs
+        steps = np.cumsum(is_due)[:, None, None] - 1
+        return {
+            name: where(steps < 0, held[name], take(each, steps.ravel().clip(0), STEPS))
+            for name, each in outputs.items()
+        }
+
+    def redraw(self, clock: Clock) -> None:
+        """From now on, the outputs that no action affects are forecast, and not replayed."""
+        self._knows_future = False
+
+    def start_from(self, outputs: Values, clock: Clock, mask: Mask) -> None:
+        """Let the masked copies forget their past, and go on from measured outputs. NaN is not measured."""
+        state, local = self._state, np.broadcast_to(clock.local, self._state.age.shape)
+        latest = self._dynamics.outputs.physical(state.outputs[..., 0, :])
+        self._begin(
+            _measured(outputs, self._dynamics.outputs.names, latest),
+            _measured(outputs, self._days.names, self._days.usual(local - self._fit.period)),
+            local,
+        )
+        self._keep(state, ~mask[:, None])
+
+    def follow(self, inputs: Values, outputs: Values, clock: Clock) -> None:
+        """Take one of the fit's steps, in which the real federate had those inputs and gave those outputs."""
+        state, dynamics = self._state, self._dynamics
+        local = np.broadcast_to(clock.local, state.age.shape)
+        expected = self._days.forecast(local[None], state.deviations)[0]
+        response = self._advance(inputs, _measured(outputs, self._days.names, expected), local)
+        values = _measured(outputs, dynamics.outputs.names, dynamics.outputs.physical(response.outputs))
+        values = dynamics.outputs.standard(values)
+        # An output that a setpoint or a limit holds says nothing about its bias.
+        is_held = (response.demand > 0) @ (dynamics.to_tracked != 0) if dynamics.setpoints else False
+        is_free = ~(is_held | (response.unlimited < dynamics.low))
+        rate = self._fit.period / self._fit.horizon
+        bias = state.bias + rate * (values - response.outputs) * is_free
+        self._state = replace(self._state, outputs=dynamics.filtered(state.outputs, values), bias=bias)
+
+    def get_state(self) -> dict[str, Any]:
+        return dict(vars(self._state))
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._state, self._knows_future = State(**state), True
+
+    def _begin(self, outputs: FloatArray, unaffected: FloatArray, local: FloatArray) -> None:
+        dynamics, shape = self._dynamics, local.shape
+        filters = len(dynamics.time_constants)
+        deviation = unaffected - self._days.usual(local - self._fit.period)
+        self._state = State(
+            dynamics.outputs.standard(outputs)[..., None, :].repeat(filters, axis=-2),
+            np.zeros((*shape, filters, len(dynamics.drives))),
+            np.zeros((*shape, filters, len(dynamics.signals.names))),
+            np.zeros(shape),
+            unaffected,
+            deviation[..., None, :].repeat(2, axis=-2),
+            np.zeros(outputs.shape),
+            np.ones((*shape, *dynamics.weights.effort.shape[1:])),
+        )
+
+    def _advance(self, inputs: Values, unaffected: FloatArray, local: FloatArray) -> Response:
+        state, dynamics = self._state, self._dynamics
+        signals = self._signals(inputs, unaffected)
+        filters = dynamics.filtered(self._signal_filters(signals), signals)
+        offset, gain, share = self._coefficients(dynamics.features(signals, filters, local, state.age))
+        controlled = dynamics.inputs.standard(_columns(inputs, dynamics.inputs.names, local.shape))
+        drives = dynamics.drive_values(controlled)
+        forced = offset + (gain * dynamics.driven(drives, state.drives)).sum(axis=-2)
+        response = dynamics.respond(state.outputs, forced, dynamics.targets(controlled), gain, share)
+        self._state = replace(
+            state,
+            outputs=dynamics.filtered(state.outputs, response.outputs),
+            drives=dynamics.filtered(state.drives, drives),
+            signals=filters,
+            age=state.age + 1,
+            unaffected=unaffected,
+            deviations=self._days.followed(state.deviations, unaffected, local),
+        )
+        return response
+
+    def _coming(self, inputs: Values, local: FloatArray) -> FloatArray:
+        """The outputs that no action affects, in the coming steps."""
+        days = self._days
+        values = days.replayed(local) if self._knows_future else days.forecast(local, self._state.deviations)
+        values[..., len(days.names) - len(self._sources) :] = _columns(inputs, self._sources, local.shape)
+        return values
+
+    def _signals(self, inputs: Values, unaffected: FloatArray) -> FloatArray:
+        known = _columns(inputs, self._known, unaffected.shape[:-1])
+        return self._dynamics.signals.standard(np.concatenate([known, unaffected], axis=-1))
+
+    def _signal_filters(self, signals: FloatArray) -> FloatArray:
+        """They begin at the signals of the first step."""
+        return np.where(self._state.age[..., None, None] > 0, self._state.signals, signals[..., None, :])
+
+    def _coefficients(self, features: FloatArray) -> Coefficients:
+        offset, gain, share = self._dynamics.coefficients(features)
+        return Coefficients(offset + self._state.bias, gain * self._state.factor, share)
+
+    def _keep(self, old: State, mask: Mask) -> None:
+        """Give the masked copies and instances their old state back."""
+        if mask.any():
+            pairs = zip(vars(old).values(), vars(self._state).values(), strict=True)
+            self._state = State(*(np.where(mask.T, first.T, second.T).T for first, second in pairs))
+
+    def _given(self) -> Values:
+        dynamics, state = self._dynamics, self._state
+        values = np.concatenate([dynamics.outputs.physical(state.outputs[..., 0, :]), state.unaffected], -1)
+        given = {}
+        for column, name in enumerate([*dynamics.outputs.names, *self._days.names][: len(self.outputs)]):
+            is_whole = self.outputs[name].type != "double"
+            given[name] = np.rint(values[..., column]) if is_whole else values[..., column]
+        return given
+
+
+def _columns(values: Values, names: list[str], shape: tuple[int, ...]) -> FloatArray:
+    columns = np.empty((*shape, len(names)))
+    for column, name in enumerate(names):
+        columns[..., column] = values[name]
+    return columns
+
+
+def _measured(values: Values, names: list[str], otherwise: FloatArray) -> FloatArray:
+    columns = _columns(values, names, otherwise.shape[:-1])
+    return np.where(np.isfinite(columns), columns, otherwise)
+
+
+def _version(path: Path | None) -> tuple[int, int] | None:
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path and path.is_file() else None
+
+
+@lru_cache(maxsize=16)
+def _read(path: Path, version: tuple[int, int] | None) -> Fit:
+    return Fit.read(path)

@@ -1,0 +1,183 @@
+"""`cosimgym fit`, and the model `surrogate`."""
+
+import json
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from cabins import TEST, Cabin, Dice, scenario, thermostat
+
+from cosimgym_env import ScenarioError, check_model
+from cosimgym_env.cli import main
+from cosimgym_env.fitting import selection
+from cosimgym_env.fitting.regression import Structure
+from cosimgym_env.fitting.windows import Windows
+from cosimgym_env.models.surrogate.dynamics import Setpoint
+from cosimgym_env.models.surrogate.fit import Fit
+from cosimgym_env.plan.build import build
+from cosimgym_env.plan.episodes import listed
+from cosimgym_env.rollout import policies
+from cosimgym_env.rollout.episodes import Rollouts
+from cosimgym_env.rollout.surrogates import excite, fit_surrogate, measure, with_surrogates
+
+
+@cache
+def data():
+    return excite(build(scenario()), ["cabin"])["cabin"]
+
+
+@cache
+def fitted():
+    return fit_surrogate(build(scenario()), "cabin", data())[0]
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "cabin.json").write_text(fitted().to_json())
+    return tmp_path / "cabin.json"
+
+
+@pytest.fixture
+def fit_command(tmp_path, capsys):
+    def run(*options, model="cabins:Cabin"):
+        config = scenario({"model": model}, evaluation={})
+        (tmp_path / "cabin.yaml").write_text(yaml.safe_dump(config))
+        output = ["-o", str(tmp_path / "fit.json")]
+        code = main(["fit", str(tmp_path / "cabin.yaml"), "--federate", "cabin", *output, *map(str, options)])
+        printed = capsys.readouterr()
+        return Fit.read(tmp_path / "fit.json") if code == 0 else None, printed.out + printed.err
+
+    return run
+
+
+def temperatures(compiled, episodes, action=0.5):
+    with closing(Rollouts(compiled)) as rollouts:
+        traces = rollouts.traces(episodes, policies.controlled(policies.Constant, {"cabin.*/u": action}))
+    return np.array([each.observations[:, 0] for each in traces])
+
+
+def test_a_fit_finds_the_weather_and_what_is_not_linear():
+    fit = fitted()
+    assert fit.unaffected.names == ["T_ext"]
+    assert "gains that follow the signals" in fit.structure and "inputs with bends" in fit.structure
+    assert fit.errors["T"].rmse < 0.05 and fit.errors["P"].rmse < 10
+    assert fit.why_not_to_plan_on is None
+
+
+def test_excitation_keeps_near_the_band_without_a_rule_and_away_from_test_days():
+    first, last = (pd.Timestamp(TEST[each]).timestamp() for each in ("start", "end"))
+    assert all(each.start + 3600 * each.steps <= first or each.start >= last for each in data())
+    values = np.concatenate([each.outputs["T"] for each in data()[:-6]])
+    assert 17 < values.min() < 20 and 23 < values.max() < 27
+
+
+def test_the_command_gives_the_same_file_whatever_the_test_days_hold(fit_command, tmp_path):
+    fit, printed = fit_command("--set", "federate_configs.cabin.parameters.frost=[20, 21.9]")
+    assert fit.to_json() == fitted().to_json()
+    assert "is good enough to plan on" in printed and f"{fit.errors['T'].rmse:.4g}" in printed
+    assert json.loads((tmp_path / "fit.json").read_text())["format"] == 1
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_command_says_when_a_fit_is_poor(fit_command):
+    _, printed = fit_command(model=f"cabins:{Dice.__name__}")
+    assert "is not good enough to plan on" in printed and "% for P" in printed
+
+
+def test_the_surrogate_has_the_ports_and_follows_the_real_federate(path):
+    real, replaced = build(scenario()), build(scenario({"model": "surrogate", "parameters": {"path": path}}))
+    assert replaced.plan.federates["cabin"].inputs == Cabin.inputs
+    assert replaced.plan.federates["cabin"].outputs == Cabin.outputs
+    episodes = [{"seed": 0, "options": {"start_time": real.plan.time(data()[3].start)}}]
+    assert temperatures(replaced, episodes) == pytest.approx(temperatures(real, episodes), abs=0.1)
+
+
+@pytest.mark.parametrize("period", ["1h", "20min"])
+def test_the_surrogate_keeps_the_rules_of_a_model_and_its_constraints_are_its_steps(path, period):
+    check_model("surrogate", {"path": path, "uncertainty": 1}, real_period=period)
+
+
+def test_its_uncertainty_is_drawn_for_each_episode_and_only_on_request():
+    compiled = build(scenario())
+    episodes = [{"seed": seed, "options": {"start_time": datetime(2024, 1, 21)}} for seed in (0, 1, 0)]
+    plain, drawn = (
+        temperatures(with_surrogates(compiled, {"cabin": fitted()}, each), episodes) for each in (0, 1)
+    )
+    assert (plain[0] == plain[1]).all() and (drawn[0] == drawn[2]).all()
+    assert 0 < abs(drawn[0] - drawn[1]).max() < 2
+
+
+@pytest.mark.parametrize(
+    ("text", "period", "message"),
+    [
+        ("[]", "1h", "not a file that"),
+        ('{"format": 2}', "1h", "later release"),
+        (None, "2h", "steps of 3600 s"),
+    ],
+)
+def test_a_file_that_does_not_suit_is_refused(path, text, period, message):
+    path.write_text(text or path.read_text())
+    with pytest.raises(ScenarioError, match=f"parameters.path.*{message}"):
+        build(scenario({"model": "surrogate", "parameters": {"path": path}}, real_period=period))
+
+
+def test_measuring_a_controller_gives_what_the_federate_read_and_gave():
+    compiled = build(scenario())
+    (segment,) = measure(
+        compiled, ["cabin"], policies.controlled(thermostat, {}), listed(compiled.plan, "train", 1)
+    )["cabin"]
+    before = np.append(segment.initial["T"], segment.outputs["T"][:-1])
+    assert segment.inputs["u"][:, 0] == pytest.approx(np.clip(20.6 - before, 0, 1), abs=1e-5)
+    assert segment.outputs["P"] == pytest.approx(1500 * segment.inputs["u"])
+
+
+def test_a_recording_and_a_noisy_file_with_gaps_are_fitted(make, fit_command, tmp_path):
+    overrides = {"agent.episode": {"length": 24 * 30}}
+    env = make(
+        scenario(),
+        overrides=overrides,
+        record=tmp_path / "log",
+        record_topics=["cabin.0/T", "cabin.0/P", "cabin.0/T_ext"],
+    )
+    rng, rows = np.random.default_rng(0), []
+    observation, info = env.reset(seed=0)
+    for _ in range(24 * 30):
+        row = {"time": info["time"], "T": observation[0] + rng.normal(0, 0.05)}
+        observation, _, _, _, info = env.step([(22 - observation[0]) / 4 + rng.uniform(-0.8, 0.8)])
+        rows.append(row | {"u": info["action"][0], "P": 1500 * info["action"][0]})
+    env.close()
+    assert fit_command("--data", tmp_path / "log")[0].errors["T"].rmse < 0.4
+
+    log = pd.DataFrame(rows)
+    log.loc[rng.random(len(log)) < 0.1, "T"] = np.nan
+    log.loc[log["time"].between(TEST["start"], TEST["end"], "left"), "T"] = 1000
+    log.drop(range(100, 130)).to_csv(tmp_path / "log.csv", index=False)
+    fit, _ = fit_command("--data", tmp_path / "log.csv")
+    assert fit.errors["T"].by_lead[0] < 0.15 and fit.why_not_to_plan_on is None
+    log.drop(columns="u").to_csv(tmp_path / "other.csv", index=False)
+    assert "no column for the input 'u'" in fit_command("--data", tmp_path / "other.csv")[1]
+
+
+@pytest.mark.parametrize("setpoints", [[], [Setpoint(0, 0, -1, 4.0, 20.0)]])
+def test_the_gradient_is_that_of_the_error(setpoints):
+    task, rng = (
+        selection._Task(build(scenario()).plan, "cabin", data()[-10:], 86400),
+        np.random.default_rng(0),
+    )
+    task._setpoints = setpoints
+    dynamics = task.fitted(Structure(setpoints=True, gains=True, bends=True), 2)
+    share = 0 * dynamics.weights.share
+    share[:, 0] = 0.5
+    dynamics = replace(dynamics, low=dynamics.low - 9, weights=replace(dynamics.weights, share=share))
+    windows = Windows(task._samples, dynamics, 6, 20, held_out=False)
+    loss, gradient = windows.loss(dynamics, np.ones(2))
+    for name, weights in vars(dynamics.weights).items():
+        change = 1e-8 * rng.normal(size=weights.shape)
+        moved = replace(dynamics, weights=replace(dynamics.weights, **{name: weights + change}))
+        expected = (getattr(gradient, name) * change).sum()
+        assert windows.loss(moved, np.ones(2))[0] - loss == pytest.approx(expected, rel=0.02, abs=1e-14), name

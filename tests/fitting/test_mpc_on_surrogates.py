@@ -1,0 +1,203 @@
+"""The baseline `mpc` where a federate has no constraints."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from cabins import TARIFF, Dice, scenario
+
+import energyplus_hut
+import fmus
+from cosimgym_env import evaluate
+from cosimgym_env.plan.build import build
+from cosimgym_env.plan.episodes import listed
+from cosimgym_env.rollout import surrogates
+from cosimgym_env.rollout.episodes import Rollouts
+from cosimgym_env.rollout.measurements import with_measurements
+from cosimgym_env.rollout.optimal_control import predictive
+from programs import program
+
+STREET = """\
+clock { timezone PST+8PDT; starttime '2001-01-01 00:00:00'; stoptime '2001-01-02 00:00:00'; }
+module residential { implicit_enduses NONE; }
+object house {
+    name h1;
+    air_temperature 74;
+    mass_temperature 74;
+    heating_setpoint 40;
+    thermostat_deadband 0.5;
+    cooling_system_type ELECTRIC;
+    heating_system_type GAS;
+    cooling_setpoint 74;
+}
+""".replace("{ ", "{\n").replace("; ", ";\n")
+
+
+@pytest.fixture
+def short_excitation(monkeypatch):
+    monkeypatch.setattr(surrogates, "_HORIZONS", 12)
+    monkeypatch.setattr(surrogates, "_LEAST_EPISODES", 4)
+
+
+def costs(config, planned_on="cabin"):
+    """Of the rule and of the MPC."""
+    comparison = evaluate(config)
+    assert any(f"plans on a surrogate of {planned_on}," in each for each in comparison.notes), (
+        comparison.notes
+    )
+    return [-comparison.scores[name].figures["return"].mean for name in ("rule", "mpc")]
+
+
+def holding(topic, value):
+    return {"baselines": ["rule", "mpc"], "rule": {"controller": lambda observation, now: {topic: value}}}
+
+
+def test_it_beats_a_thermostat_on_a_nonlinear_model():
+    rule, mpc = costs(scenario())
+    assert mpc < 0.8 * rule
+
+
+def test_a_fit_is_cached_until_the_model_changes(monkeypatch, short_excitation):
+    calls, excite = [], surrogates.excite
+    monkeypatch.setattr(surrogates, "excite", lambda *arguments: calls.append(1) or excite(*arguments))
+    first, again, other = (
+        surrogates.surrogates_of(build(scenario({"parameters": {"loss": loss}})))["cabin"].to_json()
+        for loss in (100, 100, 120)
+    )
+    assert len(calls) == 2 and first == again != other
+
+
+def test_changing_the_future_changes_no_action():
+    actions = []
+    for frost in ((0, 0), (20.5, 21.5)):
+        compiled = build(scenario({"parameters": {"frost": frost}}))
+        fits = surrogates.surrogates_to_plan_on(compiled)
+        with closing(Rollouts(with_measurements(compiled, fits))) as rollouts:
+            (trace,) = rollouts.traces(listed(compiled.plan, "test")[:1], predictive(None, fits))
+        actions.append(trace.actions)
+    assert (actions[0][:13] == actions[1][:13]).all()
+    assert actions[1][13:].sum() > actions[0][13:].sum() + 0.5
+
+
+@pytest.mark.slow
+def test_instances_of_their_own_with_short_steps_and_bins():
+    cabin = {
+        "n_instances": 3,
+        "parameters": {"loss": {"per_instance": [70, 100, 130]}},
+        "timing_configs": {"real_period": "20min"},
+    }
+    config = scenario(cabin, {"topic": "cabin.*/u", "bins": 5})
+    config["agent"]["observations"] = [{"topic": "cabin.*/T", "aggregate": "last"}]
+    rule, mpc = costs(config)
+    assert mpc < 0.85 * rule
+
+
+@pytest.mark.slow
+def test_a_federate_that_another_controlled_one_feeds_under_a_reward_function():
+    def cold(step):
+        return -max(20 - step.values["cabin.0/T"], 0.0)
+
+    config = scenario({"subscribes": [{"key": "u", "targets": ["valve.0/u"]}]}, "valve.0/wanted")
+    config["federate_configs"]["valve"] = {"model": "cabins:Valve"}
+    config["agent"]["reward"][1] = {"term": cold, "uses": ["cabin.0/T"]}
+    config["evaluation"] = holding("valve.0/wanted", 0.55)
+    rule, mpc = costs(config, "valve and of cabin")
+    assert mpc < 0.8 * rule
+
+
+def test_a_poor_fit_is_not_planned_on(short_excitation):
+    config = scenario({"model": Dice})
+    config["agent"]["episode"]["length"] = 4
+    config["evaluation"] |= {"episodes": 1}
+    notes = " ".join(evaluate(config).notes)
+    assert "the surrogate of cabin is not good enough to plan on" in notes and "The mpc samples" in notes
+
+
+@pytest.mark.slow
+def test_an_fmu_without_saved_state_in_a_process_of_its_own(tmp_path, short_excitation):
+    program("cc")
+    path = fmus.edited(
+        fmus.room(2, "GLOBAL_STATE"), tmp_path / "room.fmu", {'FMUstate="true"': 'FMUstate="false"'}
+    )
+    parameters = {"path": str(path), "expose": ["loss"], "start_values": {"C": 1e7}}
+    config = scenario({"model": "fmu", "parameters": parameters}, "cabin.0/Q")
+    config["agent"]["reward"] = [
+        {"term": "cost", "power": "cabin.0/loss", "price": "tariff.0/price"},
+        {"term": "band", "value": "cabin.0/T", "units": "degC", "low": 21, "high": 24},
+    ]
+    comparison = evaluate(config | {"evaluation": {"baselines": ["mpc"], "episodes": 1}})
+    kelvins = comparison.traces["mpc"][0].frame["cabin.0/T"]
+    assert "plans on a surrogate of cabin" in " ".join(comparison.notes)
+    assert kelvins.iloc[3:].to_numpy() == pytest.approx(294.15, abs=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("published_at", ["start", "end"])
+def test_a_foreign_program(published_at, short_excitation):
+    script = str(Path(__file__).with_name("plain_helics_cabin.py"))
+    config = scenario(time_unit="1s")
+    config["federate_configs"]["cabin"] = {
+        "command": [sys.executable, script, "{broker}"],
+        "subscribes": [{"key": "u", "low": 0, "high": 1}],
+        "publishes": [
+            {"key": key, "units": units, "published_at": published_at}
+            for key, units in (("T", "degC"), ("P", "W"))
+        ],
+    }
+    config["evaluation"]["episodes"] = 1
+    rule, mpc = costs(config)
+    assert mpc < 0.8 * rule
+    compiled = build(config)
+    assert not with_model(compiled).plan.federates["cabin"].foreign
+
+
+def with_model(compiled):
+    return surrogates.with_surrogates(compiled, surrogates.surrogates_of(compiled))
+
+
+@pytest.mark.slow
+def test_energyplus_with_a_thermostat(short_excitation):
+    agent = {
+        "observations": ["hut.0/T"],
+        "actions": ["hut.0/setpoint"],
+        "reward": [
+            {"term": "cost", "power": "hut.0/P", "price": "tariff.0/price"},
+            {"term": "band", "value": "hut.0/T", "low": 19, "weight": 5},
+        ],
+        "episode": {
+            "length": 24,
+            "reset": "random",
+            "align": "1d",
+            "test": [{"start": "2023-01-12", "end": "2023-01-13"}],
+        },
+    }
+    config = energyplus_hut.scenario(
+        agent=agent, end_time="2023-01-25", real_period="1h", evaluation=holding("hut.0/setpoint", 19)
+    )
+    config["federate_configs"]["tariff"] = TARIFF
+    rule, mpc = costs(config, "hut")
+    assert mpc < rule
+    (setpoint,) = surrogates.surrogates_of(build(config))["hut"].dynamics.setpoints
+    assert setpoint.sign == -1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the model runs only on Linux")
+def test_a_house_of_gridlabd(tmp_path, short_excitation):
+    (tmp_path / "street.glm").write_text(STREET)
+    ports = {
+        "inputs": {"setpoint": {"object": "h1", "property": "cooling_setpoint", "low": 66, "high": 80}},
+        "outputs": {
+            "T": {"object": "h1", "property": "air_temperature"},
+            "P": {"object": "h1", "property": "hvac_load"},
+        },
+    }
+    config = scenario(
+        {"model": "gridlabd", "parameters": {"path": str(tmp_path / "street.glm"), **ports}},
+        "cabin.0/setpoint",
+    )
+    config["agent"]["reward"][1] |= {"low": 68, "high": 76}
+    config["evaluation"] = holding("cabin.0/setpoint", 75.5) | {"episodes": 1}
+    rule, mpc = costs(config)
+    assert mpc < rule
