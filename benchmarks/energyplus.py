@@ -4,9 +4,12 @@ What is compared takes turns in one run, so that a busy machine slows both alike
 and the extras energyplus and bench.
 """
 
+import multiprocessing
 import statistics
 import sys
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
 from datetime import date
 from pathlib import Path
@@ -14,6 +17,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import psutil
+from pyenergyplus.api import EnergyPlusAPI
 
 import cosimgym_env  # noqa: F401
 
@@ -40,16 +44,47 @@ ACTIONS = np.random.default_rng(0).uniform(-1, 1, 48 * DAYS).astype(np.float32)
 
 def bare_rate() -> float:
     """Timesteps a second of a loop over EnergyPlus's API, with the office's actuator and readings."""
-    result = plain_energyplus.run(
-        plain_energyplus.DATA / "model" / "RefBldgSmallOfficeNew2004_Chicago.idf",
-        date(2023, 6, 1),
-        date(2023, 6, DAYS),
-        VARIABLES,
-        ["Electricity:HVAC"],
-        [("Schedule:Compact", "Schedule Value", "CLGSETP_SCH")],
-        (25 + 3 * np.repeat(ACTIONS, 3))[:, None].tolist(),
-    )
-    return (len(result.rows) - 1) / result.seconds
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(bare_loop).result()
+
+
+def bare_loop() -> float:
+    api = EnergyPlusAPI()
+    exchange, state = api.exchange, api.state_manager.new_state()
+    setpoints = (25 + 3 * np.repeat(ACTIONS, 3)).tolist()
+    handles, rows, times = [], [], []
+
+    def is_running() -> bool:
+        return exchange.kind_of_sim(state) == 3 and not exchange.warmup_flag(state)
+
+    def act(_: int) -> None:
+        if not (exchange.api_data_fully_ready(state) and is_running()):
+            return
+        if not handles:
+            handles.append(
+                exchange.get_actuator_handle(state, "Schedule:Compact", "Schedule Value", "CLGSETP_SCH")
+            )
+            handles.append(exchange.get_meter_handle(state, "Electricity:HVAC"))
+            handles.extend(exchange.get_variable_handle(state, *each) for each in VARIABLES)
+        exchange.set_actuator_value(state, handles[0], setpoints[len(rows)])
+
+    def look(_: int) -> None:
+        if handles and is_running():
+            row = [exchange.get_variable_value(state, each) for each in handles[2:]]
+            rows.append([*row, exchange.get_meter_value(state, handles[1])])
+            times.append(time.perf_counter())
+
+    api.runtime.set_console_output_status(state, False)
+    api.runtime.callback_begin_zone_timestep_before_init_heat_balance(state, act)
+    api.runtime.callback_end_zone_timestep_after_zone_reporting(state, look)
+    for variable in VARIABLES:
+        exchange.request_variable(state, *variable)
+    text = (plain_energyplus.DATA / "model" / "RefBldgSmallOfficeNew2004_Chicago.idf").read_text("latin-1")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "in.idf")
+        path.write_text(plain_energyplus.for_days(text, date(2023, 6, 1), date(2023, 6, DAYS)), "latin-1")
+        api.runtime.run_energyplus(state, ["-d", folder, "-w", str(plain_energyplus.CHICAGO), str(path)])
+    return (len(rows) - 1) / (times[-1] - times[0])
 
 
 def week(minutes: int, **options: int) -> gym.Env | gym.vector.VectorEnv:

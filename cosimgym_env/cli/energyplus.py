@@ -21,20 +21,22 @@ def register(commands: Commands) -> None:
 
 def _energyplus(arguments: argparse.Namespace) -> None:
     """List the variables, meters and actuators of an EnergyPlus file."""
-    from cosimgym_env.models.simulators.energyplus.contents import describe
+    from cosimgym_env.models.simulators.energyplus.actuators import why_not_usable
     from cosimgym_env.models.simulators.energyplus.files import read_files
 
     files = read_files(arguments.path, arguments.weather, arguments.installation)
     # EnergyPlus names a variable's keys only when it is asked for that variable, so it runs twice.
-    names = [each.name for each in describe(files.job(_DAY, _DAY, ())).variables.values()]
-    contents = describe(files.job(_DAY, _DAY, names))
+    names = [each.name for each in files.describe(files.job(_DAY, _DAY, ())).variables.values()]
+    contents = files.describe(files.job(_DAY, _DAY, names))
     tables: dict[tuple[str, ...], list[tuple[str, ...]]] = {
         ("VARIABLE", "KEY", "UNITS"): [
             (each.name, key, each.units) for each in contents.variables.values() for key in each.keys
         ],
         ("METER", "UNITS"): [(each.name, each.units) for each in contents.meters.values()],
         ("ACTUATOR COMPONENT", "CONTROL", "KEY", "UNITS"): [
-            (*actuator, units) for actuator, units in contents.actuators.items()
+            (*actuator, units)
+            for actuator, units in contents.actuators.items()
+            if not why_not_usable(actuator)
         ],
     }
     texts = []

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from cosimgym_env.models.simulators.energyplus.process import Job, ProcessTree
+from cosimgym_env.models.simulators.energyplus.process import Job, Names, ProcessTree, capitals
 
 # A line of the .rdd and .mdd files, such as "HVAC,Average,Fan Electricity Rate [W]".
 _DECLARATION = re.compile(r"(?m)^(Zone|HVAC),(Average|Sum|Meter),(.*) \[(.*)\]$")
@@ -36,7 +36,13 @@ class Contents:
     variables: dict[str, Quantity]
     meters: dict[str, Quantity]
     #: The units of each component type, control type and key.
-    actuators: dict[tuple[str, str, str], str]
+    actuators: dict[Names, str]
+    #: The setpoints of nodes that nothing in the file sets, in capitals.
+    unset_setpoints: frozenset[Names]
+    #: Those of them that a component needs.
+    open_setpoints: frozenset[Names]
+    #: The file that ExpandObjects has made, if it had HVACTemplate objects.
+    expanded: bytes | None
 
 
 def describe(job: Job) -> Contents:
@@ -60,7 +66,9 @@ def _describe(job: Job) -> Contents:
         }
         for group in ("variables", "meters")
     )
-    actuators = {
-        (component, control, key): units.strip("[ ]") for component, control, key, units in found["actuators"]
-    }
-    return Contents(found["timesteps_an_hour"], variables, meters, actuators)
+    actuators = {names: units.strip("[ ]") for names, units in found["actuators"].items()}
+    unset = frozenset(map(capitals, found["unset"]))
+    needed = frozenset(found["open"])
+    return Contents(
+        found["timesteps_an_hour"], variables, meters, actuators, unset, needed, found["expanded"]
+    )

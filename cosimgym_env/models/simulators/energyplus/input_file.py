@@ -1,4 +1,4 @@
-"""Reads an IDF or epJSON file and an EPW file, and writes the copies of them that are simulated.
+"""Reads an IDF or epJSON file, and writes the copy of it that is simulated.
 
 IDF and epJSON are not converted to each other, since that changes the order of objects and so the results.
 """
@@ -6,17 +6,17 @@ IDF and epJSON are not converted to each other, since that changes the order of 
 import json
 import re
 from abc import ABC, abstractmethod
-from calendar import isleap
 from codecs import BOM_UTF8
 from collections.abc import Iterable
-from datetime import date
 from typing import Any
 
 from cosimgym_env.errors import ParameterError
+from cosimgym_env.models.simulators.energyplus.process import upper
 
 Fields = dict[str, Any]
 
 # The objects that are read or written, with the epJSON names of their fields in IDF's order.
+# Fields that follow those are kept as a list.
 _FIELDS = {
     "Version": "version_identifier",
     "SimulationControl": """do_zone_sizing_calculation do_system_sizing_calculation
@@ -31,15 +31,49 @@ _FIELDS = {
     "Output:VariableDictionary": "key_field",
     "EnergyManagementSystem:Actuator": """name actuated_component_unique_name actuated_component_type
         actuated_component_control_type""",
+    "EnergyManagementSystem:Sensor": """name output_variable_or_output_meter_index_key_name
+        output_variable_or_output_meter_name""",
+    "EnergyManagementSystem:ProgramCallingManager": "name energyplus_model_calling_point",
+    "EnergyManagementSystem:Program": "name",
+    "RunPeriodControl:SpecialDays": "name start_date duration special_day_type",
+    "RunPeriodControl:DaylightSavingTime": "start_date end_date",
+    "NodeList": "name",
+    "SetpointManager:Scheduled": "name control_variable schedule_name setpoint_node_or_nodelist_name",
+    "SetpointManager:MixedAir": """name control_variable reference_setpoint_node_name fan_inlet_node_name
+        fan_outlet_node_name setpoint_node_or_nodelist_name cooling_coil_inlet_node_name""",
+    "SetpointManager:OutdoorAirPretreat": """name control_variable minimum_setpoint_temperature
+        maximum_setpoint_temperature minimum_setpoint_humidity_ratio maximum_setpoint_humidity_ratio
+        reference_setpoint_node_name mixed_air_stream_node_name outdoor_air_stream_node_name
+        return_air_stream_node_name setpoint_node_or_nodelist_name""",
+    "Schedule:Constant": "name schedule_type_limits_name hourly_value",
+    "Schedule:File": "name schedule_type_limits_name file_name",
+    "Schedule:File:Shading": "file_name",
+    "Construction:WindowDataFile": "name file_name",
+    "Table:IndependentVariable": """name interpolation_method extrapolation_method minimum_value maximum_value
+        normalization_reference_value unit_type external_file_name""",
+    "Table:Lookup": """name independent_variable_list_name normalization_method normalization_divisor
+        minimum_output maximum_output output_unit_type external_file_name""",
+    "PlantLoop": """name fluid_type user_defined_fluid_type plant_equipment_operation_scheme_name
+        loop_temperature_setpoint_node_name""",
+    "CondenserLoop": """name fluid_type user_defined_fluid_type condenser_equipment_operation_scheme_name
+        condenser_loop_temperature_setpoint_node_name""",
+}
+# The epJSON names of such a list and of the field in its entries, where they are used.
+_LISTS = {
+    "EnergyManagementSystem:ProgramCallingManager": ("programs", "program_name"),
+    "EnergyManagementSystem:Program": ("lines", "program_line"),
+    "NodeList": ("nodes", "node_name"),
+}
+_OTHER_LIST = ("rest", "value")
+#: The field that names a data file, for each type that has one.
+_FILE_FIELDS = {
+    kind: name for kind in _FIELDS for name in _FIELDS[kind].split() if name.endswith("file_name")
 }
 # Nobody would see these reports. They take time, and forks would write them into the same files.
 _REPORTS = re.compile(
     r"output:(meter|table:|sqlite|json|surfaces:|constructions|schedules|energymanagementsystem|variabledict)"
     r"|outputcontrol:(files|table:)"
 )
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_FEBRUARY_28 = re.compile(rb"(?m)^(\d+, *0?2, *)28(,.*\n)")
-_FEBRUARY_29 = re.compile(rb"(?m)^\d+, *0?2, *29,")
 
 
 class InputFile(ABC):
@@ -55,23 +89,40 @@ class InputFile(ABC):
     def objects(self, kind: str) -> list[Fields]: ...
 
     @abstractmethod
-    def replace(self, kind: str, objects: list[Fields]) -> None:
-        """Put these in the place of all objects of that type."""
+    def values(self, prefix: str) -> list[set[str]]:
+        """For each object whose type begins so, its name and the values of its fields, in capitals."""
+
+    @abstractmethod
+    def add(self, kind: str, objects: list[Fields]) -> None: ...
+
+    @abstractmethod
+    def remove(self, kind: str) -> None: ...
 
     @abstractmethod
     def content(self) -> bytes: ...
 
-    def set_run_period(self, first: date, last: date) -> None:
-        """Simulate these days and no others. The sizing, and the rules for holidays, stay the file's."""
-        control = next(iter(self.objects("SimulationControl")), {})
-        control["run_simulation_for_sizing_periods"] = "No"
-        control["run_simulation_for_weather_file_run_periods"] = "Yes"
-        self.replace("SimulationControl", [control])
-        period = next(iter(self.objects("RunPeriod")), {"name": "Scenario"})
-        period |= {"begin_year": first.year, "begin_month": first.month, "begin_day_of_month": first.day}
-        period |= {"end_year": last.year, "end_month": last.month, "end_day_of_month": last.day}
-        period["day_of_week_for_start_day"] = _WEEKDAYS[first.weekday()]
-        self.replace("RunPeriod", [period])
+    def replace(self, kind: str, objects: list[Fields]) -> None:
+        """Put these in the place of all objects of that type."""
+        self.remove(kind)
+        self.add(kind, objects)
+
+    def version(self) -> str | None:
+        """Such as 25.2."""
+        stated = (str(each.get("version_identifier", "")) for each in self.objects("Version"))
+        return ".".join(next(stated, "").split(".")[:2]) or None
+
+    def data_files(self) -> list[str]:
+        """The paths of the data files that it reads, as it writes them."""
+        paths = (each.get(field) for kind, field in _FILE_FIELDS.items() for each in self.objects(kind))
+        return sorted(set(filter(None, paths)))
+
+    def rename_data_files(self, names: dict[str, str]) -> None:
+        for kind, field in _FILE_FIELDS.items():
+            objects = self.objects(kind)
+            if named := [each for each in objects if each.get(field) in names]:
+                for each in named:
+                    each[field] = names[each[field]]
+                self.replace(kind, objects)
 
     def set_reports(self, variables: Iterable[str]) -> None:
         """Report nothing but the names of what there is, and these variables once.
@@ -80,7 +131,7 @@ class InputFile(ABC):
         read 0 for those. For that reason the file's own requests stay too, since its programs may read them.
         """
         for kind in filter(_REPORTS.match, self.types()):
-            self.replace(kind, [])
+            self.remove(kind)
         requests = self.objects("Output:Variable")
         requests += [{"key_value": "*", "variable_name": name} for name in variables]
         self.replace("Output:Variable", [each | {"reporting_frequency": "RunPeriod"} for each in requests])
@@ -102,16 +153,28 @@ class IDF(InputFile):
         return {kind for kind, _ in self._objects}
 
     def objects(self, kind: str) -> list[Fields]:
+        names, (group, field) = _FIELDS[kind].split(), _LISTS.get(kind, _OTHER_LIST)
         found = (text[:-1].split(",")[1:] for each, text in self._objects if each == kind.lower())
-        return [dict(zip(_FIELDS[kind].split(), map(str.strip, values), strict=False)) for values in found]
+        return [
+            dict(zip(names, map(str.strip, values), strict=False))
+            | {group: [{field: value.strip()} for value in values[len(names) :]]}
+            for values in found
+        ]
 
-    def replace(self, kind: str, objects: list[Fields]) -> None:
+    def values(self, prefix: str) -> list[set[str]]:
+        texts = (text[:-1] for kind, text in self._objects if kind.startswith(prefix.lower()))
+        return [{upper(value.strip()) for value in text.split(",")[1:]} for text in texts]
+
+    def add(self, kind: str, objects: list[Fields]) -> None:
+        names, (group, field) = _FIELDS[kind].split(), _LISTS.get(kind, _OTHER_LIST)
+        for each in objects:
+            values = [each.get(name, "") for name in names] + [entry[field] for entry in each.get(group, [])]
+            self._objects.append((kind.lower(), f"\n{kind},{','.join(map(str, values)).rstrip(',')};"))
+
+    def remove(self, kind: str) -> None:
         for index, (each, text) in enumerate(self._objects):
             if each == kind.lower():
                 self._objects[index] = "", "\n" * text.count("\n")
-        for fields in objects:
-            values = ",".join(str(fields.get(name, "")) for name in _FIELDS[kind].split())
-            self._objects.append((kind.lower(), f"\n{kind},{values.rstrip(',')};"))
 
     def content(self) -> bytes:
         text = "".join(text for _, text in self._objects) + self._rest + "\n"
@@ -135,11 +198,19 @@ class EpJSON(InputFile):
     def objects(self, kind: str) -> list[Fields]:
         return [{"name": name, **fields} for name, fields in self._data.get(kind, {}).items()]
 
-    def replace(self, kind: str, objects: list[Fields]) -> None:
-        self._data = {each: group for each, group in self._data.items() if each.lower() != kind.lower()}
+    def values(self, prefix: str) -> list[set[str]]:
+        kinds = (kind for kind in self._data if kind.lower().startswith(prefix.lower()))
+        return [
+            {upper(str(value)) for value in each.values()} for kind in kinds for each in self.objects(kind)
+        ]
+
+    def add(self, kind: str, objects: list[Fields]) -> None:
         for number, fields in enumerate(objects):
             name = fields.get("name", f"Added {kind} {number}")
             self._data.setdefault(kind, {})[name] = {key: fields[key] for key in fields if key != "name"}
+
+    def remove(self, kind: str) -> None:
+        self._data = {each: group for each, group in self._data.items() if each.lower() != kind.lower()}
 
     def content(self) -> bytes:
         return json.dumps(self._data, ensure_ascii=False).encode()
@@ -171,20 +242,3 @@ def utc_offset(name: str, content: bytes) -> float:
     raise ParameterError(
         "weather", f"{name} is not an EPW file: its first line must be LOCATION, with a time zone in field 9"
     )
-
-
-def weather_for_days(content: bytes, first: date, last: date) -> bytes:
-    """An EPW file, with a 29 February if those days include one. If it has none, the 28th is repeated.
-
-    EnergyPlus would otherwise skip that day, and be a day ahead from then on.
-    """
-    content = content.removeprefix(BOM_UTF8)
-    if not any(
-        isleap(year) and first <= date(year, 2, 29) <= last for year in range(first.year, last.year + 1)
-    ):
-        return content
-    rows = list(_FEBRUARY_28.finditer(content))
-    if rows and not _FEBRUARY_29.search(content):
-        leap_day, end = b"".join(row[1] + b"29" + row[2] for row in rows), rows[-1].end()
-        content = content[:end] + leap_day + content[end:]
-    return re.sub(rb"(?im)^(HOLIDAYS/DAYLIGHT SAVINGS?,)[^,]*", rb"\1Yes", content, count=1)

@@ -1,10 +1,8 @@
 """The model that a scenario names as `energyplus`."""
 
-import logging
 from array import array
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from functools import lru_cache
 from math import ceil, isinf
 from pathlib import Path
 from typing import Annotated
@@ -15,15 +13,14 @@ from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Setting, Values
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.model_api.quantities import NonNegative
+from cosimgym_env.models.simulators.energyplus.actuators import with_actuators
 from cosimgym_env.models.simulators.energyplus.checkpoints import Position
-from cosimgym_env.models.simulators.energyplus.contents import Contents, describe
-from cosimgym_env.models.simulators.energyplus.files import PACKAGED, Files, read_files
+from cosimgym_env.models.simulators.energyplus.contents import Contents
+from cosimgym_env.models.simulators.energyplus.files import PACKAGED, read_files
 from cosimgym_env.models.simulators.energyplus.ports import Actuator, Meter, Variable
-from cosimgym_env.models.simulators.energyplus.process import Job
+from cosimgym_env.models.simulators.energyplus.process import Job, Names
 from cosimgym_env.models.simulators.energyplus.simulation import Simulation
 from cosimgym_env.processes.python import Fork
-
-logger = logging.getLogger("cosimgym_env")
 
 #: A path, or a packaged file's name. That stays text, so that no scenario's folder is put before it.
 File = Annotated[Annotated[str, Field(pattern=f"^{PACKAGED}")] | Path, Field(union_mode="left_to_right")]
@@ -71,13 +68,10 @@ class EnergyPlus(Model):
         start, end = setting.span
         end = start + ceil((end - start) / setting.dt) * setting.dt
         first, last = (start + offset) // DAY, ceil((end + offset) / DAY) - 1
-        self._midnight = first * DAY - offset
         names = (each.name for each in self.variables.values())
         job = files.job(_EPOCH + timedelta(first), _EPOCH + timedelta(last), names)
-        try:
-            contents = describe(job)
-        except CosimError as error:
-            raise ParameterError("path", f"{files.path.name}: {error}") from None
+        self._midnight = (job.first_day - _EPOCH).days * DAY - offset
+        contents = files.describe(job)
         self._timestep = 3600 / contents.timesteps_an_hour
         timesteps = self._count_timesteps(setting.dt)
         if not timesteps:
@@ -89,7 +83,6 @@ class EnergyPlus(Model):
         if self._count_timesteps(start - self._midnight) is None:
             raise ParameterError("path", f"start_time {self._between_timesteps()}")
         self._job = self._with_ports(replace(job, timesteps_a_step=timesteps), contents)
-        _warn_of_programs(files, self._job.actuators)
 
     def reset(self, episode: Episode) -> Values:
         start = self._count_timesteps(episode.timestamp - self._midnight)
@@ -101,8 +94,8 @@ class EnergyPlus(Model):
         return dict(zip(self.outputs, outputs, strict=True))
 
     def step(self, inputs: Values, clock: Clock) -> Values:
-        assert self._process
-        outputs = self._process.call("advance", self._job.timesteps_a_step, self._note_step(inputs))
+        assert self._simulation and self._process
+        outputs = self._simulation.advance(self._process, self._job.timesteps_a_step, self._note_step(inputs))
         return dict(zip(self.outputs, outputs, strict=True))
 
     def get_state(self) -> Position:
@@ -133,11 +126,12 @@ class EnergyPlus(Model):
         outputs |= {name: each.resolve(f"meters.{name}", contents) for name, each in self.meters.items()}
         self.inputs = {name: port for name, (port, _) in inputs.items()}
         self.outputs = {name: port for name, (port, _) in outputs.items()}
-        actuators: dict[tuple[str, str, str], str] = {}
-        for name, (_, actuator) in inputs.items():
-            if actuators.setdefault(actuator, name) != name:
-                raise ParameterError(f"actuators.{name}", f"'{actuators[actuator]}' is the same actuator")
-        return replace(job, actuators=tuple(actuators), readings=tuple(each for _, each in outputs.values()))
+        ports: dict[Names, str] = {}
+        for name, (_, drive) in inputs.items():
+            if ports.setdefault(drive.names, name) != name:
+                raise ParameterError(f"actuators.{name}", f"'{ports[drive.names]}' is the same actuator")
+        job = with_actuators(job, {name: drive for name, (_, drive) in inputs.items()}, contents)
+        return replace(job, readings=tuple(each for _, each in outputs.values()))
 
     def _count_timesteps(self, seconds: float) -> int | None:
         """None if they are not a whole number."""
@@ -170,18 +164,3 @@ class EnergyPlus(Model):
         process, self._process = self._process, None
         if process:
             process.close()
-
-
-@lru_cache(maxsize=8)  # once, and not for each object
-def _warn_of_programs(files: Files, actuators: tuple[tuple[str, str, str], ...]) -> None:
-    ours = {tuple(name.lower() for name in actuator) for actuator in actuators}
-    for theirs in files.parse().objects("EnergyManagementSystem:Actuator"):
-        names = [
-            theirs.get(f"actuated_component_{part}", "") for part in ("type", "control_type", "unique_name")
-        ]
-        if tuple(name.lower() for name in names) in ours:
-            logger.warning(
-                f"{files.path.name} has its own actuator '{theirs['name']}' for {', '.join(names)}. "
-                "Whenever the file's programs set it, they overrule the input. "
-                "Remove them, or use another actuator."
-            )

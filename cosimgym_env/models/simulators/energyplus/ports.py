@@ -11,7 +11,7 @@ from cosimgym_env.errors import ParameterError, suggest
 from cosimgym_env.model_api import Port
 from cosimgym_env.model_api.quantities import Finite
 from cosimgym_env.models.simulators.energyplus.contents import Contents
-from cosimgym_env.models.simulators.energyplus.process import Reading
+from cosimgym_env.models.simulators.energyplus.process import Drive, Reading, capitals
 
 # EnergyPlus's units that pint does not read, or reads as something else, such as C for coulomb.
 _UNITS = {
@@ -99,13 +99,14 @@ class Meter(_Output, frozen=True):
 
 
 class Actuator(_Entry, frozen=True):
-    """An actuator. It is left to the file while its input is NaN, as it is when nothing feeds it."""
+    """An actuator. While it is not fed or its input is NaN, it has its `default` or is left to the file."""
 
     component: Name
     control: Name
     key: Name
+    default: Finite | None = None
 
-    def resolve(self, place: str, contents: Contents) -> tuple[Port, tuple[str, str, str]]:
+    def resolve(self, place: str, contents: Contents) -> tuple[Port, Drive]:
         offered = contents.actuators
         components = [each[0] for each in offered]
         component = _choose(f"{place}.component", "actuator for the component", self.component, components)
@@ -114,7 +115,9 @@ class Actuator(_Entry, frozen=True):
         keys = [each[2] for each in offered if each[:2] == (component, control)]
         key = _choose(f"{place}.key", f"'{component}' with the key", self.key, keys)
         names = component, control, key
-        return self._port(place, offered[names], f"{control} of {key}", nan), names
+        return self._port(place, offered[names], f"{control} of {key}", nan), Drive(
+            capitals(names), self.default
+        )
 
 
 def pint_units(units: str) -> str | None:

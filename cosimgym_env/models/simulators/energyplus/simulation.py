@@ -4,6 +4,7 @@ EnergyPlus cannot save its state, but it repeats itself exactly. So a state is n
 a checkpoint is only ever a shortcut: without any, the simulation is run again from its first day.
 """
 
+import logging
 import os
 import sys
 import threading
@@ -17,6 +18,8 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.models.simulators.energyplus.checkpoints import Checkpoints, Position, Series
 from cosimgym_env.models.simulators.energyplus.process import Job, ProcessTree
 from cosimgym_env.processes.python import Fork
+
+logger = logging.getLogger("cosimgym_env")
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Simulation:
         self._first_pass = threading.Lock()
         self._furthest = -1  # the latest start that has been reached
         self._last_start = -1
+        self._logged: set[str] = set()
         self._first_day: list[list[float]] = []
 
     @staticmethod
@@ -76,6 +80,11 @@ class Simulation:
                     return process
         return self._open(position, memory)
 
+    def advance(self, process: Fork, timesteps: int, values: list[float]) -> list[float]:
+        """Simulate with these actuator values, and give the outputs for the last step."""
+        process.begin_call("advance", timesteps, values)
+        return self._result(process)
+
     def outputs_at_start(self, process: Fork, start: int, memory: float) -> list[float]:
         """The outputs for the step before `start`, where that process is."""
         if start < self._job.timesteps_a_step:
@@ -90,6 +99,14 @@ class Simulation:
         if _can_keep(memory):
             self._shared.checkpoints.keep(self._series, position, process, memory)
 
+    def _result(self, process: Fork) -> list[float]:
+        outputs, errors = process.result()
+        for kind, text in errors.items():
+            if kind not in self._logged:
+                self._logged.add(kind)
+                logger.warning(f"{self._job.name}: EnergyPlus goes on, but its results may be wrong:\n{text}")
+        return outputs
+
     def _open(self, position: Position, memory: float) -> Fork:
         process, reached = self._shared.checkpoints.fork_nearest(self._series, position) or self._start()
         try:
@@ -97,7 +114,7 @@ class Simulation:
             self._run_uncontrolled(process, reached.start, position.start, memory)
             count, values = len(self._job.actuators), array("d", position.values).tolist()
             for step in range(reached.steps, position.steps):
-                process.call("advance", self._job.timesteps_a_step, values[step * count : (step + 1) * count])
+                self.advance(process, self._job.timesteps_a_step, values[step * count : (step + 1) * count])
             # Once memory is short, a start takes the place of another only if it is used twice in a row.
             if position.steps or not self._series.spacing or position.start == self._last_start:
                 self.keep(process, position, memory)
@@ -115,7 +132,7 @@ class Simulation:
         kept_at, day = timestep, self._timesteps_a_day
         while timestep < stop:
             timesteps = (stop - timestep) % day or day
-            process.call("advance", timesteps, [nan] * len(self._job.actuators))
+            self.advance(process, timesteps, [nan] * len(self._job.actuators))
             timestep += timesteps
             if timestep - kept_at >= self._series.spacing:
                 self.keep(process, Position(timestep), memory)
@@ -132,7 +149,7 @@ class Simulation:
             self._trees.append(tree)
         try:
             process = tree.start(self._job)
-            process.result()
+            self._result(process)
         except BaseException:
             tree.close()
             raise

@@ -5,7 +5,6 @@ A process can be forked safely only while it has one thread, so this must not im
 
 import ctypes
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -15,15 +14,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from itertools import cycle
-from math import isnan
+from math import nan
 from pathlib import Path
 from typing import Any, NoReturn
 
 from cosimgym_env.errors import CosimError
-from cosimgym_env.models.simulators.energyplus.process import Job
+from cosimgym_env.models.simulators.energyplus.actuation import Actuation, checked
+from cosimgym_env.models.simulators.energyplus.messages import Messages
+from cosimgym_env.models.simulators.energyplus.process import AIR_LOOP, NODE, NODE_FLOW, NODE_TEMPERATURE, Job
 from cosimgym_env.processes.connection import REPLIES_LATER, Connection, Reply, as_cosim_error
 
 _RUN_PERIOD = 3  # what kind_of_sim gives outside sizing and design days
+_NO_SETPOINT = -999.0
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -39,14 +41,13 @@ class Simulator:
         self._exchange = self._api.exchange
         self._state = self._api.state_manager.new_state()
         self._open_files: dict[int, Path] = {}
-        self._error_file = folder / "eplusout.err"
-        self._error_descriptor = os.open(os.devnull, os.O_RDONLY)  # a number that forks can use
-        self._is_connected = False
+        self._messages = Messages()
+        self._offered: dict[str, Any] = {}
+        self._actuation: Actuation | None = None
+        self._is_in_iterations = False
         self._timesteps_an_hour = 0
         self._timestep = 0  # how many the run period has finished
         self._pause_at = 0
-        self._actuators: list[int] = []
-        self._driven: dict[int, float] = {}
         self._readers: list[tuple[Callable[[ctypes.c_void_p, int], float], int]] = []
         #: By the index of a reading, its sum or mean over the HVAC timesteps of this zone timestep.
         self._hvac_values: dict[int, float] = {}
@@ -57,22 +58,35 @@ class Simulator:
     def run(self) -> None:
         runtime, state, job = self._api.runtime, self._state, self._job
         runtime.set_console_output_status(state, False)
+        self._api.functional.callback_error(state, self._messages.add)
         if job.describe:
             self._call_at("end_zone_timestep_after_zone_reporting", self._stop_once_set_up)
         else:
             self._call_at("after_new_environment_warmup_complete", self._begin_run_period)
-            self._call_at("begin_zone_timestep_before_init_heat_balance", self._set_actuators)
             self._call_at("end_zone_timestep_after_zone_reporting", self._end_timestep)
+        if any(drive.names[0] in (NODE, AIR_LOOP) for drive in job.actuators):
+            self._call_at("after_predictor_after_hvac_managers", self._after_managers)
+        if job.managers:
+            for variable in (NODE_TEMPERATURE, NODE_FLOW):
+                self._exchange.request_variable(state, variable, "*")
         if any(reading.in_hvac_timesteps for reading in job.readings):
             self._call_at("end_system_timestep_after_hvac_reporting", self._end_hvac_timestep)
         weather, building = self._folder / "in.epw", self._folder / f"in{job.suffix}"
         weather.write_bytes(job.weather)
         building.write_bytes(job.building)
+        for name, content in job.data_files:
+            (self._folder / name).write_bytes(content)
         if job.needs_expanding:
             building = self._expand_objects()
-        os.chdir(job.folder)  # where the files that the building names are looked for
-        if runtime.run_energyplus(state, ["-d", str(self._folder), "-w", str(weather), str(building)]):
-            raise CosimError(f"EnergyPlus stopped with an error:\n{self._errors()}")
+        os.chdir(job.folder)  # where any other files that the building names are looked for
+        failed = runtime.run_energyplus(state, ["-d", str(self._folder), "-w", str(weather), str(building)])
+        # An actuator may yet give the missing setpoints, so those are part of the description.
+        if failed and not (self._offered and self._messages.open_setpoints):
+            version = self._api.functional.ep_version()
+            raise CosimError(
+                f"EnergyPlus {version.ep_version_major}.{version.ep_version_minor} stopped with an error:\n"
+                f"{self._messages.errors()}"
+            )
         if not job.describe:
             raise CosimError("EnergyPlus has reached the scenario's end_time, and cannot step beyond it")
         self._connection.send(Reply(self._contents()))
@@ -85,14 +99,6 @@ class Simulator:
                 _fail(self._connection, error)
 
         getattr(self._api.runtime, f"callback_{calling_point}")(self._state, callback)
-
-    def _errors(self) -> str:
-        """The severe and fatal errors of the .err file, each with the lines that continue it."""
-        self._api.state_manager.delete_state(self._state)  # which flushes the file
-        text = self._error_file.read_text("utf-8", "replace")
-        found = re.findall(r"(?m)^ *\*\* +(?:Severe|Fatal) +\*\*.*(?:\n *\*\* +~~~ +\*\*.*)*", text)
-        lines = [line.strip() for line in ("\n".join(found) or text).splitlines()]
-        return "\n".join(lines if len(lines) <= 24 else [*lines[:12], "...", *lines[-12:]])
 
     def _expand_objects(self) -> Path:
         installation = Path(self._job.installation)
@@ -108,59 +114,62 @@ class Simulator:
         return exchange.api_data_fully_ready(state) and exchange.kind_of_sim(state) == _RUN_PERIOD
 
     def _stop_once_set_up(self) -> None:
-        if self._is_set_up() and not (self._folder / "kept.eso").exists():
-            # EnergyPlus deletes this file if it stops before any results, but its head names all keys.
-            os.link(self._folder / "eplusout.eso", self._folder / "kept.eso")
-            self._api.runtime.stop_simulation(self._state)
+        if not self._is_set_up() or self._offered:
+            return
+        listed = self._listed("Actuator")
+        actuators = {(component, control, key): "".join(units) for component, control, key, *units in listed}
+        # Asking for a handle would count as setting the setpoint. Handles are the places in this list.
+        unset = [
+            (component, control, key)
+            for handle, (component, control, key, *_) in enumerate(listed, 1)
+            if component.upper() == NODE
+            and self._exchange.get_actuator_value(self._state, handle) == _NO_SETPOINT
+        ]
+        count = self._exchange.num_time_steps_in_hour(self._state)
+        self._offered = {"timesteps_an_hour": count, "actuators": actuators, "unset": unset}
+        # EnergyPlus deletes this file if it stops before any results, but its head names all keys.
+        os.link(self._folder / "eplusout.eso", self._folder / "kept.eso")
+        self._api.api.stopSimulation(ctypes.c_void_p(self._state))  # 23.1 has no Python wrapper for it
+
+    def _listed(self, kind: str) -> list[list[str]]:
+        """The API's list as text, since versions before 23.2 have no other."""
+        text = self._exchange.list_available_api_data_csv(self._state).decode("utf-8", "replace")
+        return [line.rstrip(";").split(",")[1:] for line in text.splitlines() if line.startswith(f"{kind},")]
 
     def _contents(self) -> dict[str, Any]:
-        points = self._exchange.get_api_data(self._state)
-        return {
-            "timesteps_an_hour": self._exchange.num_time_steps_in_hour(self._state),
-            "actuators": [(p.name, p.type, p.key, p.unit) for p in points if p.what == "Actuator"],
-            "variables": (self._folder / "eplusout.rdd").read_text("utf-8", "replace"),
-            "meters": (self._folder / "eplusout.mdd").read_text("utf-8", "replace"),
-            "requests": (self._folder / "kept.eso").read_text("utf-8", "replace"),
-        }
+        files = {"variables": "eplusout.rdd", "meters": "eplusout.mdd", "requests": "kept.eso"}
+        texts = {key: (self._folder / name).read_text("utf-8", "replace") for key, name in files.items()}
+        expanded = (self._folder / "expanded.idf").read_bytes() if self._job.needs_expanding else None
+        return self._offered | texts | {"open": self._messages.open_setpoints, "expanded": expanded}
 
     def _connect(self) -> None:
         exchange, state = self._exchange, self._state
         self._timesteps_an_hour = exchange.num_time_steps_in_hour(state)
-        for names in self._job.actuators:
-            self._actuators.append(self._handle(exchange.get_actuator_handle, *names))
+        self._actuation = Actuation(self._api, state, self._job)
+        self._actuation.set([nan] * len(self._job.actuators))
         for index, reading in enumerate(self._job.readings):
             # These are the C functions. Their Python wrappers take longer than they do.
             if reading.key is None:
-                reader = self._api.api.getMeterValue, self._handle(self._meter_handle, reading.name)
+                reader = self._api.api.getMeterValue, checked(self._meter_handle(reading.name), reading.name)
             else:
-                handle = self._handle(exchange.get_variable_handle, reading.name, reading.key)
-                reader = self._api.api.getVariableValue, handle
+                handle = exchange.get_variable_handle(state, reading.name, reading.key)
+                reader = self._api.api.getVariableValue, checked(handle, reading.name, reading.key)
             self._readers.append(reader)
             if reading.in_hvac_timesteps:
                 self._hvac_values[index] = 0.0
-        self._is_connected = True
 
-    def _handle(self, find: Callable[..., int], *names: str) -> int:
-        handle = find(self._state, *names)
-        if handle < 0:
-            raise CosimError(f"EnergyPlus lists {', '.join(names)}, but its API gives no access to it")
-        return handle
-
-    def _meter_handle(self, state: ctypes.c_void_p, name: str) -> int:
-        handle = self._exchange.get_meter_handle(state, name)
-        if handle >= 0:
-            return handle
+    def _meter_handle(self, name: str) -> int:
+        handle = self._exchange.get_meter_handle(self._state, name)
         # The API takes the index 0 for "not found", so it denies the first meter, often Electricity:Facility.
-        first = next(point for point in self._exchange.get_api_data(state) if point.what == "OutputMeter")
-        return 0 if name in (first.name, first.key) else -1
+        return 0 if handle < 0 and name == self._listed("OutputMeter")[0][0] else handle
 
     def _begin_run_period(self) -> None:
         if self._is_set_up():
-            self._pause(None)
+            self._pause([])
 
-    def _set_actuators(self) -> None:
-        for handle, value in self._driven.items():
-            self._api.api.setActuatorValue(self._state, handle, value)
+    def _after_managers(self) -> None:
+        if self._actuation:
+            self._actuation.after_managers()
 
     def _end_hvac_timestep(self) -> None:
         self._hvac_timesteps += 1  # those of one zone timestep are equally long
@@ -172,7 +181,7 @@ class Simulator:
 
     def _end_timestep(self) -> None:
         self._hvac_timesteps = 0
-        if not self._is_connected:
+        if not self._actuation:
             if self._is_set_up():
                 self._connect()
             return
@@ -182,6 +191,7 @@ class Simulator:
         self._rows.append(row)
         if self._pause_at == 0:  # it is warming up
             return
+        self._actuation.check()
         if self._timestep % (24 * self._timesteps_an_hour) == 0:
             self._check_calendar()
         self._timestep += 1
@@ -193,28 +203,33 @@ class Simulator:
         due = self._job.first_day + timedelta(self._timestep // (24 * self._timesteps_an_hour))
         month, day = exchange.month(state), exchange.day_of_month(state)
         weekday = (exchange.day_of_week(state) - 2) % 7  # it counts from 1 on Sunday
-        if (month, day, weekday) != (due.month, due.day, due.weekday()):
+        is_repeated = self._job.repeats_february_28 and (due.month, due.day) == (2, 29)
+        if (month, day + is_repeated, weekday) != (due.month, due.day, due.weekday()):
             raise CosimError(
                 f"on {due:%A, %Y-%m-%d}, EnergyPlus is at month {month}, day {day}, weekday {weekday + 1}. "
                 "Check that the weather file has every day from start_time to end_time."
             )
 
-    def _pause(self, result: list[float] | None) -> None:
+    def _pause(self, outputs: list[float]) -> None:
         """Reply to the call that has led here, and answer further ones until one is `advance`."""
-        self._connection.send(Reply(result))
+        if self._messages.shared_actuators & {drive.names for drive in self._job.actuators}:
+            raise CosimError(
+                "a Python plugin of the building uses one of the `actuators` too, and would override it. "
+                "Remove it from the plugin, or use another actuator."
+            )
+        self._connection.send(Reply((outputs, self._messages.take_new())))
         while self._timestep == self._pause_at:
             self._connection.answer(self)
 
     def advance(self, timesteps: int, values: list[float]) -> object:
-        """Simulate with these actuator values, where NaN leaves one to the file. The reply is `outputs`."""
+        """Simulate with these actuator values. The reply is the `outputs`, and any new severe errors."""
+        assert self._actuation
         self._pause_at = self._timestep + timesteps
-        for handle, value in zip(self._actuators, values, strict=True):
-            if not isnan(value):
-                self._driven[handle] = value
-            elif self._driven.pop(handle, None) is not None:
-                self._exchange.reset_actuator(self._state, handle)
-        # The weather's actuators are read before the first calling point of a timestep.
-        self._set_actuators()
+        self._actuation.set(values)
+        # A callback there makes EnergyPlus iterate more often, so it must not touch the uncontrolled run.
+        if not self._is_in_iterations and self._actuation.has_plant_component():
+            self._call_at("inside_system_iteration_loop", self._actuation.in_iteration)
+            self._is_in_iterations = True
         return REPLIES_LATER
 
     def rows(self) -> list[list[float]]:
@@ -255,10 +270,6 @@ class Simulator:
             if path.suffix == ".epw":
                 own = os.open(path, os.O_RDONLY)
                 os.lseek(own, offsets[descriptor], os.SEEK_SET)
-            elif path.name == "eplusout.err":
-                own = os.memfd_create(path.name)
-                os.dup2(own, self._error_descriptor)  # this one stays open when EnergyPlus closes its own
-                self._error_file = Path(f"/proc/self/fd/{self._error_descriptor}")
             else:
                 own = os.open(os.devnull, os.O_RDWR)
             os.dup2(own, descriptor)

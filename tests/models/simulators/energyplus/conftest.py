@@ -1,4 +1,4 @@
-"""The hut, through the model and through the bare API."""
+"""The hut, through the model and by EnergyPlus alone."""
 
 from datetime import timedelta
 
@@ -8,7 +8,7 @@ import pytest
 import plain_energyplus as plain
 from cosimgym_env.model_api import Clock, Episode, Setting
 from cosimgym_env.models.simulators.energyplus.model import EnergyPlus
-from energyplus_hut import AIR, FIRST, HEAT, HEATING, HUT, LAST, LATE, MIDNIGHT, PARAMETERS, SETPOINTS
+from energyplus_hut import AIR, FIRST, HEAT, HUT, LAST, LATE, MIDNIGHT, PARAMETERS, SETPOINTS
 
 
 class Driven:
@@ -42,9 +42,22 @@ def driven():
         each.model.close()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def edited(tmp_path):
+    """The hut with some text replaced or added."""
+
+    def edited(old="", new="", added=""):
+        assert old in HUT.read_text()
+        (tmp_path / "edited.idf").write_text(HUT.read_text().replace(old, new) + added)
+        return tmp_path / "edited.idf"
+
+    return edited
+
+
+@pytest.fixture(scope="session")
 def reference():
-    """The hut through the bare API: left to its file until LATE, and then driven by SETPOINTS."""
-    values = [[None]] * LATE + [[each] for each in SETPOINTS]
-    result = plain.run(HUT, FIRST, LAST, [AIR], [HEAT], [HEATING], values)
-    return [[air, joules / 900] for air, joules in result.rows]
+    """The .eso file of a hut whose schedule Heating has its own values until LATE, and then SETPOINTS."""
+    own = ([16] * 24 + [20] * 72) * 3
+    text = HUT.read_text().replace("Compact, Heating,", "Compact, Unused,")
+    text += plain.schedule("Heating", FIRST, own[:LATE] + SETPOINTS)
+    return [[air, joules / 900] for air, joules in plain.run(text, FIRST, LAST, [AIR, HEAT])]

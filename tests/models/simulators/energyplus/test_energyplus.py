@@ -1,4 +1,4 @@
-"""The model energyplus, against EnergyPlus's own API and output files."""
+"""The model energyplus, against EnergyPlus's own output files."""
 
 import shutil
 from datetime import date, datetime, timedelta
@@ -32,23 +32,10 @@ from energyplus_hut import (
 )
 from paths import TESTS
 
-OUTDOORS = ("Weather Data", "Outdoor Dry Bulb", "Environment")
 KETTLE = ("ElectricEquipment", "Electricity Rate", "Kettle")
 
 
-@pytest.fixture
-def edited(tmp_path):
-    """The hut with some text replaced or added."""
-
-    def edited(old="", new="", added=""):
-        assert old in HUT.read_text()
-        (tmp_path / "edited.idf").write_text(HUT.read_text().replace(old, new) + added)
-        return tmp_path / "edited.idf"
-
-    return edited
-
-
-def test_copies_and_instances_of_an_env_each_follow_the_api(make, reference):
+def test_copies_and_instances_of_an_env_each_follow_energyplus(make, reference):
     agent = AGENT | {"observations": ["hut.*/T"], "actions": ["hut.*/setpoint"]}
     envs = make(scenario(instances=2, agent=agent), num_envs=2)
     envs.reset(seed=0, options={"start_time": MIDNIGHT + timedelta(seconds=LATE * 900)})
@@ -56,30 +43,6 @@ def test_copies_and_instances_of_an_env_each_follow_the_api(make, reference):
         seen = envs.step(np.array([[setpoint, 24], [24, setpoint]], np.float32))[0]
         assert seen[0, 0] == seen[1, 1] == np.float32(reference[LATE + step][0])
         assert seen[0, 1] == seen[1, 0] != seen[0, 0]
-
-
-@pytest.mark.parametrize(
-    ("names", "output", "value"),
-    [
-        (HEATING, ("Zone Thermostat Heating Setpoint Temperature", "Room"), 12.5),
-        (KETTLE, ("Zone Electric Equipment Electricity Rate", "Room"), 77.0),
-        (OUTDOORS, ("Site Outdoor Air Drybulb Temperature",), 31.0),
-    ],
-)
-def test_an_impulse_shows_in_its_own_step_and_nan_gives_the_actuator_back(driven, names, output, value):
-    hut = driven(variables={"y": variable(*output)}, meters={}, actuators={"u": actuator(*names)})
-    hut.reset()
-    before, during, after = hut.steps([nan, value, nan])
-    assert during == [value] and value not in before + after
-
-
-def test_driven_weather_reaches_the_heat_balance_as_in_the_api(driven):
-    meters = {"P": HEAT, "P_elec": "Electricity:Facility"}
-    values = [[each] for each in SETPOINTS]
-    rows = plain.run(HUT, FIRST, LAST, [AIR], list(meters.values()), [OUTDOORS], [[None], *values]).rows
-    hut = driven(meters=meters, actuators={"u": actuator(*OUTDOORS)})
-    hut.reset(900)
-    assert hut.steps(SETPOINTS) == [[air, heat / 900, used / 900] for air, heat, used in rows[1 : A_DAY + 1]]
 
 
 def test_an_action_shows_in_the_observation_of_its_step(make):
@@ -96,13 +59,31 @@ def test_over_a_long_step_energy_adds_up_to_energyplus_own_totals():
         "meters": {"P": HEAT, "P_elec": "Electricity:Facility"},
     }
     frame = ScenarioManager(scenario(parameters, real_period="1h")).run(seed=0).frame
-    own = plain.run(HUT, FIRST, LAST, [AIR])
-    assert list(frame["hut.0/T"]) == [row[0] for row in own.rows[3::4]]
-    for port, meter in parameters["meters"].items():
-        assert frame[f"hut.0/{port}"].sum() * 3600 == pytest.approx(own.reported[meter][0], rel=1e-12)
-    for port, name, combine in (("E", energy, np.sum), ("rate", rate, np.mean)):
-        hourly = combine(np.reshape(own.reported[f"HEATER,{name}"], (-1, 4)), axis=1)
-        assert list(frame[f"hut.0/{port}"]) == pytest.approx(hourly, rel=1e-12)
+    outputs = [AIR, (energy, "Heater"), (rate, "Heater"), *parameters["meters"].values()]
+    own = np.reshape(plain.run(HUT.read_text(), FIRST, LAST, outputs), (-1, 4, 5)).T
+    assert list(frame["hut.0/T"]) == list(own[0, -1])
+    hourly = own[1].sum(0), own[2].mean(0), own[3].sum(0) / 3600, own[4].sum(0) / 3600
+    for port, values in zip(("E", "rate", "P", "P_elec"), hourly, strict=True):
+        assert list(frame[f"hut.0/{port}"]) == pytest.approx(values, rel=1e-12)
+
+
+def test_an_hvac_variable_is_the_mean_over_the_hvac_timesteps(driven, edited):
+    """The room cools quickly when its setpoint falls, so EnergyPlus shortens the HVAC timestep."""
+    path, air = edited("Timestep, 4", "Timestep, 1"), ("Zone Air Temperature", "Room")
+    hut = driven(dt=3600.0, path=path, variables={"T": variable(*air)}, meters={})
+    hut.reset()
+    own = plain.run(path.read_text(), FIRST, LAST, [air])[:24]
+    assert np.array(hut.steps([nan] * 24)) == pytest.approx(np.array(own), rel=1e-12)
+
+
+@pytest.mark.parametrize("timesteps", [0, 1])
+def test_the_first_reset_has_what_energyplus_leaves_out_in_its_warm_up(driven, edited, timesteps):
+    path = edited(added="ZoneInfiltration:DesignFlowRate, Gaps, Room, Workdays, Flow/Zone, 0.01;")
+    outputs = [("Zone Infiltration Mass Flow Rate", "Room"), HEAT]
+    own = np.array(plain.run(path.read_text(), FIRST, LAST, outputs)[:A_DAY]) / [1, 900]
+    hut = driven(dt=3600.0, path=path, variables={"y": variable(*outputs[0])})
+    expected = np.roll(own, 4 - timesteps, axis=0)[:4].mean(0)
+    assert hut.reset(timesteps * 900) == pytest.approx(expected, rel=1e-12) and expected.all()
 
 
 CALENDAR = {
@@ -173,12 +154,10 @@ def test_a_file_saved_otherwise_gives_the_same_results_and_is_not_touched(driven
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == content
 
 
-def test_an_epjson_file_follows_the_api(driven, tmp_path):
-    path = plain.as_epjson(HUT, tmp_path)
-    rows = plain.run(path, FIRST, LAST, [AIR], [HEAT], [HEATING], [[each] for each in SETPOINTS]).rows
-    hut = driven(path=path)
-    hut.reset()
-    assert hut.steps(SETPOINTS) == [[air, joules / 900] for air, joules in rows[:A_DAY]]
+def test_an_epjson_file_gives_the_same_results(driven, reference, tmp_path):
+    hut = driven(path=plain.as_epjson(HUT, tmp_path))
+    hut.reset(LATE * 900)
+    assert np.array(hut.steps(SETPOINTS)) == pytest.approx(np.array(reference[LATE : LATE + A_DAY]))
 
 
 def test_a_schedule_file_is_found_beside_the_building_and_survives_resets(driven, edited, tmp_path):
@@ -188,6 +167,17 @@ def test_a_schedule_file_is_found_beside_the_building_and_survives_resets(driven
     for day in (2, 1):
         hut.reset(day * 86400)
         assert hut.steps([nan] * 2) == [[(4 + day) * 24], [(4 + day) * 24 + 1]]
+
+
+def test_a_model_keeps_the_data_files_that_it_was_planned_with(driven, edited, tmp_path):
+    path = edited(added="Schedule:File, Use, , data\\use.csv, 1, 0;")
+    (tmp_path / "data").mkdir()
+    huts = {}
+    for value in (100, 7):
+        (tmp_path / "data" / "use.csv").write_text(f"{value}\n" * 8760)
+        huts[value] = driven(path=path, variables={"y": variable("Schedule Value", "Use")}, meters={})
+    for value, hut in huts.items():
+        assert hut.reset(900) == [value]
 
 
 @pytest.mark.parametrize(
@@ -236,6 +226,11 @@ def test_times_must_fit_the_timestep(times, message):
             "HVACTemplate:Thermostat, T, , 20, , 26;",
             "only an installed EnergyPlus can expand",
         ),
+        (
+            "Version, 25.2;",
+            "Version, 9.4.0; DistrictHeating, Old, In, Out, 1000;",
+            r"(?s)EnergyPlus 25.2 stopped.*is for EnergyPlus 9.4,.*IDFVersionUpdater.*`installation`",
+        ),
         ("Building, Hut", "Bulding, Hut", "has no Building object"),
     ],
 )
@@ -255,11 +250,14 @@ def test_a_fatal_error_in_an_episode_is_quoted_and_the_next_episode_works(driven
     assert hut.steps([nan] * 5) == reference[1:6]
 
 
-def test_an_actuator_that_the_files_own_program_sets_is_warned_of(driven, edited, warned):
-    driven(
-        path=edited(added="EnergyManagementSystem:Actuator, Mine, Heating, Schedule:Compact, Schedule Value;")
-    )
-    assert "has its own actuator 'Mine'" in warned()[0]
+def test_severe_errors_and_a_wrong_version_are_logged_once(driven, edited, warned):
+    path = edited("0.5, 0.5, MinimalShadowing, 6, 1", "1e-9, 1e-9, MinimalShadowing, 2, 1")
+    path.write_text(path.read_text().replace("25.2", "24.1"))
+    for hut in (driven(path=path), driven(path=path)):
+        hut.reset(900)
+        hut.steps([nan])
+    assert sum('Version: in IDF="24.1"' in each for each in warned()) == 1
+    assert sum('Zone="ROOM" did not converge after 2 warmup days' in each for each in warned()) == 1
 
 
 def test_the_command_lists_what_a_file_has(capsys):
@@ -273,6 +271,7 @@ def test_the_command_lists_what_a_file_has(capsys):
         "ACTUATOR COMPONENT CONTROL KEY UNITS",
         "Schedule:Compact Schedule Value HEATING",
     ]
+    assert rows("mass flow rate setpoint") == ["Nothing in hut.idf has all of: mass flow rate setpoint"]
     assert rows("sauna") == ["Nothing in hut.idf has all of: sauna"]
 
 
@@ -285,7 +284,7 @@ def test_the_command_lists_what_a_file_has(capsys):
         ("ASHRAE901_RestaurantFastFood_STD2019_Denver.idf", "Dining"),
     ],
 )
-def test_a_reference_building_follows_the_api_also_after_a_reset_and_a_restore(driven, name, zone):
+def test_a_reference_building_follows_energyplus_also_after_a_reset_and_a_restore(driven, name, zone):
     air, cooling = (AIR[0], zone), ("Zone Temperature Control", "Cooling Setpoint", zone)
     building = driven(
         dt=3600.0,
@@ -307,9 +306,13 @@ def test_a_reference_building_follows_the_api_also_after_a_reset_and_a_restore(d
     ours += building.steps(setpoints[5:])
 
     count = building.model._job.timesteps_a_step
-    values = [[None]] * 32 * count + [[each] for each in np.repeat(setpoints, count).tolist()]
     days = date(2023, 7, 6), date(2023, 7, 8)
-    rows = plain.run(plain.DATA / "model" / name, *days, [air], ["Electricity:HVAC"], [cooling], values).rows
+    # A schedule is in daylight saving time, an hour ahead.
+    values = [0] * 33 * count + np.repeat(setpoints, count).tolist() + [0]
+    added = plain.program(cooling, "BeginTimestepBeforePredictor", days[0], values, count)
+    rows = plain.run(
+        (plain.DATA / "model" / name).read_text("latin-1") + added, *days, [air, "Electricity:HVAC"]
+    )
     hours = [rows[hour * count : (hour + 1) * count] for hour in range(32, 56)]
     assert ours == [[hour[-1][0], sum(row[1] for row in hour) / 3600] for hour in hours]
 

@@ -75,7 +75,7 @@ def test_a_saved_state_continues_exactly_also_in_another_object(driven, referenc
 
 
 @pytest.mark.parametrize("copies", [{}, {"num_envs": 2}], ids=["single", "vector"])
-def test_restoring_an_env_simulates_nothing_and_follows_the_api(make, reference, monkeypatch, copies):
+def test_restoring_an_env_simulates_nothing_and_follows_energyplus(make, reference, monkeypatch, copies):
     env, other = make(scenario(agent=AGENT)), make(scenario(agent=AGENT), **copies)
     env.reset(seed=0, options={"start_time": MIDNIGHT + timedelta(seconds=LATE * 900)})
     for setpoint in SETPOINTS[:4]:
