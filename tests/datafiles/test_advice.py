@@ -128,6 +128,12 @@ CASES = {
         [2, 6, 10],
         {},
     ),
+    "quarters beside timestamps": (
+        "time,q,x\n" + "".join(f"2024-06-01 {n // 4:02}:00,{n % 4 + 1},{n}.5\n" for n in range(96)),
+        "time_column",
+        [2, 6, 10],
+        {},
+    ),
     "quarter under another name": (
         numbered("day,hour,q", "{day},{hour},{quarter}", 96),
         "time_column",

@@ -54,6 +54,15 @@ SAY_THEIR_TIMES = {
     "HourEnding": (numbered("DeliveryDate,HourEnding", "{day},{n:02}:00", 24), 1),
     "hour ending, as a number": (numbered("Date,Hour_End", "{day},{n}", 12, ["2024-06-01"]), 1),
     "a day that ends at 24:00": (numbered("Date,Time", "{day},{n:02}:00", 24), 1),
+    "an hour's minutes as its interval": (
+        "date,hour,interval,x\n" + rows("{time:%Y-%m-%d,%H,%M},{value}", "2024-06-01", freq="30min"),
+        2,
+    ),
+    "a minimum is no minute": (
+        "date,hour,Min,Max,x\n" + rows("{time:%Y-%m-%d,%H},3,9,{value}", "2024-06-01"),
+        1,
+    ),
+    "a name that only seems to": ("time (to the minute),x\n" + rows("{time},{value}", "2024-06-01"), 1),
     "period_end": ("period_end,x\n" + ENDS, 1),
     "Bis": ("Zeitstempel bis,x\n" + ENDS, 1),
     "a line about the times": ("All times are hour ending\ntime,x\n" + ENDS, 1),
@@ -90,6 +99,11 @@ def test_a_file_that_says_its_times_needs_no_parameter(save, case, saved):
     text, in_an_hour = SAY_THEIR_TIMES[case]
     run = Run(save(saved(text)), "2024-06-01 06:00", hours=2, dt=3600 / in_an_hour, zone="UTC")
     assert run.values("value" if "a row a day" in case else "x") == counting(6 * in_an_hour, 2 * in_an_hour)
+
+
+def test_a_day_may_end_with_00_00_of_its_own_date(save):
+    path = save("date,time,x\n" + rows("{time:%Y-%m-%d},{end:%H:%M},{value}", "2024-06-01"))
+    assert Run(path, "2024-06-01", hours=48).values() == counting(0, 48)
 
 
 def local_days(first, zone, freq):
@@ -270,6 +284,12 @@ JSON = {
     "records": json.dumps(RECORDS),
     "lines": "\n".join(map(json.dumps, RECORDS)),
     "nested": json.dumps([{"links": [{"rel": "a"}, {"rel": "b"}], "result": {"rows": RECORDS}}]),
+    "a chart": json.dumps(
+        {
+            "t": [each["t"] for each in RECORDS],
+            "series": [{"name": name, "data": FRAME[name].tolist()} for name in FRAME],
+        }
+    ),
     "lists": json.dumps({"unit": "kW", "t": [each["t"] for each in RECORDS], "x": FRAME["x"].tolist()}),
 }
 

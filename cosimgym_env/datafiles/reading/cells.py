@@ -52,6 +52,8 @@ def to_table(sheet: Sheet, options: ReadOptions, only: Collection[str] | None = 
         for column in columns:
             column.extend(chunk, marks.of(chunk.columns[column.at]))
 
+    if isinstance(times, TimeColumns):
+        times.end_days(wall.values())
     metadata, numbers = times.metadata(wall.values()), np.frombuffer(lines, np.uintc)
     columns = [column for column in columns if not (column.header in chosen and column.fault)]
     faults = {column.header: column.fault for column in columns if column.fault}

@@ -36,7 +36,8 @@ def names_part(header: str, part: str) -> bool:
 
 def stated_position(header: str) -> StampPosition | None:
     """A name with both, as that of a range, states neither."""
-    begins, ends = (any(re.fullmatch(each, word) for word in _words(header)) for each in (_BEGIN, _END))
+    words = _words(re.sub(r"(?i)(?<=.)\b(?:to|from) +\w[\w ]*", "", header))  # as in "time (to the minute)"
+    begins, ends = (any(re.fullmatch(each, word) for word in words) for each in (_BEGIN, _END))
     return None if begins == ends else "end" if ends else "begin"
 
 

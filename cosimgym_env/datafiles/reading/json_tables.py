@@ -25,7 +25,10 @@ _WHOLE_FILE = "."
 def read_json(path: Path, options: ReadOptions) -> Sheet:
     options.refuse(["separator", "header_row", "sheet"], path.name)
     document = _parse("".join(text_lines(path, options.encoding, "strict")()), path.name)
-    tables = dict(_tables(document, ()))
+    try:
+        tables = dict(_tables(document, ()))
+    except (ValueError, TypeError) as error:
+        raise ParameterError("path", f"the rows and columns of {path.name} do not fit: {error}") from error
     place = options.records or _choose(tables, path.name)
     if place not in tables:
         raise ParameterError("records", f"{path.name} has no table at '{place}'. {suggest(place, tables)}")
@@ -47,25 +50,29 @@ def _parse(text: str, name: str) -> Any:
 
 def _tables(node: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, "pd.DataFrame"]]:
     """Each table, with the keys and positions that lead to it."""
-    frame = _as_frame(node)
+    if not isinstance(node, dict | list) or not node:
+        return
+    place, frame = ".".join(keys) or _WHOLE_FILE, _from_rows(node, is_whole_file=not keys)
     if frame is not None:
-        yield ".".join(keys) or _WHOLE_FILE, frame
-    if isinstance(node, dict | list) and (frame is None or len(frame) < 20):
-        for key, inner in node.items() if isinstance(node, dict) else enumerate(node):
-            if isinstance(inner, dict | list) and not (isinstance(node, dict) and frame is not None):
-                yield from _tables(inner, (*keys, str(key)))
+        yield place, frame
+        if isinstance(node, dict) or len(node) >= 20:  # a few records may each hold a series
+            return
+    elif isinstance(node, dict) and (frame := _from_lists(node)) is not None:
+        yield place, frame
+        node = {key: inner for key, inner in node.items() if not _named_lists(inner)}
+    for key, inner in node.items() if isinstance(node, dict) else enumerate(node):
+        yield from _tables(inner, (*keys, str(key)))
 
 
-def _as_frame(node: Any) -> "pd.DataFrame | None":
+def _from_rows(node: Any, is_whole_file: bool) -> "pd.DataFrame | None":
     import pandas as pd
 
-    if not isinstance(node, dict | list) or not node:
-        return None
     if isinstance(node, list):
         if len(node) > 1 and all(isinstance(each, dict) for each in node):
             return pd.json_normalize(node)
-        is_rows = len(node) > 1 and all(isinstance(each, list) and _is_flat(each) for each in node)
-        return pd.DataFrame(node).rename(columns=lambda at: str(at + 1)) if is_rows else None
+        if len(node) > 1 and all(isinstance(each, list) and _is_flat(each) for each in node):
+            return pd.DataFrame(node).rename(columns=lambda at: str(at + 1))
+        return pd.DataFrame({"value": node}) if is_whole_file and _is_flat(node) else None
     if node.keys() >= {"columns", "data"} and _is_flat(node["columns"]) and isinstance(node["data"], list):
         frame = pd.DataFrame(node["data"], node.get("index")).rename(columns=dict(enumerate(node["columns"])))
         return frame.rename_axis("time") if "index" in node and node["index"][:1] != [0] else frame
@@ -75,10 +82,27 @@ def _as_frame(node: Any) -> "pd.DataFrame | None":
     if all(isinstance(each, dict) and _are_times(each) and _is_flat(each) for each in node.values()):
         frame = pd.DataFrame(node)
         return frame.reset_index(drop=True) if frame.index[0] == "0" else frame.rename_axis("time")
+    return None
+
+
+def _from_lists(node: dict[str, Any]) -> "pd.DataFrame | None":
+    import pandas as pd
+
     lists = {key: each for key, each in node.items() if isinstance(each, list) and _is_flat(each)}
+    lists.pop("coordinates", None)
+    for each in node.values() if lists else ():
+        lists |= _named_lists(each)
     longest = max(map(len, lists.values()), default=0)
     columns = {key: each for key, each in lists.items() if len(each) == longest}
-    return pd.DataFrame(columns) if longest > 1 and len(columns) > 1 else None
+    return pd.DataFrame(columns) if longest > 1 else None
+
+
+def _named_lists(node: Any) -> dict[str, list[Any]]:
+    """Series as charts have them, each with a `name` and its `data`."""
+    series = [each for each in node if isinstance(each, dict)] if isinstance(node, list) else []
+    return {
+        str(each["name"]): each["data"] for each in series if "name" in each and _is_flat(each.get("data"))
+    }
 
 
 def _is_flat(node: Any) -> bool:

@@ -1,5 +1,6 @@
 """Times of day that are numbers beside a date: an hour, an interval of the hour or day, or a minute."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
@@ -33,7 +34,9 @@ class Numbering:
 
     def __init__(self, sheet: Sheet, options: ReadOptions, given: list[int], dates: _Dates) -> None:
         self._sheet = sheet
+        names = [header.lower() for header in sheet.header]
         whole = [at for at, cells in enumerate(sheet.sample) if holds_whole_numbers(cells)]
+        whole = [at for at in whole if names[at] != "min" or "max" not in names]
         self._hour, self._minute, self._interval = (
             next((at for at in given or whole if names_part(sheet.header[at], part)), None)
             for part in ("hour", "minute", "interval")
@@ -83,7 +86,7 @@ class Numbering:
         if self._interval is not None and not counts_up:
             if is_given and self._hour is None:
                 self._hour, hours = self._interval, every
-            elif is_given:
+            elif is_given or (varies and self._hour is not None and every <= set(range(0, 61, 5))):
                 self._minute = self._interval
             self._interval = None
         if self._hour is not None:
@@ -94,7 +97,10 @@ class Numbering:
         if self._interval is not None:
             self._first_interval = int(0 not in every)
             highest = [int(max(each)) + 1 - self._first_interval for each in numbers.values()]
-            self.length = length or self._find_length(highest)
+            has_hours = self._hour is not None or any(
+                re.search(r"[ T]0?[1-9]\d?:00", date) for date, _ in numbers
+            )
+            self.length = length or self._find_length(highest, has_hours)
             self._count_from_the_begin()
         elif self._minute is not None and self.position == "end":
             self._first_hour, self.position = 1, None
@@ -109,10 +115,10 @@ class Numbering:
             )
         self._first_hour, self.position = int(self.position == "end"), "begin"
 
-    def _find_length(self, highest: list[int]) -> float:
+    def _find_length(self, highest: list[int], has_hours: bool) -> float:
         """Only where the numbers begin again does the file show how many there are."""
         assert self._interval is not None
-        if len(highest) > 1 and self._hour is not None and max(highest) in IN_AN_HOUR:
+        if len(highest) > 1 and has_hours and max(highest) in IN_AN_HOUR:
             return 3600 / max(highest)
         # Some files go on counting through the day beside their column of hours.
         if len(highest) > 1 and (length := length_of_intervals(max(highest))):

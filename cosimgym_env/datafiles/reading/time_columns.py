@@ -95,6 +95,15 @@ class TimeColumns:
             stamps.offsets[:] = np.round(stamps.wall - parser.parse(chunk.text(at)).wall)
         return stamps
 
+    def end_days(self, wall: Array) -> None:
+        """Some meters write 24:00 as 00:00 of the day that it ends. Those times are corrected in place."""
+        at = np.flatnonzero(wall[1:] < wall[:-1]) + 1
+        step, following = wall[at] + DAY - wall[at - 1], wall[np.minimum(at + 1, len(wall) - 1)]
+        goes_on = (following > wall[at] + DAY) | (at == len(wall) - 1)
+        if len(at := at[(wall[at] % DAY == 0) & (step > 0) & (step <= 3600) & goes_on]):
+            wall[at] += DAY
+            self._parser.has_seen_24_00 = True
+
     def metadata(self, wall: Array) -> Metadata:
         """Call this after the last chunk."""
         preamble, sun_offset = self._preamble, self._preamble.number("irradiancetimeoffset")

@@ -26,7 +26,7 @@ _PREVAILING = {
     "PPT": "America/Los_Angeles",
 }
 _STANDARD = re.compile(
-    r"\bLST\b|(?i:standard[ _]time|\b(?:no|without) (?:daylight|DST)|winterzeit|normalzeit)"
+    r"\bLST\b|(?i:standard[ _]time(?![- ]of)|\b(?:no|without) (?:daylight|DST)|winterzeit|normalzeit)"
 )
 #: The hours by which each abbreviation is ahead of UTC.
 HOURS_AHEAD = (
