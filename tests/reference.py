@@ -152,7 +152,7 @@ def simulate(nodes, start_minute, actions, seed=0, observed=()):
             return actions[step] if step >= 0 else 0
         salt, time = int(name[1:]), step * node.period
         if node.is_source:
-            return (start_minute + max(time, 0)) % 50 + salt + instance
+            return (start_minute + time) % 50 + salt + instance
         if step < 0:
             return salt + instance + start_minute % 7
         values = [sum(seen(name, instance, n, time)) for n in range(len(node.edges))]
@@ -170,27 +170,35 @@ def simulate(nodes, start_minute, actions, seed=0, observed=()):
         error = edge.noise * randomness.normal(seed, f"{link} noise", instance, step)
         return None if is_lost else ceil(delay / tick) * tick, error
 
-    def latest(link, edge, instance, time, must_have_ended):
-        """The most recently sent of the values that have arrived."""
+    def latest(link, edge, instance, time, must_have_ended, first):
+        """The most recently sent of the values that have arrived, or else that of the step `first`."""
         period = nodes[edge.source].period
         for step in range(time // period, -1, -1):
             delay, error = fate(link, edge, instance, step)
             if delay is not None and (step + must_have_ended) * period + delay <= time:
                 return output(edge.source, instance, step) + error
-        return output(edge.source, instance, -1)
+        return output(edge.source, instance, first)
 
     def seen(name, own_instance, n, time):
         reader = nodes[name]
         edge, source = reader.edges[n], nodes[reader.edges[n].source]
         key = observed[n] if observed and name == "agent" else f"x{n}"
         link = f"{name}/{key} {own_instance if edge.source == 'agent' else 0}"
-        time -= ceil((source.output_delay + reader.input_delay) / tick) * tick
+        lag = ceil((source.output_delay + reader.input_delay) / tick) * tick
+        time -= lag
+        # A model begins with a source's first step, and the agent with the last that had arrived.
+        first = 0 if source.is_source else -1
+        if source.is_source and name == "agent":
+            lag += ceil(edge.delay[0] / tick) * tick if edge.delay[0] == edge.delay[1] else 0
+            first = (
+                -lag - (1 if edge.mean else source.period * (edge.causality == "next_step"))
+            ) // source.period
         for instance in range(source.instances):
             if edge.mean:
                 minutes = range(time - reader.period, time)
-                yield fmean(latest(link, edge, instance, minute, False) for minute in minutes)
+                yield fmean(latest(link, edge, instance, minute, False, first) for minute in minutes)
             else:
-                yield latest(link, edge, instance, time, edge.causality == "next_step")
+                yield latest(link, edge, instance, time, edge.causality == "next_step", first)
 
     agent = nodes["agent"]
     times = [step * agent.period for step in range(len(actions) + 1)]

@@ -66,6 +66,10 @@ class Link:
     #: An observation of a source. Its initial value is from before the episode, and not the first step's.
     starts_in_past: bool = False
 
+    def steps_before(self, period: int) -> int:
+        """How many of the source's steps before the episode its initial value lies."""
+        return -(-(self.lag + bool(self.span)) // period) if self.starts_in_past else 0
+
     @property
     def is_random(self) -> bool:
         return bool(self.drawn_delay or self.loss or self.noise)

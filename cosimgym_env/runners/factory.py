@@ -29,9 +29,11 @@ class ModelFactory:
         self.leads: Leads = {
             key: plan.seconds(np.array(each.leads)) for key, each in wiring.forecasts.items()
         }
-        #: The outputs whose observations begin with a value from before the episode, and its distance.
-        self.steps_before = {
-            key: each.steps_before for key, each in wiring.publications.items() if each.steps_before
+        #: The initial outputs with which observations begin: an output, some steps before the episode.
+        self.past_values = {
+            f"{key}{BEFORE}{steps}": (key, steps)
+            for key, each in wiring.publications.items()
+            for steps in each.steps_before
         }
         #: The keys of `init_state` that a model has asked for.
         self.asked: set[str] = set()
@@ -44,7 +46,7 @@ class ModelFactory:
         if any(isinstance(value, Chosen) for value in parameters.values()):
             return ChosenSources(self.make, parameters)
         model = self._prepared(parameters)
-        needs_past = self.wiring.plan.forecasters or self.steps_before
+        needs_past = self.wiring.plan.forecasters or self.past_values
         return self._with_forecasters(cast(Source, model), parameters) if needs_past else model
 
     def _with_forecasters(self, source: Source, parameters: Values) -> Source:
@@ -88,9 +90,9 @@ class ModelFactory:
         outputs = model.reset(episode) or {}
         if not hasattr(outputs, "keys"):
             raise ModelFault(f"reset must return a dict of initial outputs, not {type(outputs).__name__}")
-        for key, steps in self.steps_before.items():
+        for key, (output, steps) in self.past_values.items():
             assert isinstance(model, ForecastedSource | ChosenSources)
-            outputs = {**outputs, key + BEFORE: model.value_before(key, episode, steps)}
+            outputs = {**outputs, key: model.value_before(output, episode, steps)}
         return self.with_forecasts(model, outputs, Clock(episode, -self.dt, self.dt), leads)
 
     def with_forecasts(self, model: Model, outputs: Values, clock: Clock, leads: Leads) -> Values:

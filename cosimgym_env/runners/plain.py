@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import Mask
-from cosimgym_env.plan.wiring import BEFORE, STEPS
+from cosimgym_env.plan.wiring import STEPS
 from cosimgym_env.processes.cores import usable_cores
 from cosimgym_env.processes.python import POLL_INTERVAL
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject, Warn
@@ -129,7 +129,7 @@ class PerInstanceRunner(_PlainRunner):
         ports = self.federate.outputs
         self._values = {key: np.zeros(self.shape, float if ports[key].is_number else object) for key in ports}
         self._values |= {key: np.zeros((len(lead), *self.shape)) for key, lead in self.factory.leads.items()}
-        self._values |= {key + BEFORE: np.zeros(self.shape) for key in factory.steps_before}
+        self._values |= {key: np.zeros(self.shape) for key in factory.past_values}
         if self.federate.sleeps:
             self._values[STEPS] = np.zeros(self.shape)
 
@@ -156,7 +156,7 @@ class PerInstanceRunner(_PlainRunner):
         for key in self._values:
             if key in outputs:
                 self._put(key, place, outputs[key])
-            elif not key.endswith(BEFORE):
+            elif key not in self.factory.past_values:
                 raise missing_output(key, f"instance {place[1]}")
 
     def _reset(self, mask: Mask | None) -> Values:

@@ -147,6 +147,12 @@ CASES = {
         {},
     ),
     "numbered columns": (day_rows([str(n + 1) for n in range(48)]), "row_per_day", [1, 3, 5], {}),
+    "columns in another spelling": (
+        day_rows([f"{n} 00 {n + 1} 00" for n in range(24)]),
+        "row_per_day",
+        FIRST,
+        {},
+    ),
     "days of several customers": (
         "customer,"
         + day_rows([f"{n}:00" for n in range(24)]).replace("\n2", "\n7,2")

@@ -78,6 +78,10 @@ SAY_THEIR_TIMES = {
         numbered("DeliveryDate,DeliveryHour,DeliveryInterval", "{day},{hour},{quarter}", 96),
         4,
     ),
+    "the same in capitals, with a total": (
+        numbered("DATE,DELIVERYHOUR,DELIVERYINTERVAL", "{day},{hour},{quarter}", 96) + "Total,2400,480,1\n",
+        4,
+    ),
     "hour beside the day's quarter": (numbered("Date,Hour,Period", "{day},{hour},{n}", 96), 4),
     "settlement periods": (numbered("SETTLEMENT_DATE,SETTLEMENT_PERIOD", "{day} 00:00:00,{n}", 48), 2),
     "periods beside a date in parts": (numbered("Year,Month,Day,Period", "2024,6,{day},{n}", 24, "12"), 1),
@@ -196,13 +200,25 @@ def test_radiation_from_open_meteo_is_of_the_preceding_hour(save):
     [
         "x\n0.5\n1.5\n2.5\n3.5\n\n",
         "x\n0,5\n1,5\n2,5\n3,5\n",
-        "Load of a house\nx;y\nkW;kW\n0,5;1\n1,5;\n2,5;1\n3,5;1\nTotal;3\n",
+        "Load of a house\nx;y\nkW;-\n0,5;1\n1,5;\n2,5;1\n3,5;1\nTotal;3\n",
         "month,hour,x\n" + "".join(f"3,{at + 1},{at}.5\n" for at in range(300)),
     ],
 )
 def test_rows_without_times_are_evenly_spaced_across_a_clock_change(save, text):
     rows = {"first_row": datetime(2024, 3, 31), "interval": 3600.0}
     assert Run(save(text), "2024-03-31", hours=5, zone=ROME, columns=x(), **rows).values() == counting(0, 4)
+
+
+@pytest.mark.parametrize("text", ["x,y\nNaN,1\n,1\n3,1\n", "x\nNaN\nNA\n3\n"])
+def test_first_rows_with_a_gap_keep_their_place(save, text):
+    run = Run(save(text), first_row=datetime(2024, 1, 1), interval=3600.0, fill=0)
+    assert run.values() == [0, 0, 3]
+
+
+@pytest.mark.parametrize("text", ["x\n\n1\n2\n3\n", "x\n1\n\n2\n3\n", "x\n1\n#DIV/0!\n2\n3\n"])
+def test_a_line_without_values_among_rows_without_times_is_refused(save, text):
+    with pytest.raises(ParameterError, match="holds no values"):
+        Run(save(text), first_row=datetime(2024, 1, 1), interval=3600.0)
 
 
 METER = "time,x\n2024-01-01 00:00,100\n2024-01-01 00:30,101\n2024-01-01 01:00,104\n2024-01-01 01:30,104\n"

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,9 +39,11 @@ class DayColumns(NamedTuple):
     are_certain: bool
 
 
-def find_intervals(headers: Iterable[str], options_say: bool | None) -> DayColumns | None:
+def find_intervals(headers: Sequence[str], options_say: bool | None) -> DayColumns | None:
     """`options_say` is the parameter `row_per_day`."""
-    for pattern in () if options_say is False else (_CLOCK, _HOURS, _NUMBER):
+    if options_say is False:
+        return None
+    for pattern in (_CLOCK, _HOURS, _NUMBER):
         alike: dict[tuple[str, str], list[re.Match[str]]] = defaultdict(list)
         for match in filter(None, map(pattern.fullmatch, headers)):
             alike[match["before"], match["after"]].append(match)
@@ -50,7 +52,7 @@ def find_intervals(headers: Iterable[str], options_say: bool | None) -> DayColum
             found = _numbered(matches) if pattern is _NUMBER else _by_the_clock(matches)
             if found:
                 return found
-    return None
+    return _in_their_order(headers)
 
 
 def to_series(table: Table, options: ReadOptions) -> Table:
@@ -124,6 +126,18 @@ def _numbered(matches: list[re.Match[str]]) -> DayColumns | None:
     are_hours = length == 3600 and bool(_HOUR_WORD.fullmatch(matches[0]["before"]))
     headers = [match.string for match in matches]
     return DayColumns(headers, positions * length, length, fitting[0], are_hours) if any(fitting) else None
+
+
+def _in_their_order(headers: Sequence[str]) -> DayColumns | None:
+    """Names that differ only in their digits, and are as many as a day has intervals."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for header in headers:
+        alike[re.sub(r"\d+", "0", header)].append(header)
+    names = max(alike.values(), key=len, default=[])
+    length = length_of_intervals(len(names))
+    if length is None or length * len(names) != DAY:
+        return None
+    return DayColumns(names, np.arange(len(names)) * length, length, False, False)
 
 
 def _check_one_series(table: Table, headers: list[str]) -> None:

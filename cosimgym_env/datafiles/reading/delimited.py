@@ -88,7 +88,8 @@ def _find_separator(sample: list[str], name: str) -> str:
         return ","
     unquoted = [re.sub(r'"[^"]*"', "0", row) for row in rows]
     counts = {separator: sum(separator in row for row in unquoted) for separator in _SEPARATORS}
-    if all(to_number(row) is not None for row in rows[1:]) and not re.search("[,;\t|]", sample[0]):
+    words = [line for line in sample if line.strip() and to_number(line) is None]
+    if len(words) <= len(rows) / 2 and not re.search("[,;\t|]", "".join(words)):
         return ";"  # one column of numbers, in which a comma is a decimal mark
     if not any(counts.values()):
         raise ParameterError(

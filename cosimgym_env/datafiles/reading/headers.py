@@ -15,9 +15,8 @@ PARTS = {
 _NOUNS = PARTS | {"interval": "interval|period|quarter|quarter hour|slot|viertelstunde|periodo|periode"}
 _END = r"(?:hour|interval|period)?end(?:e|s|ing|time)?|he|to|until|stop|bis|fin|fine|einde?|tot"
 _BEGIN = r"(?:hour|interval|period)?(?:begin(?:n|s|ning)?|start(?:s|ing|time)?)|hb|from|von|début|inicio|van"
-_QUALIFIER = re.compile(
-    rf"{_END}|{_BEGIN}|delivery|settlement|trading|trade|operating|opr|market|local|number|no|id|of|the"
-)
+_OF_A_MARKET = "delivery|settlement|trading|trade|operating|opr|market"
+_QUALIFIER = re.compile(rf"{_END}|{_BEGIN}|{_OF_A_MARKET}|local|number|no|id|of|the")
 
 
 def spaced(header: str) -> str:
@@ -42,4 +41,5 @@ def stated_position(header: str) -> StampPosition | None:
 
 
 def _words(header: str) -> list[str]:
-    return re.findall(r"[^\W_]+", spaced(header).lower())
+    text = re.sub(rf"\b({_OF_A_MARKET})(?=hour|interval|period)", r"\1 ", spaced(header).lower())
+    return re.findall(r"[^\W_]+", text)

@@ -16,7 +16,7 @@ from cosimgym_env.model_api import Port
 from cosimgym_env.model_api.clock import DAY
 
 #: Matches the start of such a file. Some retailers leave out the first record.
-START = re.compile(rb'\W*(?:100\W+NEM1[23]|200[^\n]*\n"?300\W+\d{8})')
+START = re.compile(rb'(?:\W*sep=.\s+)?\W*(?:100\W+NEM1[23]|200[^\n]*\n"?300\W+\d{8})')
 _ENERGY = re.compile(r"(?P<prefix>[km]?)(?P<base>w|var|va)h", re.IGNORECASE)
 _TO_KILO = {"": 1e-3, "k": 1.0, "m": 1e3}
 _UNITS = {"w": "kW", "var": "kvar", "va": "kVA"}

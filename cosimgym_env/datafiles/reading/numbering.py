@@ -76,7 +76,7 @@ class Numbering:
         for chunk in self._sheet.chunks():
             columns = (_numbers(chunk, at).tolist() for at in (self._hour, self._interval))
             for date, hour, number in set(zip(dates(chunk), *columns, strict=True)):
-                if date and hour >= 0 and number >= 0:
+                if re.search(r"\d", date) and hour >= 0 and number >= 0:
                     hours.add(hour)
                     numbers[date, hour].add(number)
         every = set().union(*numbers.values())

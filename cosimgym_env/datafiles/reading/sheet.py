@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cosimgym_env.datafiles.reading.numbers import parse_numbers
 from cosimgym_env.datafiles.reading.stamps import DATE
 from cosimgym_env.datafiles.table import Array
 from cosimgym_env.errors import ParameterError, suggest
@@ -167,8 +168,18 @@ def _find_first_row(rows: list[list[str]]) -> int:
             # A first row with a faulty time is no header.
             while first > 1 and _START_OF_A_TIME.match("".join(rows[first - 1][usual : usual + 1])):
                 first -= 1
-            return first
+            return first if matches == DATE.match else _with_incomplete_rows(rows, first)
     return 1
+
+
+def _with_incomplete_rows(rows: list[list[str]], first: int) -> int:
+    """Rows without times take their time from their place, so one that begins with a gap counts too."""
+    width = sum(map(bool, rows[first]))
+    for at in reversed(range(first)):
+        cells = list(filter(None, rows[at]))
+        if cells and parse_numbers([cell.replace(",", "") for cell in cells], ".", ())[1].all():
+            return at + 1 if len(cells) >= width else first
+    return first
 
 
 def _find_header(rows: list[list[str]], first: int) -> int | None:

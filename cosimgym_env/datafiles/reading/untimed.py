@@ -32,7 +32,7 @@ class CountedTimes:
         named = [sheet.find(header, "time_column") for header in options.time_column]
         self.used = (named[:1] or [0]) if self._unit else []
         self._count = 0
-        self._blank_line: int | None = None
+        self._doubtful_line: int | None = None
 
     def cells(self, chunk: Chunk) -> Sequence[str]:
         return chunk.text(self.used[0]) if self.used else [""] * len(chunk.lines)
@@ -52,27 +52,30 @@ class CountedTimes:
         return Metadata(site=self._preamble.site(), zones=self._preamble.zones(""), start=self._start)
 
     def _find_data(self, chunk: Chunk) -> Array:
-        """Rows of words, such as units and notes, take no time. A blank row may or may not."""
-        has_number, is_blank = np.zeros(len(chunk.lines), bool), np.ones(len(chunk.lines), bool)
+        """Units above the data and notes below it take no time. Any other row without a number might."""
+        has_number, has_word, has_gap = np.zeros((3, len(chunk.lines)), bool)
         for at, cells in enumerate(chunk.columns):
-            is_empty = np.zeros(len(cells), bool)
+            is_filled = np.ones(len(cells), bool)
             if not isinstance(cells, np.ndarray):
-                is_empty = np.array([not cell.strip() for cell in cells])
+                is_filled = np.array([bool(cell.strip()) for cell in cells])
                 cells = [cell.replace(",", "") for cell in chunk.text(at)]
-            has_number |= ~parse_numbers(cells, ".", self._options.missing_values)[1] & ~is_empty
-            is_blank &= is_empty
+            values, is_word = parse_numbers(cells, ".", self._options.missing_values)
+            has_number |= np.isfinite(values)
+            has_word |= is_word
+            has_gap |= np.isnan(values) & is_filled
+        is_data = has_number | (has_gap & ~has_word)
         if not isinstance(chunk.columns[0], np.ndarray):
-            has_number &= [not _TOTAL.match(cell) for cell in chunk.columns[0]]
-        after_data = (has_number.cumsum() > 0) | (self._count > 0)
-        if self._blank_line is None and (is_blank & after_data).any():
-            self._blank_line = int(chunk.lines[(is_blank & after_data).argmax()])
-        if self._blank_line and (chunk.lines[has_number] > self._blank_line).any():
+            is_data &= [not _TOTAL.match(cell) for cell in chunk.columns[0]]
+        is_doubtful = ~is_data & (~has_word | (is_data.cumsum() + self._count > 0))
+        if self._doubtful_line is None and is_doubtful.any():
+            self._doubtful_line = int(chunk.lines[is_doubtful.argmax()])
+        if self._doubtful_line and (chunk.lines[is_data] > self._doubtful_line).any():
             raise ParameterError(
                 "path",
-                f"{self._sheet.place(self._blank_line)} is blank, and the rows have no times that tell "
-                "whether one is missing. If so, write NaN there and give a fill. If not, remove it",
+                f"{self._sheet.place(self._doubtful_line)} holds no values, and no times tell whether a row "
+                "is missing. If so, write NaN there and give a fill. If not, remove it",
             )
-        return has_number
+        return is_data
 
 
 def _check(sheet: Sheet, options: ReadOptions, has_elapsed: bool) -> None:
@@ -98,7 +101,7 @@ def without_times(sheet: Sheet) -> ParameterError:
     problem = f"{sheet.name} has no column of times that can be read"
     if sum(bool(DATE.match(header)) for header in sheet.header) > 1:
         return ParameterError("path", f"{problem}, but dates in its header. Swap its rows and columns")
-    if day_rows.find_intervals(sheet.header, options_say=None):
+    if (found := day_rows.find_intervals(sheet.header, options_say=None)) and found.are_certain:
         return ParameterError(
             "start",
             f"{problem}. Its columns are the times of a day, so give the first row's date and a day for each "

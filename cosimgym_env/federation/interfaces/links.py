@@ -61,7 +61,7 @@ class LinkReader:
 
     def offered(self) -> NDArray[Any]:
         """The publisher's initial value as it was published."""
-        return self.subscription.initial(self.link.starts_in_past)[..., self._columns]
+        return self.subscription.initial(self.link.steps_before(self._period))[..., self._columns]
 
     def in_units(self, values: NDArray[Any]) -> NDArray[Any]:
         if self._converts:

@@ -32,7 +32,7 @@ def address(publisher: str, key: str) -> str:
 
 
 def _initial_message(key: str, outputs: Values, layout: PublicationPlan, shape: tuple[int, ...]) -> bytes:
-    keys = (key, key + BEFORE) if layout.steps_before else (key,)
+    keys = [key, *(f"{key}{BEFORE}{steps}" for steps in layout.steps_before)]
     return b"".join(initial_numbers(key, outputs.get(each), shape).tobytes() for each in keys)
 
 

@@ -72,12 +72,12 @@ class Subscription:
     def begin(self, mask: Mask | None) -> None:
         """Take what the publisher has sent for the episodes that those copies begin."""
 
-    def initial(self, from_past: bool) -> NDArray[Any]:
-        """With `from_past`, a source's value before the episode."""
-        values = np.full((2 if self.layout.steps_before else 1, *self.shape), ABSENT)
+    def initial(self, steps_before: int) -> NDArray[Any]:
+        """The initial value or, with `steps_before`, a source's value before the episode."""
+        values = np.full((1 + len(self.layout.steps_before), *self.shape), ABSENT)
         if self.layout.publisher.name != AGENT:  # there is no action before the first
             self._initial.receive_into(Buffer(values))
-        return values[-1 if from_past else 0]
+        return values[(0, *self.layout.steps_before).index(steps_before)]
 
     def _receive(self) -> None:
         self._values.receive_into(self._buffer)
@@ -86,7 +86,7 @@ class Subscription:
 class ObjectSubscription(Subscription):
     """To strings, complex numbers or vectors. One that is missing is NaN."""
 
-    def initial(self, from_past: bool) -> NDArray[Any]:
+    def initial(self, steps_before: int) -> NDArray[Any]:
         return self._objects(json.loads(self._initial.receive())).reshape(self.shape)
 
     def _receive(self) -> None:

@@ -132,7 +132,7 @@ def _observe(draft: Draft, place: Place, config: schema.ObservationConfig) -> Ob
     link = with_imperfections(link, port, config, draft.frame)
     source = draft.federates[link.source]
     if source.is_source and port.is_number and not (port.known_ahead or link.port in source.init_state):
-        link = replace(link, starts_in_past=link.causality == "next_step")
+        link = replace(link, starts_in_past=True)
     key = draft.unused_agent_key(config.topic, "inputs")
     draft.add_agent_input(port, LinkRequest(AGENT, key, link, place, config.aggregate or "last"))
     elements = [f"[{index}]" for index in range(port.size or 0)] if port.type == "vector" else [""]

@@ -10,7 +10,7 @@ from cosimgym_env.plan.data import FederatePlan, Link, Loop, Plan
 STEPS = "#steps"
 #: An output of a loop's solver: 1 while the members are to repeat their step.
 REPEAT = "#repeat"
-#: After an output's key: its value before the episode, among the initial outputs.
+#: Among initial outputs, between an output's key and a number of steps: its value so long before.
 BEFORE = "#before"
 
 
@@ -30,8 +30,8 @@ class PublicationPlan:
     lookahead: int = 0
     #: Every reader steps on multiples of this, so values in between need not be sent at once.
     readers_period: int = 0
-    #: Observations begin with the value so many steps before the episode. It is sent beside the initial one.
-    steps_before: int = 0
+    #: Observations begin with the values so many steps before the episode. They follow the initial one.
+    steps_before: tuple[int, ...] = ()
 
     @property
     def depth(self) -> int:

@@ -114,7 +114,7 @@ def _serving(
     return replace(
         publication,
         history=max(publication.history, history),
-        steps_before=max(publication.steps_before, ceil(link.lag / period) * link.starts_in_past),
+        steps_before=tuple(sorted({*publication.steps_before, link.steps_before(period)} - {0})),
         readers_period=gcd(publication.readers_period, reader.plan.period, reader.plan.first_tick),
     )
 
