@@ -97,12 +97,12 @@ class Federate:
             self._stepper.set_state(state.stepper)
 
     def where(self) -> str:
-        """The simulated time that it has reached."""
-        episodes = self._io.episodes
+        """The simulated time that it has reached: in the first copy that failed, or else in copy 0."""
+        episodes, copy = self._io.episodes, min(self._runner.failed_copies, default=0)
         starts = episodes.starts if episodes.starts["mask"].any() else self._first.episodes
-        elapsed = self._plan.seconds(max(self._stepper.tick - episodes.origins.item(0), 0))
-        time = self._plan.time(starts["start"].item(0) + elapsed).isoformat()
-        return f"at {time} ({elapsed:g} s into the episode{' of copy 0' if len(starts) > 1 else ''})"
+        elapsed = self._plan.seconds(max(self._stepper.tick - episodes.origins.item(copy), 0))
+        time = self._plan.time(starts["start"].item(copy) + elapsed).isoformat()
+        return f"at {time} ({elapsed:g} s into the episode{f' of copy {copy}' if len(starts) > 1 else ''})"
 
     def _on_grant(self, time: float) -> float | None:
         """Gives the time to ask for next, or None to leave."""

@@ -61,6 +61,8 @@ class Runner(ABC):
         self.redraws = any(value.is_redrawn for value in self.federate.parameters.values())
         #: How many calls its objects have finished, where one step or reset makes many.
         self.calls = 0
+        #: The copies in which an object of their own has raised an error.
+        self.failed_copies: set[int] = set()
         self._parameters: dict[str, Drawn] = {}
         self._init_state: dict[str, Drawn] = {}
         self._seeds = np.zeros((self.shape[0], 1), np.uint64)

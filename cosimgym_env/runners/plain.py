@@ -134,7 +134,8 @@ class PerInstanceRunner(_PlainRunner):
             self._values[STEPS] = np.zeros(self.shape)
 
     def step(self, inputs: Values, tick: int, mask: Mask | None = None) -> Values:
-        self._run([partial(self._step_one, *each) for each in self._steps_due(inputs, tick, mask)])
+        due = self._steps_due(inputs, tick, mask)
+        self._run([partial(self._in_copy, each[0][0], self._step_one, *each) for each in due])
         return self._values
 
     def _steps_due(self, inputs: Values, tick: int, mask: Mask | None) -> list[tuple[Place, Values, float]]:
@@ -149,6 +150,13 @@ class PerInstanceRunner(_PlainRunner):
                 steps.append((place, own, self.plan.seconds(tick - episodes.origins.item(copy))))
         return steps
 
+    def _in_copy(self, copy: int, call: Callable[..., Result], *arguments: Any) -> Result:
+        try:
+            return call(*arguments)
+        except BaseException:
+            self.failed_copies.add(copy)
+            raise
+
     def _step_one(self, place: Place, inputs: Values, elapsed: float) -> None:
         outputs = self._instances[place].step(inputs, elapsed)
         if len(outputs) > len(self._known_outputs):
@@ -161,7 +169,7 @@ class PerInstanceRunner(_PlainRunner):
 
     def _reset(self, mask: Mask | None) -> Values:
         places = [place for place in self._instances if mask is None or mask.item(place[0])]
-        initial = self._run([partial(self._reset_instance, *place) for place in places])
+        initial = self._run([partial(self._in_copy, each[0], self._reset_instance, *each) for each in places])
         for place, outputs in zip(places, initial, strict=True):
             for key, values in self._values.items():
                 value = outputs.get(key)

@@ -57,6 +57,16 @@ def test_a_failing_model_is_named_and_the_next_reset_works(make, fault, says, in
     assert capfd.readouterr() == ("", "")
 
 
+def test_an_error_gives_the_time_of_the_copy_that_failed(make):
+    given = faulty()
+    given["agent"] |= {"normalize_actions": False, "episode": {"length": 3}}
+    envs = make(given, num_envs=3)
+    envs.reset(options={"start_time": ["2024-01-01T00:00", "2024-01-01T00:02", "2024-01-01T00:04"]})
+    envs.step(np.ones((3, 1)))
+    with pytest.raises(FederateError, match=r"at 2024-01-01T00:03:00 \(60 s into the episode of copy 1\)"):
+        envs.step(np.array([[1.0], [13.0], [13.0]]))
+
+
 def test_a_model_that_nobody_reads_fails_in_its_own_step(make):
     given = faulty()
     given["federate_configs"]["other"] = {"model": Echo, "parameters": {"default": 0}}
