@@ -75,7 +75,7 @@ def _of_term(trace: Trace, term: Term) -> Iterator[Figure]:
     elif term.term == "peak":
         yield Figure(f"{term.name}/peak", charged.max(), own["power"], "peak")
     else:
-        power, price = arguments["power"].sum(axis=1), own.get("price")
+        power, price = arguments["power"].sum(axis=1), term.price_units
         yield Figure(f"{term.name}/cost", charged.sum(), price and price.removesuffix("/kWh"))
         yield Figure(f"{term.name}/energy", power.sum() * hours, "kWh")
         yield Figure(f"{term.name}/peak", power[np.abs(power).argmax()], "kW", "peak")

@@ -248,6 +248,8 @@ class Term:
     parameters: dict[str, Any]
     group: str | None = None
     own: list[str] = field(default_factory=list)
+    #: Those of a cost's price, for each kWh, whether it is a topic or a number.
+    price_units: str | None = None
 
 
 @dataclass(frozen=True)

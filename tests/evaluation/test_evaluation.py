@@ -121,6 +121,13 @@ def test_the_figures_match_a_hand_calculation():
     assert frame.index[1] == datetime(2024, 1, 5, 0, 30) and frame.attrs["units"]["plant.0/power"] == "W"
 
 
+def test_a_cost_at_a_fixed_price_is_shown_in_its_currency():
+    overrides = {"agent.reward.0.price": 200, "agent.reward.0.units": "USD/MWh"}
+    comparison = evaluate(plant(), controllers=[ramp], overrides=overrides)
+    assert means(comparison.scores["ramp"])["bill/cost"] == pytest.approx(1)
+    assert comparison.units["bill/cost"] == "USD"
+
+
 def test_a_peak_term_and_a_termination_have_figures():
     overrides = {
         "agent.reward": [{"term": "peak", "power": "plant.0/power", "weight": 2}],

@@ -72,6 +72,7 @@ def _terms_of(draft: Draft, role: Role, taken: list[str], prefix: str) -> list[T
                 arguments.constants,
                 role.name,
                 arguments.own,
+                arguments.price_units,
             )
     return list(terms.values())
 
@@ -106,6 +107,7 @@ class _Arguments:
     topics: dict[str, str] = field(default_factory=dict)
     own: list[str] = field(default_factory=list)
     counts: set[int] = field(default_factory=set)
+    price_units: str | None = None
 
     def built_in(self, term: str, wanted: str | dict[str, str] | None) -> None:
         if term not in _ARGUMENTS:
@@ -134,9 +136,11 @@ class _Arguments:
         stated = given and (given if "/" in given else f"{given}/kWh")
         if isinstance(price, str):
             own = stated or self._port(price).units
-            self.number("price", own and units.per_kwh(own), needs_units=True, scale=scale)
+            self.price_units = own and units.per_kwh(own)
+            self.number("price", self.price_units, needs_units=True, scale=scale)
         elif is_number(price):
-            self.constants["price"] *= scale * units.conversion(stated, stated and units.per_kwh(stated))[0]
+            self.price_units = stated and units.per_kwh(stated)
+            self.constants["price"] *= scale * units.conversion(stated, self.price_units)[0]
         else:
             raise CosimError(f"price is a topic or a number per kWh, but got {price!r}")
 
