@@ -177,16 +177,6 @@ def as_german_csv(text):
     return "".join(lines).encode("utf-8-sig")
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(content):
-        path = tmp_path / f"export{len(list(tmp_path.iterdir()))}"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
 @pytest.mark.parametrize("saved", [str.encode, as_workbook, as_german_csv])
 @pytest.mark.parametrize("download", DOWNLOADS)
 def test_a_download_gives_its_values_at_their_times(save, download, saved):

@@ -14,16 +14,6 @@ from cosimgym_env.errors import ParameterError
 CHICAGO, ROME = "America/Chicago", "Europe/Rome"
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(content):
-        path = tmp_path / f"export{len(list(tmp_path.iterdir()))}"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
 def counting(first, count):
     return [first + at + 0.5 for at in range(count)]
 

@@ -89,7 +89,7 @@ def _find_separator(sample: list[str], name: str) -> str:
     unquoted = [re.sub(r'"[^"]*"', "0", row) for row in rows]
     counts = {separator: sum(separator in row for row in unquoted) for separator in _SEPARATORS}
     words = [line for line in sample if line.strip() and to_number(line) is None]
-    if len(words) <= len(rows) / 2 and not re.search("[,;\t|]", "".join(words)):
+    if sum(row in words for row in rows) <= len(rows) / 2 and not re.search("[,;\t|]", "".join(words)):
         return ";"  # one column of numbers, in which a comma is a decimal mark
     if not any(counts.values()):
         raise ParameterError(
