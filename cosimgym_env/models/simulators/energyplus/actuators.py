@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from cosimgym_env.errors import ParameterError
-from cosimgym_env.models.simulators.energyplus.contents import Contents
+from cosimgym_env.models.simulators.energyplus.contents import Contents, describe
 from cosimgym_env.models.simulators.energyplus.input_file import Fields, InputFile, parse
 from cosimgym_env.models.simulators.energyplus.process import (
     NODE,
@@ -75,7 +75,8 @@ def _with_actuators(
     building = parse(job.name, job.building)
     places = {drive.names: f"actuators.{port}" for port, drive in ports}
     programmed = set(map(_target, building.objects(f"{_EMS}Actuator")))
-    for _, control, node in sorted(needed - places.keys()):
+    if missing := needed - places.keys():
+        _, control, node = min(missing)
         raise ParameterError(
             "path",
             f"nothing in the file sets the {control.lower()} of the node '{node}'. Add a setpoint manager, "
@@ -84,13 +85,8 @@ def _with_actuators(
     for names, place in places.items():
         if reason := why_not_usable(names):
             raise ParameterError(place, f"this actuator would have no effect. {reason}")
-        if names in unset and names not in needed | programmed:
-            raise ParameterError(
-                place,
-                f"this actuator would have no effect, since no component controls to the {names[1].lower()} "
-                f"of the node '{names[2]}'. Use a node that has a setpoint manager, or that a coil's "
-                "controller names as its sensor.",
-            )
+        if names not in programmed and names in unset - needed:
+            raise _not_needed(names, place)
         if names[1] in _FROST and any(
             (names[0], each, names[2]) not in places.keys() | programmed for each in _FROST
         ):
@@ -99,6 +95,9 @@ def _with_actuators(
             )
         _check_plant_setpoint(building, names, place)
     managers = tuple(_deriving_managers(building, places, programmed))
+    for names, place in places.items():
+        if names[0] == NODE and names not in programmed and not _is_needed(job, names, managers):
+            raise _not_needed(names, place)
     drives = [drive for _, drive in ports]
     for drive in drives:
         if drive.names in needed and drive.default is None:
@@ -116,6 +115,38 @@ def _target(ems_actuator: Fields) -> Names:
     return capitals((component, control, key))
 
 
+def _not_needed(names: Names, place: str) -> ParameterError:
+    return ParameterError(
+        place,
+        f"this actuator would have no effect, since no component controls to the {names[1].lower()} of the "
+        f"node '{names[2]}'. Use the node that a coil or its controller names. For a unitary system that "
+        "follows a zone's load, use that zone's Zone Temperature Control.",
+    )
+
+
+def _is_needed(job: Job, names: Names, managers: tuple[MixedAir | Pretreat, ...]) -> bool:
+    """Files often give an air loop setpoints that nothing reads. Without their managers, EnergyPlus tells."""
+    building = parse(job.name, job.building)
+    own = _with_lists(building, {names[2]})
+    if names != temperature_setpoint(names[2]) or not any(
+        own & each for each in building.values("AirLoopHVAC")
+    ):
+        return True
+    nodes = {names[2]}
+    for manager in managers:
+        if manager.reference in nodes:
+            nodes.update(manager.nodes)
+    building.remove_with("SetpointManager:", _with_lists(building, nodes))
+    needed = describe(replace(job, building=building.content())).open_setpoints
+    return any(temperature_setpoint(node) in needed for node in nodes)
+
+
+def _with_lists(building: InputFile, nodes: set[str]) -> set[str]:
+    """These nodes, and the names of the lists that they are in."""
+    lists = building.objects("NodeList")
+    return nodes | {upper(each["name"]) for each in lists if nodes.intersection(_listed_nodes(each))}
+
+
 def _check_plant_setpoint(building: InputFile, names: Names, place: str) -> None:
     """A plant loop copies its setpoint right after the managers, and no calling point lies between."""
     loops = [each.get("loop_temperature_setpoint_node_name", "") for each in building.objects("PlantLoop")]
@@ -125,8 +156,7 @@ def _check_plant_setpoint(building: InputFile, names: Names, place: str) -> None
     ]
     if names not in (temperature_setpoint(upper(node)) for node in loops):
         return
-    lists = (upper(each["name"]) for each in building.objects("NodeList") if names[2] in _listed_nodes(each))
-    written = {names[2], *lists}
+    written = _with_lists(building, {names[2]})
     if any(written & each for each in building.values("SetpointManager:")):
         advice = "Remove that manager from the file, and give this actuator a `default`."
         for manager in building.objects("SetpointManager:Scheduled"):

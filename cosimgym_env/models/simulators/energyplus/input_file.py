@@ -99,6 +99,10 @@ class InputFile(ABC):
     def remove(self, kind: str) -> None: ...
 
     @abstractmethod
+    def remove_with(self, prefix: str, values: set[str]) -> None:
+        """Remove the objects whose type begins so, and which have one of these `values`."""
+
+    @abstractmethod
     def content(self) -> bytes: ...
 
     def replace(self, kind: str, objects: list[Fields]) -> None:
@@ -162,8 +166,11 @@ class IDF(InputFile):
         ]
 
     def values(self, prefix: str) -> list[set[str]]:
-        texts = (text[:-1] for kind, text in self._objects if kind.startswith(prefix.lower()))
-        return [{upper(value.strip()) for value in text.split(",")[1:]} for text in texts]
+        return [
+            _values(text[:-1].split(",")[1:])
+            for kind, text in self._objects
+            if kind.startswith(prefix.lower())
+        ]
 
     def add(self, kind: str, objects: list[Fields]) -> None:
         names, (group, field) = _FIELDS[kind].split(), _LISTS.get(kind, _OTHER_LIST)
@@ -175,6 +182,13 @@ class IDF(InputFile):
         for index, (each, text) in enumerate(self._objects):
             if each == kind.lower():
                 self._objects[index] = "", "\n" * text.count("\n")
+
+    def remove_with(self, prefix: str, values: set[str]) -> None:
+        self._objects = [
+            (kind, text)
+            for kind, text in self._objects
+            if not (kind.startswith(prefix.lower()) and values & _values(text[:-1].split(",")[1:]))
+        ]
 
     def content(self) -> bytes:
         text = "".join(text for _, text in self._objects) + self._rest + "\n"
@@ -200,9 +214,7 @@ class EpJSON(InputFile):
 
     def values(self, prefix: str) -> list[set[str]]:
         kinds = (kind for kind in self._data if kind.lower().startswith(prefix.lower()))
-        return [
-            {upper(str(value)) for value in each.values()} for kind in kinds for each in self.objects(kind)
-        ]
+        return [_values(each.values()) for kind in kinds for each in self.objects(kind)]
 
     def add(self, kind: str, objects: list[Fields]) -> None:
         for number, fields in enumerate(objects):
@@ -212,8 +224,16 @@ class EpJSON(InputFile):
     def remove(self, kind: str) -> None:
         self._data = {each: group for each, group in self._data.items() if each.lower() != kind.lower()}
 
+    def remove_with(self, prefix: str, values: set[str]) -> None:
+        for kind in [each for each in self._data if each.lower().startswith(prefix.lower())]:
+            self.replace(kind, [each for each in self.objects(kind) if not values & _values(each.values())])
+
     def content(self) -> bytes:
         return json.dumps(self._data, ensure_ascii=False).encode()
+
+
+def _values(fields: Iterable[object]) -> set[str]:
+    return {upper(str(value).strip()) for value in fields}
 
 
 def parse(name: str, content: bytes) -> InputFile:

@@ -122,6 +122,7 @@ def test_an_input_overrules_the_files_program_and_nan_gives_it_back(
         (setpoint("Fan Out", "Mass Flow Rate Maximum Available Setpoint"), "sets the flows of nodes itself"),
         (("Plant Component Pump:VariableSpeed", SWITCH, "Pump"), "a Pump's mass flow rate"),
         (("Supply Side Branch", SWITCH, "Boiler Branch"), "does not switch this part"),
+        (setpoint("Return In"), "no component controls to the temperature setpoint"),
         (setpoint("Hall In"), "no component controls to the temperature setpoint"),
         (setpoint("Fan Out", "Humidity Ratio Setpoint"), "no component controls to the humidity ratio"),
         (setpoint("Water Out"), "the manager's schedule, 'Hot Water'"),
@@ -129,7 +130,9 @@ def test_an_input_overrules_the_files_program_and_nan_gives_it_back(
 )
 def test_an_actuator_without_effect_is_refused(driven, tmp_path_factory, names, message):
     path = tmp_path_factory.getbasetemp() / "systems.idf"  # one path, so that EnergyPlus describes it once
-    path.write_text(HUT.read_text() + SYSTEMS)
+    path.write_text(
+        f"{HUT.read_text()}{SYSTEMS}SetpointManager:Scheduled, Unread, Temperature, On, Return In;"
+    )
     with pytest.raises(ParameterError, match=f"(?s)actuators.u.*no effect.*{message}"):
         driven(path=path, actuators={"u": actuator(*names)})
 
