@@ -188,6 +188,41 @@ def test_following_the_advice_gives_the_right_values(tmp_path, case):
     assert run.values("x" if "x" in run.model.outputs else "value") == expected
 
 
+SOME_HOURS = "date,hour,interval,x\n" + "".join(
+    f"2024-06-01,{n // 2 + 1},{n % 2 + 1},{n // 2}.5\n" for n in range(6)
+)
+SKIPPED = "time,x\n2024-03-31 00:00,0.5\n2024-03-31 01:00,1.5\n2024-03-31 02:00,9\n2024-03-31 03:00,2.5\n"
+# The file, the advice, the text that it changes and its new text, and the scenario.
+EDITS = [
+    (SOME_HOURS, "Rename it 'hour ending'", "hour", "hour ending", {}),
+    (PLAIN.replace("1.5", '"1.5', 1), "never closed. Remove it", '"', "", {}),
+    (PLAIN.removeprefix("time,x\n"), "Add a line that names", "2024-06-01 00", "time,x\n2024-06-01 00", {}),
+    (
+        SKIPPED,
+        "Remove that row",
+        "2024-03-31 02:00,9\n",
+        "",
+        {"start": "2024-03-31", "hours": 4, "zone": ROME},
+    ),
+    (
+        day_rows([f"{n}:00" for n in range(24)], ["2024-03-31"]).replace("1.5,2.5,3.5", "1.5,9,2.5"),
+        "Empty those cells",
+        ",9,",
+        ",,",
+        {"start": "2024-03-31", "hours": 4, "zone": ROME},
+    ),
+]
+
+
+@pytest.mark.parametrize(("text", "advice", "old", "new", "scenario"), EDITS, ids=[each[1] for each in EDITS])
+def test_editing_the_file_as_advised_gives_the_right_values(save, text, advice, old, new, scenario):
+    scenario = {"start": "2024-06-01"} | scenario
+    with pytest.raises(ParameterError, match=advice):
+        Run(save(text), **scenario)
+    run = Run(save(text.replace(old, new)), **scenario)
+    assert run.values(next(iter(run.model.outputs))) == FIRST
+
+
 def test_a_column_of_few_values_is_not_advised_as_the_name_of_a_series(tmp_path):
     path = tmp_path / "export.csv"
     path.write_text("time,x,on\n" + rows("{time},{value},1", "2024-06-01") + "2024-06-01 01:00,7,0\n")
