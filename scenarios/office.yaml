@@ -62,22 +62,7 @@ agent:
       - {start: 2023-07-17, end: 2023-07-24}
       - {start: 2023-08-14, end: 2023-08-21}
 
-training:                           # each copy is an EnergyPlus process, so there are few
-  imitate: rule
-  imitation_episodes: 96
-  steps: 9600
-  n_envs: 4
-  group_size: 4
-  bootstrap: false
-  evaluations: 2
-  hyperparameters:
-    n_steps: 96
-    batch_size: 192
-    n_epochs: 4
-    gamma: 0.95
-    gae_lambda: 0.8
-    learning_rate: [0.0005, 0]
-    policy_kwargs: {net_arch: {pi: [64, 64], vf: [32]}, activation_fn: SiLU}
+training: {steps: 1000000}          # on a surrogate of the building; the other settings are derived
 
 evaluation:
   constant: {office.0/cooling_setpoint: 24}

@@ -15,6 +15,7 @@ from cosimgym_env.plan.fingerprint import changed_files, task_differences
 from cosimgym_env.rollout.declared import declared_by
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.training import Training
+from cosimgym_env.training.costs import federates_to_replace
 from cosimgym_env.training.runs import Run
 
 
@@ -130,6 +131,9 @@ def of_runs(
         if changed := changed_files(runs[name].fingerprints, compiled):
             remarks[f"these files have changed since training: {', '.join(changed)}"].append(name)
         config = compiled.loaded.scenario.training
+        if config.surrogate is True:
+            replaced = ", ".join(federates_to_replace(compiled))
+            remarks[f"learnt on a surrogate of {replaced}, and is scored here on the real one"].append(name)
         if count := config.imitation_episodes or 0:
             remarks[f"began by imitating the {config.imitate} in {count} training episodes"].append(name)
         if _is_unfinished(runs[name], config):

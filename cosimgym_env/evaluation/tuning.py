@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -14,12 +14,22 @@ from cosimgym_env.model_api import require
 from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.plan.cache import Cache, code_hashes
 from cosimgym_env.plan.episodes import windows
+from cosimgym_env.progress import Progress
 from cosimgym_env.rollout.episodes import ResetArguments, Rollouts, ranking
+from cosimgym_env.rollout.surrogates import surrogates_of
+from cosimgym_env.training.costs import federates_to_replace
+from cosimgym_env.training.surrogates import on_surrogates, why_poor
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
 _TOLERANCE = 1e-4
+#: The last round on the real simulators has so many candidates, and one generation.
+_FINALISTS = 8
+#: Finalists differ by this share of a parameter's range.
+_LEAST_DISTANCE = 0.15
+#: A fit costs about as much as half of these episodes, so surrogates are used only if they save more.
+_EPISODES_TO_SAVE = 200
 _WITHOUT_EFFECT_ON_TUNING = {
     ("evaluation", key) for key in ("baselines", "continuous", "episodes", "workers")
 }
@@ -33,6 +43,8 @@ class _Best(TypedDict):
     merits: list[float]
     #: The error of each candidate that failed.
     failures: list[str]
+    #: A sentence on the part that surrogates had.
+    surrogates: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -75,29 +87,64 @@ class Tuner:
         episodes = tuning_episodes(evaluator, loaded.scenario.evaluation.tuning_episodes)
         code = code_hashes(tuning.reference, loaded.folder)
         starts = [(each["seed"], each["options"]["start_time"].isoformat()) for each in episodes]
+        replaced = self._to_replace(tuning, len(episodes))
         key = cache.key(
-            evaluator.compiled, code, tuning.parameters, tuning.ranges, tuning.generations, starts
+            evaluator.compiled, code, tuning.parameters, tuning.ranges, tuning.generations, starts, replaced
         )
         with evaluator.rollouts_for(tuning.controller) as rollouts:
             search, best = _Search(tuning, rollouts, episodes), cache.read(key)
             if best and search.still_earns(best):
                 evaluator.progress.say(f"The tuned {tuning.name} is taken from the cache.")
+            elif replaced:
+                rollouts.close()  # a fit needs a federation of its own
+                cache.write(key, best := self._with_surrogates(tuning, search, episodes, replaced))
             else:
-                label = f"Tuning the {tuning.name}"
-                with evaluator.progress.task(label, tuning.generations + 1, "generations") as advance:
-                    best = search.run(advance)
-                cache.write(key, best)
+                cache.write(key, best := search.run(evaluator.progress))
         found = dict(zip(tuning.ranges, best["values"], strict=True))
         count = f"{len(episodes)} training episode{'s' * (len(episodes) > 1)}"
         is_changed = bool(loaded.problems.overridden - _WITHOUT_EFFECT_ON_TUNING)
         where = f"{count} of this scenario{', overrides included' * is_changed}"
         notes = [f"The {tuning.name} was tuned on {where}: {listed_values(found)}."]
+        notes += [best["surrogates"]] if "surrogates" in best else []
         if failures := best["failures"]:
             notes.append(
                 f"In tuning the {tuning.name}, {len(failures)} of the candidates failed, and so lost. "
                 f"The first had {failures[0].removesuffix('.')}."
             )
         return {**tuning.parameters, **found}, notes
+
+    def _to_replace(self, tuning: Tuning, episodes: int) -> list[str]:
+        compiled = self._evaluator.compiled
+        saved = len(_first_candidates(tuning)) * (tuning.generations + 1) - 2 * _FINALISTS
+        is_worth_it = (
+            compiled.loaded.scenario.training.surrogate is not False and saved * episodes >= _EPISODES_TO_SAVE
+        )
+        return federates_to_replace(compiled) if is_worth_it and self._evaluator.rollouts.batched else []
+
+    def _with_surrogates(
+        self, tuning: Tuning, real: "_Search", episodes: Sequence[ResetArguments], names: list[str]
+    ) -> _Best:
+        compiled, progress, listed = self._evaluator.compiled, self._evaluator.progress, ", ".join(names)
+        try:
+            fits = surrogates_of(compiled, names, cache=self._cache)
+            if reason := why_poor(fits):
+                raise CosimError(reason)
+            with closing(Rollouts(on_surrogates(tuning.controller.compiled or compiled, fits))) as rollouts:
+                search = _Search(tuning, rollouts, episodes)
+                search.run(progress)
+        except CosimError as error:
+            finalists, note = None, f"on the real {listed} alone, since {str(error).removesuffix('.')}"
+        else:
+            finalists, note = search.finalists(), f"on a surrogate of {listed}, and last on the real one"
+        return real.run(progress, finalists) | {"surrogates": f"The {tuning.name} was tuned {note}."}
+
+
+def _first_candidates(tuning: Tuning) -> FloatArray:
+    """The given values, and a Latin hypercube. It has the ends, since the best is often "off" or "full"."""
+    low, high = np.array(list(tuning.ranges.values())).T
+    shares = np.random.default_rng(0).permuted(np.linspace(np.zeros(len(low)), 1, 3 + 3 * len(low)), axis=0)
+    start = [tuning.parameters.get(name, sum(ends) / 2) for name, ends in tuning.ranges.items()]
+    return np.vstack([start, low + shares * (high - low)])
 
 
 def listed_values(values: Mapping[str, float]) -> str:
@@ -117,7 +164,13 @@ class _Search:
         """A model may depend on more than the cache's key covers, such as a file that it opens itself."""
         return np.allclose(self._merits([tuple(best["values"])]), best["merits"], rtol=1e-9, atol=1e-12)
 
-    def run(self, advance: Callable[[int], None]) -> _Best:
+    def run(self, progress: Progress, finalists: FloatArray | None = None) -> _Best:
+        """With the `finalists` of another search, it is only a last round."""
+        tuning = self._tuning
+        first, generations = (
+            (_first_candidates(tuning), tuning.generations) if finalists is None else (finalists, 1)
+        )
+
         def losses(columns: FloatArray) -> FloatArray:
             merits = self._merits([*map(tuple, columns.T.tolist())])
             advance(1)
@@ -130,32 +183,40 @@ class _Search:
             found, best_return = intermediate_result.population_energies, self._best()["merits"][0]
             return bool(np.isfinite(found).all() and found.std() <= _TOLERANCE * abs(best_return))
 
-        ranges, parameters = self._tuning.ranges, self._tuning.parameters
-        low, high = np.array(list(ranges.values())).T
-        # A Latin hypercube that includes the ends, since the best constant is often "off" or "full".
-        shares = np.random.default_rng(0).permuted(
-            np.linspace(np.zeros(len(low)), 1, 3 + 3 * len(low)), axis=0
-        )
-        start = [parameters.get(name, sum(ends) / 2) for name, ends in ranges.items()]
-        require("scipy.optimize", "train").differential_evolution(
-            losses,
-            list(ranges.values()),
-            init=np.vstack([start, low + shares * (high - low)]),
-            maxiter=self._tuning.generations,
-            tol=0,
-            callback=has_converged,
-            mutation=(0.4, 0.9),
-            seed=0,
-            polish=False,
-            vectorized=True,
-            updating="deferred",
-        )
+        with progress.task(f"Tuning the {tuning.name}", generations + 1, "generations") as advance:
+            require("scipy.optimize", "train").differential_evolution(
+                losses,
+                list(tuning.ranges.values()),
+                init=first,
+                maxiter=generations,
+                tol=0,
+                callback=has_converged,
+                mutation=(0.4, 0.9),
+                seed=0,
+                polish=False,
+                vectorized=True,
+                updating="deferred",
+            )
         return self._best()
 
-    def _best(self) -> _Best:
+    def finalists(self) -> FloatArray:
+        """The best candidate, the given one, the middle between them, and the next best that differ."""
+        ranked, first = np.array(self._ranked()), _first_candidates(self._tuning)
+        widths = np.ptp(list(self._tuning.ranges.values()), axis=1)
+        chosen = [ranked[0], first[0], (ranked[0] + first[0]) / 2]
+        for each in ranked:
+            if (abs(each - chosen) > _LEAST_DISTANCE * widths).any(axis=1).all():
+                chosen.append(each)
+        return np.vstack([*chosen, *first[1:]])[:_FINALISTS]
+
+    def _ranked(self) -> list[tuple[float, ...]]:
+        """The candidates that did not fail, from the best on."""
         working = {values: merits for values, merits in self._tried.items() if not np.isnan(merits[0])}
-        best = min(working, key=lambda values: (working[values][1], -working[values][0]))
-        return _Best(values=list(best), merits=working[best].tolist(), failures=self._failures)
+        return sorted(working, key=lambda values: (working[values][1], -working[values][0]))
+
+    def _best(self) -> _Best:
+        best = self._ranked()[0]
+        return _Best(values=list(best), merits=self._tried[best].tolist(), failures=self._failures)
 
     def _merits(self, candidates: list[tuple[float, ...]]) -> FloatArray:
         """A whole generation runs as one batch, with each candidate in every episode.

@@ -18,6 +18,7 @@ class Training(Config):
 
     algorithm: Algorithm = "PPO"
     derive: bool | None = None
+    surrogate: Literal["auto"] | bool | None = None
     imitate: Literal["auto", "optimum", "rule", "none"] | None = None
     imitation_episodes: Annotated[int, Field(ge=1)] | None = None
     steps: Annotated[int, Field(ge=1)] = 100_000
@@ -40,6 +41,10 @@ class Training(Config):
     def is_derived(self) -> bool:
         """Whether the keys that are left out are derived from the scenario, and do not get their defaults."""
         return self.algorithm == "PPO" and not self.hyperparameters if self.derive is None else self.derive
+
+    @property
+    def may_use_surrogates(self) -> bool:
+        return self.is_derived if self.surrogate is None else bool(self.surrogate)
 
     @property
     def may_imitate(self) -> bool:

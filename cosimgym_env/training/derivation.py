@@ -1,5 +1,6 @@
 """Completes the `training` block. The settings follow from the scenario alone, and not from the machine."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from math import ceil, log2
@@ -10,11 +11,14 @@ from cosimgym_env.errors import CosimError, NoProgramme
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AgentPlan
-from cosimgym_env.runners.episode_clock import episode_clock_observations
 from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.training import costs
+from cosimgym_env.training.preparation import Preparation
+from cosimgym_env.training.surrogates import why_poor
 from cosimgym_env.training.teachers import demonstrate, training_episodes
+
+logger = logging.getLogger("cosimgym_env")
 
 
 class _Budget(NamedTuple):
@@ -43,15 +47,25 @@ _MOST_IMITATED_EPISODES, _MOST_IMITATED_STEPS = 128, 50_000
 _MOST_PLANNED_ACTIONS, _ACTIONS_OF_A_QUICK_OPTIMUM = 5_000, 800
 
 
-def derive(compiled: CompiledScenario, progress: bool) -> dict[str, Any]:
+def derive(
+    compiled: CompiledScenario, progress: bool, preparation: Preparation | None = None
+) -> dict[str, Any]:
     """Values for the keys of the `training` block that the user has left open."""
     config, problems = compiled.loaded.scenario.training, compiled.loaded.problems
     if compiled.plan.agent is None:
         raise CosimError(f"'{compiled.plan.name}' has no agent, so no policy can act in it.")
-    derived, remarks = {}, []
+    preparation = learnt_on = preparation or Preparation(compiled)
+    remarks: list[str] = []
+    with problems.at(("training", "surrogate")):
+        derived = _surrogate(compiled, preparation, progress, remarks) if config.may_use_surrogates else {}
+    if problems:
+        raise problems.error()
+    if derived.get("surrogate"):
+        compiled, learnt_on = preparation.surrogates.scenario, preparation.of_surrogates
     if config.is_derived:
-        allowed, clocks = costs.copies_allowed(compiled), episode_clock_observations(compiled)
-        derived = ppo_settings(compiled, allowed, costs.seconds_a_step(compiled, allowed), bool(clocks))
+        allowed = costs.copies_allowed(compiled, lambda: learnt_on.independence)
+        clocks = preparation.episode_clocks
+        derived |= ppo_settings(compiled, allowed, costs.seconds_a_step(compiled, allowed), bool(clocks))
         if clocks:
             remarks.append(
                 f"{clocks[0]} tells the time in the episode, so the policy will not work beyond one."
@@ -83,7 +97,7 @@ def completed(compiled: CompiledScenario, derived: Mapping[str, Any]) -> Compile
 
 
 def _is_open(written: Mapping[str, Any], key: str) -> bool:
-    return written.get(key) is None or (key == "imitate" and written[key] in ("auto", True))
+    return written.get(key) is None or written[key] == "auto" or (key == "imitate" and written[key] is True)
 
 
 def _left_open(derived: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
@@ -186,6 +200,35 @@ def _near_the_optimum(settings: dict[str, Any]) -> dict[str, Any]:
         "exploration": [0.1, 0.003],
         "hyperparameters": settings["hyperparameters"] | trusts_critic,
     }
+
+
+def _surrogate(
+    compiled: CompiledScenario, preparation: Preparation, progress: bool, remarks: list[str]
+) -> dict[str, Any]:
+    """Whether the policy learns on surrogates. They are fitted to find that out."""
+    wanted, names = (
+        compiled.loaded.scenario.training.surrogate,
+        ", ".join(costs.federates_to_replace(compiled)),
+    )
+    if not names:
+        if wanted is True:
+            raise CosimError("no model is slow, so there is nothing to replace; remove this key")
+        if objects := ", ".join(costs.python_objects(compiled)):
+            remarks.append(f"If {objects} is slow, set training.surrogate to true.")
+        return {"surrogate": False} if wanted else {}
+    if progress:
+        print(f"Fitting a surrogate of {names} on training days.", flush=True)
+    try:
+        reason = why_poor(preparation.surrogates.fits)
+    except CosimError as error:
+        reason = f"no surrogate can take its place: {str(error).rstrip('.')}"
+        if wanted is True:
+            raise CosimError(f"{names} is to be replaced, but {reason}. Set this key to false") from error
+    if reason and wanted is True:
+        logger.warning("The policy may do badly on the real %s, since %s.", names, reason)
+    elif reason:
+        logger.warning("The policy learns on the real %s, which is slow, since %s.", names, reason)
+    return {"surrogate": wanted is True or not reason}
 
 
 def _imitation(compiled: CompiledScenario, steps: int, remarks: list[str]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import closing
 from typing import NamedTuple
 
 from gymnasium.vector import AutoresetMode
@@ -10,18 +10,16 @@ from numpy.typing import ArrayLike
 
 from cosimgym_env.adapters.sb3 import CosimVecEnv
 from cosimgym_env.env.observations import ObsType
-from cosimgym_env.env.vector import make_vector_env, why_not_batched
+from cosimgym_env.env.vector import CosimVectorEnv, make_vector_env, why_not_batched
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
+from cosimgym_env.plan.data import Plan
 from cosimgym_env.rollout.batches import batch_size, needs_single_federation
 from cosimgym_env.rollout.episodes import merits_in_vector_env
-from cosimgym_env.rollout.independence import IndependenceCheck
-from cosimgym_env.training.teachers import training_episodes
+from cosimgym_env.training.preparation import Preparation
 from cosimgym_env.training.validation import plan_validation
 
 logger = logging.getLogger("cosimgym_env")
-
-_CHECKED_EPISODES = 8
 
 
 class Merit(NamedTuple):
@@ -40,15 +38,24 @@ class TrainingEnvs:
 
     Scoring has a federation of its own, which stays open. Where only one federation can run, it borrows
     the learning copies, and `scoring_interrupts` is true: they must be reset afterwards.
+
+    The copies that learn may run on `surrogates`. Scoring always runs the real scenario.
     """
 
-    def __init__(self, compiled: CompiledScenario) -> None:
+    def __init__(self, compiled: CompiledScenario, preparation: Preparation) -> None:
         config = compiled.loaded.scenario.training
         assert compiled.plan.agent
-        self._compiled, self._stack, self.length = compiled, ExitStack(), compiled.plan.agent.length
-        self.scoring_interrupts = self._must_borrow_copies()
-        #: `for_learning` is the scenario without the validation days.
-        self.validation, self.for_learning = plan_validation(compiled, not self.scoring_interrupts)
+        self._compiled, self._config, self.length = compiled, config, compiled.plan.agent.length
+        self.surrogates = preparation.surrogates if config.surrogate is True else None
+        if self.surrogates:
+            #: `for_learning` is the scenario without the validation days.
+            self.validation, self.for_learning = preparation.slow_validation[0], self.surrogates.scenario
+            self._must_borrow_copies(self.for_learning.plan, preparation.of_surrogates)
+            self.scoring_interrupts = False
+        else:
+            self.scoring_interrupts = self._must_borrow_copies(compiled.plan, preparation)
+            may_be_longer = not (self.scoring_interrupts or preparation.episode_clocks)
+            self.validation, self.for_learning = plan_validation(compiled, may_be_longer, config.n_envs)
         self.learning = CosimVecEnv(
             self.for_learning,
             config.n_envs,
@@ -57,28 +64,40 @@ class TrainingEnvs:
             workers=config.workers,
             cluster=config.cluster,
         )
-        self._stack.callback(self.learning.close)
-        self._scoring = self.learning.vector_env
-        if not self.scoring_interrupts:
-            copies = batch_size(compiled, len(self.validation.starts))
-            longer = compiled.with_length(self.validation.steps)
-            self._scoring = make_vector_env(
-                copies, longer, None, AutoresetMode.DISABLED, workers=config.workers, cluster=config.cluster
-            )
-            self._stack.callback(self._scoring.close)
+        self._scoring = self.learning.vector_env if self.scoring_interrupts else self._for_scoring()
 
     def score(self, predict: Callable[[ObsType], ArrayLike]) -> Merit:
         merits = merits_in_vector_env(self._scoring, self.validation.episodes, predict)
         returned, missed = merits.mean(axis=0) * self.length / self.validation.steps
         return Merit(-float(missed), float(returned))
 
-    def close(self) -> None:
-        self._stack.close()
+    def refit(self, predict: Callable[[ObsType], ArrayLike]) -> None:
+        """Fit the surrogates to what that policy does too. The learning copies must be reset afterwards."""
+        assert self.surrogates
+        if needs_single_federation(self._compiled.plan):
+            self._scoring.close()
+            self._scoring = self._for_scoring()
+        self.surrogates = self.surrogates.refitted(predict, self._config.seed)
+        self.learning.close()
+        self.learning.vector_env = self._vector_env(self._config.n_envs, self.surrogates.scenario)
 
-    def _must_borrow_copies(self) -> bool:
+    def close(self) -> None:
+        with closing(self.learning):
+            self._scoring.close()
+
+    def _for_scoring(self) -> CosimVectorEnv:
+        copies = batch_size(self._compiled, len(self.validation.starts))
+        return self._vector_env(copies, self._compiled.with_length(self.validation.steps))
+
+    def _vector_env(self, copies: int, compiled: CompiledScenario) -> CosimVectorEnv:
+        workers, cluster = self._config.workers, self._config.cluster
+        return make_vector_env(
+            copies, compiled, None, AutoresetMode.DISABLED, workers=workers, cluster=cluster
+        )
+
+    def _must_borrow_copies(self, plan: Plan, preparation: Preparation) -> bool:
         """Refuses copies that cannot run side by side. It runs federations to check the user's models."""
-        compiled, plan = self._compiled, self._compiled.plan
-        several = compiled.loaded.scenario.training.n_envs > 1
+        several = self._config.n_envs > 1
         if several and plan.broker.port and (reason := why_not_batched(plan, AutoresetMode.DISABLED)):
             raise self._refusal(
                 f"each copy needs a federation of its own, because {reason}, but broker.port allows only "
@@ -86,7 +105,7 @@ class TrainingEnvs:
             )
         if needs_single_federation(plan) and not several:
             return True
-        check = IndependenceCheck(compiled, training_episodes(compiled, _CHECKED_EPISODES))
+        check = preparation.independence
         if check.is_shared_state and several:
             raise self._refusal(f"the copies affect each other. {check.problem} Or set n_envs to 1")
         if check.problem:

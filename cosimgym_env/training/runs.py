@@ -38,7 +38,7 @@ PLAIN_POLICY = (
     "To evaluate a model of plain Stable-Baselines3, load it in a Python file, and pass it with "
     "--policy FILE.py:NAME."
 )
-_FACTS, _LOCK = "run.json", ".lock"
+_FACTS, _LOCK, _SURROGATES = "run.json", ".lock", "surrogates.json"
 _CURVE = ("steps", "seconds", "train_return", "eval_return")
 _HEADER = ",".join(_CURVE) + "\n"
 _VALIDATION: TypeAdapter[Validation | None] = TypeAdapter(Validation | None)
@@ -153,8 +153,13 @@ def new_run(
         for name, content in {"scenario.yaml": text, "curve.csv": _HEADER}.items():
             with replacing(Path(folder, name)) as draft:
                 draft.write_text(content, "utf-8")
+        Path(folder, _SURROGATES).unlink(missing_ok=True)  # of a run that never reached a checkpoint
         _write_facts(Path(folder), facts)
         yield Run(folder)
+
+
+def surrogates_file(run: Run) -> Path:
+    return run.folder / _SURROGATES
 
 
 def store_validation(run: Run, validation: Validation) -> None:
@@ -240,7 +245,7 @@ def _has_nothing_to_lose(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir() if not path.name.startswith(DRAFT)}
     is_ours = not names or bool(names & {_LOCK, _FACTS})
     has_rows = "curve.csv" in names and (folder / "curve.csv").read_bytes().count(b"\n") > 1
-    return is_ours and names <= {_LOCK, _FACTS, "scenario.yaml", "curve.csv"} and not has_rows
+    return is_ours and names <= {_LOCK, _FACTS, _SURROGATES, "scenario.yaml", "curve.csv"} and not has_rows
 
 
 def _new_folder(stem: str) -> Path:

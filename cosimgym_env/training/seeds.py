@@ -15,7 +15,18 @@ from cosimgym_env.plan.fingerprint import differences, fingerprints
 from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.scenario.reader import parse_yaml
 from cosimgym_env.training.derivation import completed, derive
-from cosimgym_env.training.runs import Run, RunFinished, RunLocked, is_run, new_run, resolved, runs_in
+from cosimgym_env.training.preparation import Preparation
+from cosimgym_env.training.runs import (
+    Run,
+    RunFinished,
+    RunLocked,
+    is_run,
+    new_run,
+    resolved,
+    runs_in,
+    surrogates_file,
+)
+from cosimgym_env.training.surrogates import Surrogates
 from cosimgym_env.training.train import RESUMABLE, check_resumable, continue_run, for_algorithm
 
 logger = logging.getLogger("cosimgym_env")
@@ -58,9 +69,13 @@ def train_seeds(
     overrides = for_algorithm(scenario, overrides)
     compiled = [build(scenario, overrides | {_SEED: int(seed)}) for seed in seeds]
     derived: dict[str, Any] = {}
+    surrogates = None
     if not runs_in(folder):
-        derived = derive(compiled[0], progress)
-        with closing(Trainer(completed(compiled[0], derived))):  # bad settings must leave no folder
+        preparation = Preparation(compiled[0])
+        derived = derive(compiled[0], progress, preparation)
+        # Bad settings must leave no folder.
+        with closing(Trainer(completed(compiled[0], derived), (), preparation)) as trainer:
+            surrogates = trainer.surrogates
             folder.mkdir(parents=True, exist_ok=True)
     # Every run gets its folder at once, so that --resume knows the seeds.
     with require("filelock", "train").FileLock(folder / ".lock"):
@@ -69,7 +84,7 @@ def train_seeds(
         compiled = [completed(each, derived) for each in compiled]
         for run in begun:
             _check_same(run, compiled[0])
-        runs = [_run_of(each, folder, derived) for each in compiled]
+        runs = [_run_of(each, folder, derived, surrogates) for each in compiled]
     _train_each(runs, compiled, progress)
     return runs
 
@@ -104,11 +119,15 @@ def _check_same(run: Run, compiled: CompiledScenario) -> None:
         )
 
 
-def _run_of(compiled: CompiledScenario, study: Path, derived: Mapping[str, Any]) -> Run:
+def _run_of(
+    compiled: CompiledScenario, study: Path, derived: Mapping[str, Any], surrogates: Surrogates | None
+) -> Run:
     folder = study / f"seed-{compiled.loaded.scenario.training.seed}"
     if is_run(folder):
         return Run(folder)
     with new_run(compiled.loaded, folder, fingerprints(compiled), derived) as run:
+        if surrogates:  # all seeds begin with the same fit
+            surrogates.write(surrogates_file(run))
         return run
 
 

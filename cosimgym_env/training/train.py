@@ -11,7 +11,8 @@ from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.fingerprint import changed_files, fingerprints
 from cosimgym_env.scenario.load import ScenarioLike, load
 from cosimgym_env.training.derivation import completed, derive
-from cosimgym_env.training.runs import Run, is_run, locked, new_run, update_scenario
+from cosimgym_env.training.preparation import Preparation
+from cosimgym_env.training.runs import Run, is_run, locked, new_run, surrogates_file, update_scenario
 
 if TYPE_CHECKING:
     from cosimgym_env.training.callbacks import Callback
@@ -71,10 +72,11 @@ def train(
     if run:
         continue_run(run, compiled, callbacks, progress)
         return run
-    derived = derive(compiled, progress)
+    preparation = Preparation(compiled)
+    derived = derive(compiled, progress, preparation)
     compiled = completed(compiled, derived)
     with (
-        closing(Trainer(compiled, callbacks)) as trainer,
+        closing(Trainer(compiled, callbacks, preparation)) as trainer,
         new_run(compiled.loaded, folder, fingerprints(compiled), derived) as run,
     ):
         trainer.learn(run, progress)
@@ -86,7 +88,8 @@ def continue_run(
 ) -> None:
     from cosimgym_env.training.trainer import Trainer
 
-    with locked(run.folder), closing(Trainer(compiled, callbacks)) as trainer:
+    preparation = Preparation(compiled, surrogates_file(run))
+    with locked(run.folder), closing(Trainer(compiled, callbacks, preparation)) as trainer:
         trainer.restore(run)
         if changed := changed_files(run.fingerprints, compiled):
             logger.warning("These files have changed since the run began: %s.", ", ".join(changed))

@@ -28,6 +28,7 @@ from cosimgym_env.training.policy import (
     load_policy,
     read_weights,
 )
+from cosimgym_env.training.preparation import Preparation
 from cosimgym_env.training.runs import (
     CHECKPOINTS,
     Run,
@@ -36,8 +37,10 @@ from cosimgym_env.training.runs import (
     cut_curve,
     extend_curve,
     store_validation,
+    surrogates_file,
 )
 from cosimgym_env.training.signature import PolicySignature
+from cosimgym_env.training.surrogates import Surrogates
 from cosimgym_env.training.teachers import demonstrate, return_of_rule, training_episodes
 from cosimgym_env.user_code import users_code
 
@@ -50,6 +53,8 @@ logger = logging.getLogger("cosimgym_env")
 _SEEDS_OF_A_RUN = 2**32
 # Weights are near 1. A few layers of larger ones than this overflow float32.
 _LARGEST_WEIGHT = 1e8
+#: Of a time limit, the share that a run on surrogates may spend in scoring on the real simulators.
+_SHARE_FOR_SCORING = 0.15
 
 
 class _TimeIsUp(Exception):
@@ -63,7 +68,12 @@ class _CallbackStops(Exception):
 class Trainer:
     """Making one checks the `training` block. `learn` then trains into a run, after `restore` to resume."""
 
-    def __init__(self, compiled: CompiledScenario, callbacks: Callback | Sequence[Callback] = ()) -> None:
+    def __init__(
+        self,
+        compiled: CompiledScenario,
+        callbacks: Callback | Sequence[Callback] = (),
+        preparation: Preparation | None = None,
+    ) -> None:
         self._callbacks = Callbacks(callbacks)
         self._compiled = compiled
         self._plan, self._config = compiled.plan, compiled.loaded.scenario.training
@@ -72,13 +82,18 @@ class Trainer:
         self._steps, self._seconds = 0, 0.0
         self._best: Merit | None = None
         self._began, self._evaluations_done = monotonic(), 0
+        self._seconds_of_scoring = 0.0
         self._rule: float | None = None
-        self._envs = TrainingEnvs(compiled)
+        self._envs = TrainingEnvs(compiled, preparation or Preparation(compiled))
         self._normalized = Normalization(self._envs.learning, self._config, self._diverged)
         self._model = make_model(compiled.loaded, self._normalized, self._done)
         self._normalized.set_discount(self._model.gamma)
         if self._config.normalize_observations:
             setattr(self._model, NORMALIZED, LoadWarning())
+
+    @property
+    def surrogates(self) -> Surrogates | None:
+        return self._envs.surrogates
 
     def close(self) -> None:
         self._envs.close()
@@ -100,6 +115,11 @@ class Trainer:
         self._rule = self._return_of_rule() if progress else None
         self._seed()
         self._began, self._evaluations_done = monotonic() - self._seconds, self._evaluations_due()
+        if self.surrogates:
+            self.surrogates.write(surrogates_file(run))
+            self._began -= 0 if self._steps else self.surrogates.seconds
+            if progress:
+                print(self.surrogates.description, flush=True)
         if config.imitation_episodes and not self._steps:
             self._imitate(config.imitation_episodes, progress)
         self._seconds = monotonic() - self._began
@@ -136,7 +156,16 @@ class Trainer:
         follow_schedule(self._model, self._config, self._actions, self._done())
         if hasattr(self._model, "rollout_buffer"):  # an off-policy rollout is often a single step
             self._check_weights()
+        limit = self._config.time_limit or np.inf
+        if self.surrogates and self.surrogates.is_refit_due(self._steps, self._done(), limit - self._seconds):
+            self._refit(run, progress)
         if self._evaluations_done == self._evaluations_due():
+            return
+        if (
+            self.surrogates
+            and self._seconds_of_scoring > _SHARE_FOR_SCORING * self._seconds
+            and limit < np.inf
+        ):
             return
         interrupts = self._envs.scoring_interrupts
         if interrupts and not self._model.ep_info_buffer:
@@ -145,6 +174,13 @@ class Trainer:
         self._evaluate(run, progress)
         if interrupts:
             self._restart_episodes()
+
+    def _refit(self, run: Run, progress: Task) -> None:
+        progress.report("refitting on the policy's own episodes")
+        self._envs.refit(Policy(self._checkpoint(), self._model.policy).predict)
+        assert self.surrogates
+        self.surrogates.write(surrogates_file(run))
+        self._restart_episodes()
 
     def _learn(self, callbacks: list[BaseCallback]) -> None:
         try:
@@ -241,8 +277,9 @@ class Trainer:
         )
 
     def _evaluate(self, run: Run, progress: Task) -> None:
-        checkpoint = self._checkpoint()
+        checkpoint, began = self._checkpoint(), monotonic()
         merit = self._envs.score(Policy(checkpoint, self._model.policy).predict)
+        self._seconds_of_scoring += monotonic() - began
         worst = self._normalized.worst_reward
         score, best = merit.charged_return(worst), max(merit, self._best or merit).charged_return(worst)
         self._save(run, replace(checkpoint, eval_return=score), merit)

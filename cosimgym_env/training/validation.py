@@ -10,7 +10,6 @@ from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.episodes import listed, no_training_episode, without
 from cosimgym_env.plan.ticks import timestamp
 from cosimgym_env.rollout.episodes import ResetArguments
-from cosimgym_env.runners.episode_clock import episode_clock_observations
 
 _FIRST_SEED = 2_000_000  # apart from those of the test episodes and of tuning
 _EPISODES_IN_A_ROW = 3
@@ -32,16 +31,18 @@ class Validation:
         return [{"seed": seed, "options": {"start_time": start}} for seed, start in self.starts.items()]
 
 
-def plan_validation(compiled: CompiledScenario, may_be_longer: bool) -> tuple[Validation, CompiledScenario]:
+def plan_validation(
+    compiled: CompiledScenario, may_be_longer: bool, copies: int
+) -> tuple[Validation, CompiledScenario]:
     """The validation, and the scenario for learning, which lacks those days if it can spare them.
 
     A policy for continuous operation is scored in several episodes in a row, where a slow drift shows.
+    The more env `copies` can learn, the more episodes there are.
     """
     plan, config = compiled.plan, compiled.loaded.scenario.training
     agent = plan.agent
     assert agent
-    is_continuous = config.bootstrap and not episode_clock_observations(compiled)
-    in_a_row = _EPISODES_IN_A_ROW if is_continuous and may_be_longer else 1
+    in_a_row = _EPISODES_IN_A_ROW if config.bootstrap and may_be_longer else 1
     while in_a_row > 1 and len(_periods(compiled, in_a_row)) < _LEAST_PERIODS:
         in_a_row -= 1
     available = len(_periods(compiled, in_a_row))
@@ -49,7 +50,7 @@ def plan_validation(compiled: CompiledScenario, may_be_longer: bool) -> tuple[Va
         raise no_training_episode(plan)
 
     steps, learning = in_a_row * agent.length, compiled
-    count = ceil(min(_MOST_EPISODES, _LEAST_EPISODES + config.n_envs) / in_a_row)
+    count = ceil(min(_MOST_EPISODES, _LEAST_EPISODES + copies) / in_a_row)
     # The other kinds of reset go through the days in their order, which a gap would change.
     if agent.reset == "random" and available >= 4 * _LEAST_PERIODS:
         held_out = min(count, max(_LEAST_PERIODS, int(available * _SHARE_HELD_OUT)))

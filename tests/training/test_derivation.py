@@ -75,7 +75,10 @@ def test_the_time_that_a_step_takes_changes_no_setting():
 
 @pytest.mark.parametrize(("name", "steps"), [("home", 10**7), ("volt_var", 10**6), ("office", 10**5)])
 def test_the_kinds_of_models_set_the_budget(name, steps):
-    assert derive(build(name, {"training": {"imitate": "none"}}), progress=False)["steps"] == steps
+    assert (
+        derive(build(name, {"training": {"imitate": "none", "surrogate": False}}), progress=False)["steps"]
+        == steps
+    )
 
 
 def test_training_is_for_continuous_operation_unless_the_episodes_clock_is_observed(capsys):

@@ -1,6 +1,7 @@
 """Which days and draws a training sees, and how its checkpoints are chosen."""
 
 from collections import defaultdict
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 from cosimgym_env import Model, Port, load_policy, train
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
-from cosimgym_env.training.envs import Merit
+from cosimgym_env.training.envs import Merit, TrainingEnvs
+from cosimgym_env.training.preparation import Preparation
 from cosimgym_env.training.teachers import training_episodes
 from cosimgym_env.training.validation import plan_validation
 from toys import scenario
@@ -95,8 +97,8 @@ def test_no_draw_of_a_test_episode_reaches_derivation_imitation_or_the_check_of_
 
 
 def test_validation_days_lie_in_every_season_and_leave_most_days_for_learning():
-    compiled = build("home", {"training.n_envs": 256})
-    validation, learning = plan_validation(compiled, True)
+    compiled = build("home")
+    validation, learning = plan_validation(compiled, True, 256)
     starts = set(validation.starts.values())
     assert validation.steps == 3 * 192 and {(start.month - 1) // 3 for start in starts} == {0, 1, 2, 3}
     left = [each["options"]["start_time"] for each in listed(learning.plan, "train")]
@@ -114,8 +116,9 @@ def test_validation_days_lie_in_every_season_and_leave_most_days_for_learning():
     ],
 )
 def test_a_policy_for_continuous_operation_is_scored_in_episodes_in_a_row(overrides, episodes_in_a_row):
-    validation, _ = plan_validation(build("solar_battery", overrides), True)
-    assert validation.steps == episodes_in_a_row * 192
+    compiled = build("solar_battery", overrides)
+    with closing(TrainingEnvs(compiled, Preparation(compiled))) as envs:
+        assert envs.validation.steps == episodes_in_a_row * 192
 
 
 class Fuse(Model):
