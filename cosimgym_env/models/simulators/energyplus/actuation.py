@@ -4,6 +4,7 @@ Most actuators are an override that EnergyPlus obeys until it is reset. A node's
 availability are plain variables instead, which the file's managers write before each HVAC timestep.
 """
 
+import re
 from ctypes import c_void_p
 from math import isnan
 from typing import Any
@@ -14,6 +15,7 @@ from cosimgym_env.models.simulators.energyplus.process import (
     NODE,
     NODE_FLOW,
     NODE_TEMPERATURE,
+    PLANT_COMPONENT,
     Drive,
     Job,
     MixedAir,
@@ -22,8 +24,8 @@ from cosimgym_env.models.simulators.energyplus.process import (
     temperature_setpoint,
 )
 
-_PLANT_COMPONENT = "PLANT COMPONENT "
-_CHILLER = f"{_PLANT_COMPONENT}CHILLER"
+#: EnergyPlus takes a switch's positive value as a load for heating, at which all that cools stands still.
+_STANDS_STILL = re.compile(f"{PLANT_COMPONENT}(?!BOILER|GENERATOR|.*HEATING)")
 
 
 class Actuation:
@@ -44,8 +46,7 @@ class Actuation:
         """One value for each actuator, where NaN leaves it to its default or to the file."""
         for drive, value in zip(self._job.actuators, values, strict=True):
             wanted = drive.default if isnan(value) else value
-            # A chiller that is switched on would stand still, so it is left to the plant's controls.
-            if wanted is not None and not (wanted > 0 and drive.names[0].startswith(_CHILLER)):
+            if wanted is not None and not (wanted > 0 and _STANDS_STILL.match(drive.names[0])):
                 self._drive(drive, wanted)
             elif drive.names in self._driven:
                 self._release(drive)
@@ -65,12 +66,12 @@ class Actuation:
                         changed.add(names)
 
     def has_plant_component(self) -> bool:
-        return any(names[0].startswith(_PLANT_COMPONENT) for names in self._driven)
+        return any(names[0].startswith(PLANT_COMPONENT) for names in self._driven)
 
     def in_iteration(self) -> None:
         """The first iteration of each HVAC timestep resets the overrides of plant components."""
         for names, value in self._driven.items():
-            if names[0].startswith(_PLANT_COMPONENT):
+            if names[0].startswith(PLANT_COMPONENT):
                 self._write(names, value)
 
     def check(self) -> None:

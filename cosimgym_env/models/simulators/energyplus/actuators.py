@@ -11,6 +11,7 @@ from cosimgym_env.models.simulators.energyplus.contents import Contents, describ
 from cosimgym_env.models.simulators.energyplus.input_file import Fields, InputFile, parse
 from cosimgym_env.models.simulators.energyplus.process import (
     NODE,
+    PLANT_COMPONENT,
     Drive,
     Job,
     MixedAir,
@@ -21,6 +22,7 @@ from cosimgym_env.models.simulators.energyplus.process import (
     temperature_setpoint,
     upper,
 )
+from cosimgym_env.models.simulators.energyplus.schedules import warn_of_schedule
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -31,6 +33,10 @@ _NO_SWITCH = re.compile(
     r"(SUPPLY|DEMAND) SIDE (HALF LOOP|BRANCH)"
     r"|PLANT COMPONENT (PIPE|PUMP|HEADEREDPUMPS|WATERUSE|WATERHEATER):.*"
 )
+_SETPOINT_SCHEMES = [
+    f"PlantEquipmentOperation:{each}" for each in ("ComponentSetpoint", "ThermalEnergyStorage")
+]
+_SUPPLEMENTAL_STAGE = "UNITARY SYSTEM SUPPLEMENTAL COIL STAGE LEVEL"
 _FROST = ("FROST HEATING CAPACITY MULTIPLIER", "FROST HEATING INPUT POWER MULTIPLIER")
 #: The actuator's control for each control variable of a setpoint manager.
 _CONTROLS = {
@@ -50,6 +56,11 @@ def why_not_usable(names: Names) -> str | None:
         return (
             "EnergyPlus's solver sets the flows of nodes itself. "
             "Use the flow of a Fan, a Pump or an Outdoor Air Controller."
+        )
+    if component.startswith(PLANT_COMPONENT) and "FLUIDCOOLER:" in component:
+        return (
+            "A fluid cooler that is switched off goes on cooling the water, and only reports no power. "
+            "Use the Plant Loop Overall, or the schedule of the loop's setpoint."
         )
     if _NO_SWITCH.fullmatch(component):
         return (
@@ -94,6 +105,9 @@ def _with_actuators(
                 place, f"this actuator would have no effect by itself. Set both {' and '.join(_FROST)}."
             )
         _check_plant_setpoint(building, names, place)
+        _check_equipment(building, names, place)
+        if names[0].startswith("SCHEDULE:"):
+            warn_of_schedule(job.name, building, place, names[2], programmed - places.keys())
     managers = tuple(_deriving_managers(building, places, programmed))
     for names, place in places.items():
         if names[0] == NODE and names not in programmed and not _is_needed(job, names, managers):
@@ -127,24 +141,41 @@ def _not_needed(names: Names, place: str) -> ParameterError:
 def _is_needed(job: Job, names: Names, managers: tuple[MixedAir | Pretreat, ...]) -> bool:
     """Files often give an air loop setpoints that nothing reads. Without their managers, EnergyPlus tells."""
     building = parse(job.name, job.building)
-    own = _with_lists(building, {names[2]})
+    own = building.with_lists("NodeList", {names[2]})
     if names != temperature_setpoint(names[2]) or not any(
-        own & each for each in building.values("AirLoopHVAC")
+        own.intersection(each) for each in building.values("AirLoopHVAC")
     ):
         return True
     nodes = {names[2]}
     for manager in managers:
         if manager.reference in nodes:
             nodes.update(manager.nodes)
-    building.remove_with("SetpointManager:", _with_lists(building, nodes))
+    building.remove_with("SetpointManager:", building.with_lists("NodeList", nodes))
     needed = describe(replace(job, building=building.content())).open_setpoints
     return any(temperature_setpoint(node) in needed for node in nodes)
 
 
-def _with_lists(building: InputFile, nodes: set[str]) -> set[str]:
-    """These nodes, and the names of the lists that they are in."""
-    lists = building.objects("NodeList")
-    return nodes | {upper(each["name"]) for each in lists if nodes.intersection(_listed_nodes(each))}
+def _check_equipment(building: InputFile, names: Names, place: str) -> None:
+    """For actuators that EnergyPlus obeys only with some equipment or controls."""
+    component, control, key = names
+    if component.startswith(PLANT_COMPONENT):
+        equipment = {component.removeprefix(PLANT_COMPONENT), key}
+        schemes = (each for kind in _SETPOINT_SCHEMES for each in building.values(kind))
+        if scheme := next(filter(equipment.issubset, schemes), None):
+            raise ParameterError(
+                place,
+                f"this actuator would have no effect, since the operation scheme '{scheme[0]}' runs "
+                f"'{key}' by its setpoint. Use that setpoint or its schedule, or the Plant Loop Overall.",
+            )
+    if control == _SUPPLEMENTAL_STAGE and not any(
+        each[0] == key and "COIL:HEATING:ELECTRIC:MULTISTAGE" in each
+        for each in building.values("AirLoopHVAC:UnitarySystem")
+    ):
+        raise ParameterError(
+            place,
+            f"this actuator would have no effect, since '{key}' has no Coil:Heating:Electric:MultiStage as "
+            "its supplemental coil. Use a coil's availability schedule.",
+        )
 
 
 def _check_plant_setpoint(building: InputFile, names: Names, place: str) -> None:
@@ -156,8 +187,8 @@ def _check_plant_setpoint(building: InputFile, names: Names, place: str) -> None
     ]
     if names not in (temperature_setpoint(upper(node)) for node in loops):
         return
-    written = _with_lists(building, {names[2]})
-    if any(written & each for each in building.values("SetpointManager:")):
+    written = building.with_lists("NodeList", {names[2]})
+    if any(written.intersection(each) for each in building.values("SetpointManager:")):
         advice = "Remove that manager from the file, and give this actuator a `default`."
         for manager in building.objects("SetpointManager:Scheduled"):
             if names[2] in _nodes(building, manager):
@@ -169,15 +200,11 @@ def _check_plant_setpoint(building: InputFile, names: Names, place: str) -> None
         )
 
 
-def _listed_nodes(node_list: Fields) -> tuple[str, ...]:
-    return tuple(upper(node["node_name"]) for node in node_list["nodes"] if node["node_name"])
-
-
 def _nodes(building: InputFile, manager: Fields) -> tuple[str, ...]:
     name = upper(manager["setpoint_node_or_nodelist_name"])
     for each in building.objects("NodeList"):
         if upper(each["name"]) == name:
-            return _listed_nodes(each)
+            return tuple(upper(node["node_name"]) for node in each["nodes"] if node["node_name"])
     return (name,)
 
 

@@ -42,7 +42,7 @@ def set_days(building: InputFile, weather: bytes, first: date, last: date) -> Ca
     is_actual = _is_yes(period, "treat_weather_as_actual", "No")
     weather = weather.removeprefix(BOM_UTF8)
     # EnergyPlus refuses these comfort models if the weather file allows leap years.
-    is_adaptive = any(each & {"ADAPTIVEASH55", "ADAPTIVECEN15251"} for each in building.values("People"))
+    is_adaptive = any({"ADAPTIVEASH55", "ADAPTIVECEN15251"} & set(each) for each in building.values("People"))
     repeats = is_adaptive and _has_leap_day(first, last)
     if repeats and (last - first).days > 365:
         raise ParameterError(

@@ -38,6 +38,11 @@ _FIELDS = {
     "RunPeriodControl:SpecialDays": "name start_date duration special_day_type",
     "RunPeriodControl:DaylightSavingTime": "start_date end_date",
     "NodeList": "name",
+    "ZoneList": "name",
+    "ThermostatSetpoint:DualSetpoint": """name heating_setpoint_temperature_schedule_name
+        cooling_setpoint_temperature_schedule_name""",
+    "ThermostatSetpoint:SingleHeating": "name setpoint_temperature_schedule_name",
+    "ThermostatSetpoint:SingleCooling": "name setpoint_temperature_schedule_name",
     "SetpointManager:Scheduled": "name control_variable schedule_name setpoint_node_or_nodelist_name",
     "SetpointManager:MixedAir": """name control_variable reference_setpoint_node_name fan_inlet_node_name
         fan_outlet_node_name setpoint_node_or_nodelist_name cooling_coil_inlet_node_name""",
@@ -63,6 +68,7 @@ _LISTS = {
     "EnergyManagementSystem:ProgramCallingManager": ("programs", "program_name"),
     "EnergyManagementSystem:Program": ("lines", "program_line"),
     "NodeList": ("nodes", "node_name"),
+    "ZoneList": ("zones", "zone_name"),
 }
 _OTHER_LIST = ("rest", "value")
 #: The field that names a data file, for each type that has one.
@@ -89,8 +95,8 @@ class InputFile(ABC):
     def objects(self, kind: str) -> list[Fields]: ...
 
     @abstractmethod
-    def values(self, prefix: str) -> list[set[str]]:
-        """For each object whose type begins so, its name and the values of its fields, in capitals."""
+    def values(self, prefix: str) -> list[list[str]]:
+        """For each object whose type begins so, its name and then the values of its fields, in capitals."""
 
     @abstractmethod
     def add(self, kind: str, objects: list[Fields]) -> None: ...
@@ -109,6 +115,15 @@ class InputFile(ABC):
         """Put these in the place of all objects of that type."""
         self.remove(kind)
         self.add(kind, objects)
+
+    def with_lists(self, kind: str, names: set[str]) -> set[str]:
+        """These names in capitals, and those of the lists of that type that they are in."""
+        group, field = _LISTS[kind]
+        return names | {
+            upper(each["name"])
+            for each in self.objects(kind)
+            if any(upper(entry[field]) in names for entry in each[group])
+        }
 
     def version(self) -> str | None:
         """Such as 25.2."""
@@ -165,7 +180,7 @@ class IDF(InputFile):
             for values in found
         ]
 
-    def values(self, prefix: str) -> list[set[str]]:
+    def values(self, prefix: str) -> list[list[str]]:
         return [
             _values(text[:-1].split(",")[1:])
             for kind, text in self._objects
@@ -187,7 +202,9 @@ class IDF(InputFile):
         self._objects = [
             (kind, text)
             for kind, text in self._objects
-            if not (kind.startswith(prefix.lower()) and values & _values(text[:-1].split(",")[1:]))
+            if not (
+                kind.startswith(prefix.lower()) and values.intersection(_values(text[:-1].split(",")[1:]))
+            )
         ]
 
     def content(self) -> bytes:
@@ -212,7 +229,7 @@ class EpJSON(InputFile):
     def objects(self, kind: str) -> list[Fields]:
         return [{"name": name, **fields} for name, fields in self._data.get(kind, {}).items()]
 
-    def values(self, prefix: str) -> list[set[str]]:
+    def values(self, prefix: str) -> list[list[str]]:
         kinds = (kind for kind in self._data if kind.lower().startswith(prefix.lower()))
         return [_values(each.values()) for kind in kinds for each in self.objects(kind)]
 
@@ -226,14 +243,15 @@ class EpJSON(InputFile):
 
     def remove_with(self, prefix: str, values: set[str]) -> None:
         for kind in [each for each in self._data if each.lower().startswith(prefix.lower())]:
-            self.replace(kind, [each for each in self.objects(kind) if not values & _values(each.values())])
+            kept = [each for each in self.objects(kind) if values.isdisjoint(_values(each.values()))]
+            self.replace(kind, kept)
 
     def content(self) -> bytes:
         return json.dumps(self._data, ensure_ascii=False).encode()
 
 
-def _values(fields: Iterable[object]) -> set[str]:
-    return {upper(str(value).strip()) for value in fields}
+def _values(fields: Iterable[object]) -> list[str]:
+    return [upper(str(value).strip()) for value in fields]
 
 
 def parse(name: str, content: bytes) -> InputFile:

@@ -12,6 +12,8 @@ from cosimgym_env.processes.python import Fork, start_python
 Names = tuple[str, str, str]
 
 NODE, AIR_LOOP = "SYSTEM NODE SETPOINT", "AIRLOOPHVAC"
+#: What stands before the type of a plant's equipment, in the component of its switch.
+PLANT_COMPONENT = "PLANT COMPONENT "
 NODE_TEMPERATURE, NODE_FLOW = "System Node Temperature", "System Node Mass Flow Rate"
 
 

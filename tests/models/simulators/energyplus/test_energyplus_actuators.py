@@ -1,5 +1,6 @@
 """Each kind of actuator acts in its own step as the file itself would, or is refused."""
 
+import re
 from math import nan
 
 import numpy as np
@@ -15,6 +16,8 @@ SUPPLY_MANAGER = "SetpointManager:Scheduled, Supply Manager, Temperature, Supply
 WATER_MANAGER = "SetpointManager:Scheduled, Water Manager, Temperature, Hot Water, Water Out;"
 LAMP = ("Lights", "Electricity Rate", "Lamp")
 SWITCH = "On/Off Supervisory"
+THERMOSTAT = ("Zone Temperature Control", "Heating Setpoint", "Room")
+BY_UA = "UFactorTimesAreaAndDesignWaterFlowRate"
 
 
 def setpoint(node, control="Temperature Setpoint"):
@@ -154,6 +157,81 @@ def test_a_setpoint_that_a_component_overwrites_is_an_error(driven, edited):
     hut.reset()
     with pytest.raises(CosimError, match="was set to 50, but the building has changed it to 60"):
         hut.steps([50])
+
+
+def cooled_by(kind, fields):
+    """The water loop with a load that heats, and this equipment in the boiler's place."""
+    text = re.sub("(?m)^Boiler:HotWater,.*", f"{kind}, Boiler, Boiler In, Water Out, {fields};", SYSTEMS)
+    for old, new in [("Boiler:HotWater", kind), ("HeatingLoad", "CoolingLoad"), (", , 2000", ", , -2000")]:
+        text = text.replace(old, new)
+    return text.replace("Hot Water, , 60", "Hot Water, , 25")
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [("DistrictCooling", "50000"), ("CoolingTower:SingleSpeed", f"0.001, 2, 300, 500, 0, , 0, , {BY_UA}")],
+)
+def test_equipment_that_cools_works_again_when_it_is_switched_on(driven, edited, kind, fields):
+    switch = f"Plant Component {kind}", SWITCH, "Boiler"
+    hut = driven(path=edited(added=cooled_by(kind, fields)), **ports([temperature("Water Out")], switch))
+    hut.reset(3600)
+    (before,), (off,), (on,) = hut.steps([1, 0, 1])
+    assert [before, on] == pytest.approx([25, 25]) and off > 25.5
+
+
+def test_a_switch_that_energyplus_ignores_is_refused(driven, edited):
+    cooler = cooled_by("FluidCooler:SingleSpeed", f"{BY_UA}, 500, , 51, 35, 25, 0.001, 2, 300")
+    by_setpoint = SYSTEMS.replace("HeatingLoad", "ComponentSetpoint").replace(
+        "0, 1000000, Boilers", "Boiler:HotWater, Boiler, Boiler In, Water Out, 0.001, Heating"
+    )
+    for added, kind, message in [
+        (cooler, "FluidCooler:SingleSpeed", "goes on cooling"),
+        (by_setpoint, "Boiler:HotWater", "scheme 'SCHEME' runs 'BOILER' by its setpoint"),
+    ]:
+        with pytest.raises(ParameterError, match=message):
+            driven(path=edited(added=added), **ports([], (f"Plant Component {kind}", SWITCH, "Boiler")))
+
+
+def test_the_stage_of_a_supplemental_coil_acts_only_if_it_has_stages(driven, edited):
+    def heated(kind, fields):
+        path = edited(
+            "ZoneHVAC:IdealLoadsAirSystem, Heater, 1, 1;\nZoneHVAC:IdealLoadsAirSystem, Heater, , Supply;",
+            f"""AirLoopHVAC:UnitarySystem, Heater, 1, 1;
+            AirLoopHVAC:UnitarySystem, Heater, Load, Room, None, , Exhaust, Supply, Fan:OnOff, Fan,
+                BlowThrough, Workdays, Coil:Heating:Electric, Main, , , , , , , {kind}, Backup, , , , , ,
+                SupplyAirFlowRate, 0.2, , , , SupplyAirFlowRate, 0.2;
+            Fan:OnOff, Fan, , 0.7, 100, 0.2, 0.9, 1, Exhaust, Fan Out;
+            Coil:Heating:Electric, Main, , 1, 10, Fan Out, Main Out;
+            {kind}, Backup, , {fields};""",
+        )
+        path.write_text(path.read_text().replace("Supply, , Air", "Supply, Exhaust, Air"))
+        stage = "Coil Speed Control", "Unitary System Supplemental Coil Stage Level", "Heater"
+        return driven(path=path, **ports([("Heating Coil Heating Rate", "Backup")], stage))
+
+    hut = heated("Coil:Heating:Electric:MultiStage", "Main Out, Supply, , 2, 1, 40, 1, 90")
+    hut.reset(7 * 3600)
+    assert np.ravel(hut.steps([1, 2, 1])) == pytest.approx([40, 90, 40])
+    with pytest.raises(ParameterError, match="has no Coil:Heating:Electric:MultiStage"):
+        heated("Coil:Heating:Electric", "1, 90, Main Out, Supply")
+
+
+@pytest.mark.parametrize(
+    ("schedule", "programmed", "message"),
+    [
+        (("Schedule:Compact", "Workdays"), LAMP, "electricity rate of 'LAMP', in place of the schedule"),
+        (("Schedule:Compact", "Heating"), THERMOSTAT, "control: Heating Setpoint, key: ROOM"),
+        (("Schedule:Constant", "Supply Air"), setpoint("Fan Out"), "temperature setpoint of 'FAN OUT'"),
+        (("Schedule:Constant", "Spare"), LAMP, "no object uses the schedule 'SPARE'"),
+        (("Schedule:Constant", "Cooling"), THERMOSTAT, None),
+    ],
+)
+def test_a_schedule_that_the_building_does_not_follow_is_warned_of(
+    driven, edited, warned, schedule, programmed, message
+):
+    program = plain.program(programmed, "BeginTimestepBeforePredictor", FIRST, [18])
+    path = edited(added=f"{SYSTEMS}{program}Schedule:Constant, Spare, , 1;")
+    driven(path=path, actuators={"u": actuator(schedule[0], "Schedule Value", schedule[1])})
+    assert [message in each for each in warned()] == ([True] if message else [])
 
 
 def test_a_plugins_actuator_is_known_by_energyplus_warning():
