@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from cosimgym_env.importers.cosimgym import reward
 from cosimgym_env.models.catalog import CHECKOUT_MODEL
+from cosimgym_env.models.simulators.opendss.script import read_text
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.federates.parameters import fields_of, samples
 from cosimgym_env.user_code import modules as user_modules
@@ -20,6 +21,11 @@ _INCLUDING = {".dss", ".glm", ".idf", ".epjson"}
 
 _WORD = re.compile(r"""[^\s"'=,;()\[\]{}<>]+""")
 _QUOTED_OR_FIELD = re.compile(r"""[^\n"'=,;()\[\]{}<>]+""")  # it may have spaces
+#: It names a script, whatever its ending is, or the folder of later paths.
+_COMMAND = re.compile(
+    r"""(?im)^[ \t]*(?:(?:redirect|compile|cd|#include)\b|set\b.*\bdatapath[ \t]*=)[ \t]*"""
+    r"""("[^"\n]+"|'[^'\n]+'|\([^)\n]+\)|\[[^]\n]+]|[^\s;]+)"""
+)
 _ENDING = re.compile(r"\.[A-Za-z]\w*$")
 
 
@@ -72,20 +78,35 @@ def data_paths(compiled: CompiledScenario, federates: Iterable[str]) -> set[Path
     return {path for path in paths if is_readable(path) or os.path.isdir(path)}
 
 
-def with_included(files: Iterable[Path]) -> set[Path]:
+def with_included(files: Iterable[Path], also_absolute: bool = False) -> set[Path]:
     """Those files, every file that a simulator's input among them names by a relative path, and so on.
 
-    Any word that is the path of a file counts, so no simulator's grammar is needed.
+    Any word that is the path of a file counts, so little of a simulator's grammar is needed. With
+    `also_absolute`, so do absolute paths, which another machine could not follow.
     """
     found = set(files)
-    pending = list(found)
+    # A path may count from the folder of any script that has led to this one.
+    pending = [(file, {file.parent}) for file in sorted(found) if file.suffix.lower() in _INCLUDING]
+    scripts = {file for file, _ in pending}
     listings: dict[Path, dict[str, str]] = {}
+
+    def find(name: str, folders: set[Path]) -> set[Path]:
+        if name.startswith("/") and not also_absolute:
+            return set()
+        return {path for folder in folders if (path := _find(folder, name, listings))}
+
     while pending:
-        file = pending.pop()
-        if file.suffix.lower() in _INCLUDING:
-            new = {path for name in _names(file) if (path := _find(file.parent, name, listings))} - found
-            found |= new
-            pending += new
+        file, folders = pending.pop()
+        text, folders, included = read_text(file), folders | {file.parent}, set()
+        for name in (each.strip("\"'<>()[]") for each in _COMMAND.findall(text)):
+            paths = find(name, folders) or find(f"{name}.dss", folders)
+            folders |= {path if path.is_dir() else path.parent for path in paths}
+            included |= set(filter(is_readable, paths))
+        named = {path for name in _names(text) for path in find(name, folders) if is_readable(path)}
+        included |= {path for path in named if path.suffix.lower() in _INCLUDING}
+        found |= named | included
+        pending += [(path, folders) for path in sorted(included - scripts)]
+        scripts |= included
     return found
 
 
@@ -131,20 +152,19 @@ def _paths(value: object) -> Iterator[Path]:
         yield from _paths([getattr(value, field.name) for field in fields(value)])
 
 
-def _names(file: Path) -> set[str]:
-    text = file.read_text("utf-8", "replace")
+def _names(text: str) -> set[str]:
     words = {*_WORD.findall(text), *map(str.strip, _QUOTED_OR_FIELD.findall(text))}
     return set(filter(_ENDING.search, words))
 
 
 def _find(folder: Path, name: str, listings: dict[Path, dict[str, str]]) -> Path | None:
     """Case does not matter, since many of these files are written on Windows."""
-    path = folder
-    for part in PureWindowsPath(name).parts:
+    path = Path("/") if name.startswith("/") else folder
+    for part in PureWindowsPath(name.lstrip("/")).parts:
         if path not in listings:
             names = ["..", *os.listdir(path)] if path.is_dir() and os.access(path, os.R_OK) else []
             listings[path] = {each.lower(): each for each in names} | {each: each for each in names}
         if not (match := listings[path].get(part) or listings[path].get(part.lower())):
             return None
         path = Path(os.path.normpath(path / match))
-    return path if is_readable(path) else None
+    return path

@@ -37,7 +37,9 @@ def fingerprint(compiled: CompiledScenario) -> str:
         for name, model in compiled.models.items()
         if model.__module__.startswith("cosimgym_env.") and plan.federates[name].model != CHECKOUT_MODEL
     ]
-    data = files.with_included(filter(files.is_readable, files.data_paths(compiled, built_in)))
+    data = files.with_included(
+        filter(files.is_readable, files.data_paths(compiled, built_in)), also_absolute=True
+    )
     code = {file for file in files.code_files(compiled) if file.suffix == ".py"}
     functions = {name: _code(each) for name, each in compiled.functions.items()}
     parts = (
@@ -51,7 +53,7 @@ def fingerprint(compiled: CompiledScenario) -> str:
 def fingerprints(compiled: CompiledScenario) -> dict[str, str]:
     """The SHA-256 of each file, under a name that stays the same when the scenario's folder is moved."""
     data = {file for path in files.data_paths(compiled, compiled.models) for file in _files_at(path)}
-    found = files.with_included(data | files.code_files(compiled))
+    found = files.with_included(data | files.code_files(compiled), also_absolute=True)
     paths = {_name(file, compiled.loaded.folder): file for file in found}
     # Each machine installs a module elsewhere.
     paths |= {f"the module {name}": file for name, file in files.module_files(compiled).items()}

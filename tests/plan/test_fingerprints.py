@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 from cosimgym_env.plan.build import build
+from cosimgym_env.plan.files import with_included
 from cosimgym_env.plan.fingerprint import changed_files, fingerprint, fingerprints
 from cosimgym_env.scenario.load import bundled_folder
 from cosimgym_env.user_code.hashing import UNREADABLE, content_hash
@@ -63,6 +64,34 @@ def test_included_files_folders_and_names_in_text(folder):
     parameters = {"script": "grid/master.dss", "profiles": "profiles", "table": "table.csv"}
     written["federate_configs"]["plant"]["parameters"] = parameters
     assert noticed(written, folder) == sorted(list(FILES)[:5])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.idf": "Schedule:File, S, , my data\\Plan.csv, 1, 0;", "my data/plan.csv": "1"},
+        {"a.epJSON": '{"Schedule:File": {"S": {"file_name": "FOLDER/far/plan.csv"}}}', "far/plan.csv": "1"},
+        {
+            "a.dss": "Redirect lines",
+            "lines.dss": "Redirect (loads.txt)",
+            "loads.txt": "~ file=p.csv",
+            "p.csv": "",
+        },
+        {"a.dss": 'Set DataPath="data"\nNew Loadshape.day csvfile=p.csv', "data/p.csv": "1"},
+        {"a.dss": "New Loadshape.day csvfile=été.csv".encode("utf-16"), "été.csv": "1"},
+        {"a.glm": '#include "parts/b.inc"', "parts/b.inc": "file parts/c.player;", "parts/c.player": "1"},
+    ],
+)
+def test_each_file_that_a_simulator_reads_is_noticed(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        content = text if isinstance(text, bytes) else text.replace("FOLDER", str(folder)).encode()
+        (folder / name).write_bytes(content)
+    written, script = tank(Reader), next(iter(files))
+    written["federate_configs"]["plant"]["parameters"] = {"script": script, "profiles": script, "table": ""}
+    assert fingerprints(build(written | {"folder": str(folder)})).keys() & {*files, *FILES} == files.keys()
+    # Another machine could not follow an absolute path, so such a file stays here.
+    assert with_included([folder / script]) == {folder / name for name in files if "far" not in name}
 
 
 def test_the_other_modules_of_an_imported_package(folder, monkeypatch):
@@ -168,6 +197,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 import pandas as pd
 from cosimgym_env.plan.build import build
+from cosimgym_env.plan.files import with_included
 from cosimgym_env.plan.fingerprint import fingerprint
 from training_toys import Tank, tank
 

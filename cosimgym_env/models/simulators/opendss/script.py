@@ -206,7 +206,7 @@ class _Interpreter:
             self.versions[path.absolute()] = _version(path)
             self._copies[path] = f"{len(self._copies)}-" + re.sub(r"[^A-Za-z0-9.]", "_", path.name)
             # OpenDSS drops a last line of one digit, unless it has a line end.
-            content = path.read_bytes() if key[0] in "sd" else (_read(path).rstrip() + "\n").encode()
+            content = path.read_bytes() if key[0] in "sd" else (read_text(path).rstrip() + "\n").encode()
             (self._temporary / self._copies[path]).write_bytes(content)
         self._named.append(self._copies[path])
         return f"{key}={self._copies[path]}"
@@ -236,7 +236,7 @@ def _as_two_arrays(points: re.Match[str]) -> str:
     return f"npts={len(values) // 2} xarray=[{' '.join(values[::2])}] yarray=[{' '.join(values[1::2])}]"
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     """Text in UTF-8, in UTF-16 with its mark, or else in the Western code page of Windows."""
     content = path.read_bytes()
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -251,7 +251,7 @@ def _read(path: Path) -> str:
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """The numbered lines of a script, without comments."""
     in_comment = False
-    for number, line in enumerate(_read(path).split("\n"), 1):
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         in_comment = in_comment or line.startswith("/*")
         if in_comment:
             in_comment = "*/" not in line
