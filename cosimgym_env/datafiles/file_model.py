@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime, tzinfo
 from functools import lru_cache
-from math import inf
+from math import inf, nan
 from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import available_timezones
@@ -107,6 +107,10 @@ class FileModel(Source):
         `given` are the parameters that the scenario writes.
         """
         return {}
+
+    def reading(self, output: str, clock: Clock) -> FloatOrArray:
+        """The value at the instant of `clock`. It is NaN for an output that has values only for intervals."""
+        return nan
 
     def published_lead(self, output: str, clock: Clock) -> FloatOrArray:
         """The seconds from `clock` to the last step whose value is public by then."""

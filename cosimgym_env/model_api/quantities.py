@@ -18,6 +18,7 @@ Hour = Annotated[float, Field(ge=0, lt=24)]
 ANY_POWER = 1e9
 KWH = 3.6e6  # in J
 
+TEMPERATURE_UNITS = ("degC", "°C", "degF", "°F", "K")
 OUTDOOR_TEMPERATURE = Port("degC", -60, 60, description="outdoor air temperature")
 
 

@@ -20,6 +20,7 @@ from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Port, Setting, timezones
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
 from cosimgym_env.model_api.clock import DAY
+from cosimgym_env.model_api.quantities import TEMPERATURE_UNITS
 
 _WIND_DIRECTION = re.compile(r"wind[ _]?dir|wind_deg|^wdir|^wd\d*m?$", re.IGNORECASE)
 
@@ -76,7 +77,9 @@ class TimeSeries(FileModel):
         else:
             self._columns = listed or _every_column(timeline.table)
         self._grid = StepGrid(setting)
-        self.outputs, self._lookups = _build(timeline, tuple(self._columns.items()), self.fill)
+        self.outputs, self._lookups, self._readings = _build(
+            timeline, tuple(self._columns.items()), self.fill
+        )
         # A forecast may be beyond the bounds of what it foresees, and is then clipped.
         forecasts = tuple(
             (name, column.model_copy(update={"source": column.forecaster.column, "low": None, "high": None}))
@@ -87,6 +90,11 @@ class TimeSeries(FileModel):
 
     def value(self, output: str, clock: Clock) -> FloatOrArray:
         return self._at(output, clock.timestamp, clock.episode.instance)
+
+    def reading(self, output: str, clock: Clock) -> FloatOrArray:
+        if output not in self._readings:
+            return super().reading(output, clock)
+        return self._readings[output].at(clock.timestamp, None, clock.episode.instance)
 
     def measured(
         self, output: str, instance: int, setting: Setting
@@ -200,8 +208,9 @@ def _other_weather(timeline: Timeline, listed: tuple[str, ...], fill: Fill | Non
 @lru_cache(maxsize=16)
 def _build(
     timeline: Timeline, columns: tuple[tuple[str, Column], ...], fill: Fill | None
-) -> tuple[dict[str, Port], dict[str, Lookup]]:
-    ports, lookups = {}, {}
+) -> tuple[dict[str, Port], dict[str, Lookup], dict[str, Lookup]]:
+    """The ports, the values of steps, and for some outputs the values at instants."""
+    ports, lookups, readings = {}, {}, {}
     for name, column in columns:
         source = name if column.source is None else column.source
         sources = find_sources(name, source, timeline.table, timeline.setting.instances)
@@ -230,7 +239,11 @@ def _build(
         grid = StepGrid(timeline.setting)
         method = column.resample or ("average" if column.running_total else None)
         lookups[name] = Lookup(resampler.method(method), grid, width, budget)
-    return ports, lookups
+        if resampler.are_instants or (method == "interpolate" and not timeline.table.is_weather):
+            readings[name] = Lookup(resampler.interpolate, grid, width, budget=0)
+        elif ports[name].units in TEMPERATURE_UNITS:
+            readings[name] = Lookup(resampler.hold, grid, width, budget=0)
+    return ports, lookups, readings
 
 
 def _scales(name: str, column: Column, instances: int) -> tuple[float, ...]:

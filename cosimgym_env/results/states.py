@@ -3,10 +3,11 @@
 import numpy as np
 
 from cosimgym_env.model_api.arrays import FloatArray
+from cosimgym_env.model_api.quantities import TEMPERATURE_UNITS
 from cosimgym_env.plan.data import FederatePlan
 
 #: Of temperatures, lengths and pressures. An energy, a mass or a volume could also be a step's sum.
-_UNITS_OF_STATES = ("degC", "°C", "degF", "°F", "K", "m", "cm", "mm", "Pa", "kPa", "bar")
+_UNITS_OF_STATES = (*TEMPERATURE_UNITS, "m", "cm", "mm", "Pa", "kPa", "bar")
 
 
 def is_state(federate: FederatePlan, output: str) -> bool:

@@ -121,6 +121,33 @@ def test_without_a_past_it_is_the_initial_state_or_nearest_to_zero(hours):
     assert observed(scenario({"model": Listed}), "2024-01-03") == [-2, -5]
 
 
+class Warming(Source):
+    outputs = {"x": Port("K")}
+
+    def value(self, output, clock):
+        return 280 + clock.elapsed / 3600
+
+
+@pytest.mark.parametrize("column", [{"units": "degC"}, {"resample": "interpolate"}])
+def test_without_a_past_what_can_be_measured_is_shown_as_at_the_start(hours, column):
+    source = playing(hours(first="2024-01-02"), columns={"x": column})
+    assert observed(scenario(source | {"n_instances": 2}), "2024-01-02") == [124, 124]
+    held_out = scenario(source, test=[{"start": "2024-01-03", "end": "2024-01-04"}])
+    assert observed(held_out, "2024-01-04") == [172, 172]
+    assert observed(scenario({"model": Warming}), "2024-01-03") == [280, 280]
+
+
+def test_a_reading_at_the_start_is_not_the_mean_of_the_first_step(hours):
+    source = playing(hours(first="2024-01-02"), columns={"x": {"units": "degC"}})
+    assert observed(scenario(source) | {"real_period": "3h"}, "2024-01-02") == [124, 125]
+
+
+def test_a_late_observation_of_what_is_known_ahead_begins_in_the_past_too(hours):
+    known = playing(hours(first="2024-01-02"), columns={"x": {"known_ahead": True}})
+    late = scenario(known, {"causality": "next_step"})
+    assert [observed(late, day) for day in ("2024-01-02", "2024-01-03")] == [[124, 124], [147, 148]]
+
+
 def test_an_episode_after_a_test_period_does_not_see_its_end(hours):
     held_out = scenario(playing(hours()), test=[{"start": "2024-01-03", "end": "2024-01-04"}])
     assert observed(held_out, "2024-01-04") == [147, 172]

@@ -131,7 +131,8 @@ def _observe(draft: Draft, place: Place, config: schema.ObservationConfig) -> Ob
     link = replace(link, causality=config.causality or ("same_step" if port.known_ahead else "next_step"))
     link = with_imperfections(link, port, config, draft.frame)
     source = draft.federates[link.source]
-    if source.is_source and port.is_number and not (port.known_ahead or link.port in source.init_state):
+    sees_first_step = port.known_ahead and link.causality == "same_step"
+    if source.is_source and port.is_number and not (sees_first_step or link.port in source.init_state):
         link = replace(link, starts_in_past=True)
     key = draft.unused_agent_key(config.topic, "inputs")
     draft.add_agent_input(port, LinkRequest(AGENT, key, link, place, config.aggregate or "last"))

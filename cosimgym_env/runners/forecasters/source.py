@@ -11,6 +11,7 @@ import numpy as np
 from cosimgym_env.datafiles import FileModel
 from cosimgym_env.model_api import Clock, Episode, Source, timezones
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
+from cosimgym_env.model_api.quantities import TEMPERATURE_UNITS
 from cosimgym_env.plan.data import FederatePlan, Plan
 from cosimgym_env.plan.episodes import TIME_TOLERANCE
 from cosimgym_env.runners.forecasters.draws import OTHER_SEED, expected_value, follows_the_episode
@@ -62,7 +63,11 @@ class ForecastedSource(Source):
         return self._file.with_errors(output, clock, lead, values) if self._file else values
 
     def value_before(self, output: str, episode: Episode, steps: int) -> FloatOrArray:
-        """The latest value that is known so many steps before the episode. Without one, that nearest to 0."""
+        """The value so many steps before the episode.
+
+        If that is missing or in a test period, it is the one at the start, where a controller can know that.
+        Otherwise it is the latest that is known, or else the one nearest to 0.
+        """
         assert self._plan.agent
         start, dt, port = episode.timestamp, episode.dt, self.outputs[output]
         back = np.asarray(steps * dt)
@@ -79,12 +84,23 @@ class ForecastedSource(Source):
             if np.any(is_later):  # other copies
                 later = self._before_the_episode(output, Clock(episode, clock.elapsed * is_later, dt))
                 values = np.where(is_later, later, np.nan)
+        if np.any(is_lacking := (back > steps * dt) | ~np.isfinite(values)):
+            at_start = self._known_at_start(output, Clock(episode, 0.0, dt))
+            values = np.where(is_lacking & np.isfinite(at_start), at_start, values)
         nearest = min(max(0.0, port.low or 0.0), inf if port.high is None else port.high)
         values = np.where(np.isfinite(values), values, nearest)
         return values if values.ndim else values.item()
 
     def close(self) -> None:
         self._opened.close()
+
+    def _known_at_start(self, output: str, clock: Clock) -> FloatOrArray:
+        """NaN unless the output is known ahead, or can be measured at an instant."""
+        port = self.outputs[output]
+        if self._file and not port.known_ahead:
+            return self._file.reading(output, clock)
+        is_known = port.known_ahead or port.units in TEMPERATURE_UNITS
+        return self._source.value(output, clock) if is_known else np.nan
 
     def _before_the_episode(self, output: str, clock: Clock) -> FloatOrArray:
         """NaN before a file's data, and for a source that counts its time from the episode's start."""
