@@ -13,6 +13,9 @@ DRAFT = ".draft-"
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the path's place only once it is whole. An `OSError` names the path."""
+    if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a device must stay what it is
+        yield path
+        return
     target = path.resolve()  # a link stays a link
     # Other processes may write the same file, and some writers choose their format by the suffix.
     draft = target.with_name(f"{DRAFT}{token_hex(4)}{path.suffix}")

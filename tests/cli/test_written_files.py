@@ -1,5 +1,6 @@
 """What the commands print and write: whole files, and no password."""
 
+import os
 import resource
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import yaml
 from cosimgym_env import ScenarioError, ScenarioManager
 from cosimgym_env.cli import main
 from cosimgym_env.passwords import public
+from cosimgym_env.whole_files import replacing
 
 URL = "redis://:s3cret@127.0.0.1:1/0"
 QUICK = ["--set=evaluation.baselines=[random]", "--set=evaluation.episodes=1", "--set=agent.episode.length=2"]
@@ -103,3 +105,11 @@ def test_a_programs_passwords_are_not_printed(capsys, command):
 def test_a_password_is_removed_whatever_characters_it_has(password):
     assert public(f"redis://me:{password}@host:1/0") == "redis://host:1/0"
     assert public(f"redis://host:1/0?password={password}") == "redis://host:1/0"
+
+
+def test_a_pipe_is_written_to_and_not_replaced():
+    os.mkfifo("table.csv")
+    with open(os.open("table.csv", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        with replacing(Path("table.csv")) as draft:
+            draft.write_text("rows")
+        assert reader.read() == "rows" and Path("table.csv").is_fifo()
