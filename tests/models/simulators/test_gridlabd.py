@@ -333,6 +333,13 @@ def test_an_ending_in_capitals_is_refused(glm, started, tmp_path):
         started(glm().rename(tmp_path / "STREET.GLM"))
 
 
+def test_line_ends_that_gridlabd_cannot_read_are_named(glm, started):
+    path = glm()
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r"))
+    with pytest.raises(ParameterError, match="end with CR alone"):
+        started(path)
+
+
 def scenario(path, **parameters):
     parameters = {"path": str(path), "inputs": SETPOINT, "outputs": T_AIR} | parameters
     return {

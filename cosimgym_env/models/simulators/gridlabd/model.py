@@ -49,6 +49,12 @@ class GridLabD(Model):
             raise ParameterError(
                 "path", f"GridLAB-D needs the ending .glm in lower case; rename {self.path.name}"
             )
+        if b"\r" in (content := self.path.read_bytes()).strip() and b"\n" not in content.strip():
+            raise ParameterError(
+                "path",
+                f"the lines of {self.path.name} end with CR alone, so GridLAB-D reads them as one. "
+                "Save it with LF or CRLF line ends",
+            )
         if setting.dt % 1 or setting.start_time.microsecond:
             raise ParameterError("path", "GridLAB-D counts whole seconds; change real_period or start_time")
         if both := sorted(self._input_entries.keys() & self._output_entries.keys()):
