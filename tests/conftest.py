@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 import cosimgym_env  # noqa: F401
 from children import started_worker
+from cosimgym_env.processes.logs import log_once
 from programs import program
 
 settings.register_profile(
@@ -55,6 +56,11 @@ def warned(caplog):
         for record in caplog.records
         if record.name == "cosimgym_env" and record.levelno == logging.WARNING
     ]
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_logged_yet():
+    log_once.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from cosimgym_env.processes.child import ChildProcess
-from cosimgym_env.processes.connection import Connection, encode
+from cosimgym_env.processes.connection import Connection, Reply, encode
+from cosimgym_env.processes.logs import log_once
 
 #: Seconds. A notebook's interrupt, and the request to stop a thread, are only noticed between two waits.
 POLL_INTERVAL = 0.2
@@ -66,7 +67,9 @@ class PythonProcess:
         self.send((method, arguments))
 
     def result(self) -> Any:
-        reply = self.receive()
+        """What a child sends through `log_to_parent` meanwhile is logged."""
+        while not isinstance(reply := self.receive(), Reply):
+            log_once(*reply)
         self.is_in_call = False
         return reply.unwrap()
 

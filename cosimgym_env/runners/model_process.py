@@ -8,6 +8,7 @@ from cosimgym_env.model_api.saved_state import CannotSave
 from cosimgym_env.models.catalog import find_model, is_importable
 from cosimgym_env.processes.child import ProcessDied
 from cosimgym_env.processes.connection import Connection
+from cosimgym_env.processes.logs import log_to_parent
 from cosimgym_env.processes.python import PythonProcess, start_python
 from cosimgym_env.runners.base import SavedObject
 from cosimgym_env.runners.factory import ModelFactory
@@ -66,6 +67,7 @@ def explain_model_error(error: Exception) -> CosimError:
 
 
 def main(connection: Connection) -> None:
+    log_to_parent(connection)
     plan, wiring, model, index = connection.receive()
     instance = ModelInstance(ModelFactory(plan, wiring, find_model(model)), index)
     connection.serve(instance, explain_model_error)

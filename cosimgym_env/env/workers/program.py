@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cosimgym_env.env.workers.transfer import Package, has_same_files
 from cosimgym_env.processes.connection import Connection
+from cosimgym_env.processes.logs import log_to_parent
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -44,16 +45,6 @@ class _Worker:
             self.call("close", None, ())
 
 
-class _SendToParent(logging.Handler):
-    def __init__(self, connection: Connection) -> None:
-        super().__init__()
-        self._connection = connection
-
-    def emit(self, record: logging.LogRecord) -> None:
-        with suppress(ConnectionError):  # the object is closed after the parent has gone
-            self._connection.send((record.levelno, record.getMessage()))
-
-
 def _send_heartbeats(connection: Connection) -> None:
     try:
         while True:
@@ -66,8 +57,7 @@ def _send_heartbeats(connection: Connection) -> None:
 
 def main(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
-    logger.addHandler(_SendToParent(connection))
-    logger.propagate = False
+    log_to_parent(connection)
     worker = _Worker(connection.receive())
     threading.Thread(target=_send_heartbeats, args=(connection,), daemon=True).start()
     with suppress(KeyboardInterrupt):

@@ -39,6 +39,16 @@ def test_an_fmu_that_allows_one_instance_a_process_trains_and_scores_as_any_othe
     assert results[0] == results[1] and len(set(results[0][1])) == 2
 
 
+def test_a_warning_of_every_step_and_child_process_is_logged_once(warned, capfd):
+    written = heated(room(2, "GLOBAL_STATE"), n_instances=2)
+    written["agent"] |= {"observations": ["room.*/warm"], "actions": [{"topic": "room.*/Q", "high": 3e4}]}
+    with gym.make("CosimGym-v0", scenario=written) as env:
+        for seed in range(2):
+            env.reset(seed=seed)
+            env.step(np.ones(2, np.float32))
+    assert warned().count("FMU: 30000 W is a lot") == 1 and "is a lot" not in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("fmi", [2, 3])
 def test_a_run_agrees_with_simulate_fmu(fmi):
     federate = fmu(

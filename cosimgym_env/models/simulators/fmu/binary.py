@@ -23,7 +23,7 @@ class UnpackedFmu:
 
     def __init__(self, description: ModelDescription) -> None:
         self.description = description
-        self.folder = tempfile.mkdtemp(prefix="cosimgym-fmu-")
+        self.folder = tempfile.mkdtemp(prefix=log.FOLDER_PREFIX)
         weakref.finalize(self, _remove, self.folder, os.getpid())
         require("fmpy", "fmu").extract(description.path, self.folder)
 

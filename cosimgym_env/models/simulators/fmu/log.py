@@ -1,6 +1,7 @@
 """What FMUs log. Warnings go to the package's logger, and errors are kept for the exception that follows."""
 
 import logging
+import re
 import threading
 from collections import deque
 from ctypes import byref
@@ -8,10 +9,14 @@ from functools import cache
 from typing import Any
 
 from cosimgym_env.model_api import require
+from cosimgym_env.processes.logs import log_once
 
 logger = logging.getLogger("cosimgym_env")
 
 WARNING, DISCARD, ERROR, FATAL = 1, 2, 3, 4  # FMI's status codes
+#: Of the temporary folder with an FMU's files, whose name is another in each process.
+FOLDER_PREFIX = "cosimgym-fmu-"
+_OWN_FOLDER = re.compile(rf"{FOLDER_PREFIX}\w+")
 
 
 class _ErrorMessages(threading.local):
@@ -33,7 +38,10 @@ def take_errors() -> list[str]:
 
 def record_fmi3(_environment: int | None, status: int, _category: bytes, text: bytes | None) -> None:
     message = (text or b"").decode(errors="replace").strip()
-    logger.log(logging.WARNING if status == WARNING else logging.DEBUG, "FMU: %s", message)
+    if status == WARNING:
+        log_once(logging.WARNING, f"FMU: {_OWN_FOLDER.sub(f'{FOLDER_PREFIX}*', message)}")
+    else:
+        logger.debug("FMU: %s", message)
     if status >= DISCARD:
         _errors.latest.append(message)
 
