@@ -66,7 +66,7 @@ class Recording:
         units = {each.name: each.units for each in columns if each.units}
         about = {"format": FORMAT, "scenario": plan.name, "timezone": plan.timezone, "units": units}
         # PyArrow imports more at its first table, which it could not do while Python exits.
-        schema = arrow.table(self._split(np.empty((0, self.width)))).schema
+        schema = arrow.table(self._split(array("d"))).schema
         if plan.timezone:
             schema = schema.set(0, schema.field(0).with_type(arrow.timestamp("us", plan.timezone)))
         self._schema = schema.with_metadata({METADATA: json.dumps(about)})
@@ -101,7 +101,7 @@ class Recording:
                 self._write_part()
 
     def _write_part(self) -> None:
-        columns = self._split(np.frombuffer(self._cells[:]).reshape(-1, self.width))
+        columns = self._split(self._cells)
         table = require("pyarrow", "parquet").table(columns, schema=self._schema)
         try:
             with replacing(self._folder / f"part-{self._part:06}.parquet") as draft, draft.open("wb") as file:
@@ -124,8 +124,13 @@ class Recording:
     def _begin_part(self, part: int) -> None:
         self._part, self._cells, self._due = part, array("d"), monotonic() + _MOST_SECONDS
 
-    def _split(self, rows: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
-        return {name: rows[:, index].astype(dtype) for name, (index, dtype) in self._columns.items()}
+    def _split(self, cells: "array[float]") -> dict[str, NDArray[Any]]:
+        """It takes no view of the cells, since another thread could not add to them meanwhile."""
+        end = len(cells)
+        return {
+            name: np.frombuffer(cells[index : end : self.width]).astype(dtype, copy=False)
+            for name, (index, dtype) in self._columns.items()
+        }
 
     def _new_folder(self) -> Path:
         try:
