@@ -115,16 +115,16 @@ WAVE = (1, 2, 7, 3, 9, 8)
 BEST = -1 - 2 + 7 - 3 + 9 + 8
 
 
-def test_both_find_the_best_trades_and_say_their_budget_and_why_they_sample():
+def test_both_find_the_best_trades_and_say_their_budget_and_why_there_is_no_optimum():
     baselines = ["mpc", "search", "optimum"]
-    given = trade(WAVE, baselines=baselines, search={"samples": 32, "rounds": 5})
+    given = trade(WAVE, baselines=baselines, search={"samples": 32, "rounds": 5}, mpc={"rounds": 2})
     comparison = evaluate(given, progress=False)
     assert list(comparison.scores) == ["mpc", "search"]
     for score in comparison.scores.values():
         assert score.kind == "baseline" and score.figures["return"].mean == pytest.approx(BEST, abs=0.05)
     notes = " ".join(comparison.notes)
     assert "5 rounds of 32 action sequences" in notes and "2 rounds of 128 action sequences" in notes
-    assert notes.count("the reward term 'bill'") == 2 and "in advance" not in notes
+    assert notes.count("the reward term 'bill'") == 1 and "in advance" not in notes
 
 
 def test_neither_runs_unless_it_is_listed():
