@@ -8,9 +8,10 @@ from cosimgym_env.fitting.windows import Samples, Windows
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.models.surrogate.dynamics import Dynamics, Weights, feature_counts, flat
 
-_RIDGE, _RIDGE_OF_GAINS, _RIDGE_OF_SIZES = 1e-5, 1e-4, 1e-4
-_MOST_RUNS = 160
+_RIDGE, _RIDGE_OF_FEATURES, _RIDGE_OF_GAINS, _RIDGE_OF_SIZES = 1e-5, 2e-4, 3e-4, 3e-4
+_MOST_RUNS = 240
 _FIRST_SHARE = 0.9
+_NEGLIGIBLE = 3e-4  # of the largest weight of an input on that output
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def fitted(
         dynamics = _stable(regression.of_single_steps())
         short = Windows(samples, dynamics, max(horizon // 8, 1), 6 * runs, held_out=False)
         dynamics = _stable(regression.improved(dynamics, short, iterations // 2))
-    return _stable(regression.improved(dynamics, windows, iterations))
+    return _stable(_pruned(regression.improved(dynamics, windows, iterations)))
 
 
 class _Regression:
@@ -78,6 +79,10 @@ class _Regression:
         gains = ["signals", "bends"] * structure.gains + calendar * structure.gains_by_calendar
         gains += ["season"] * (structure.season and structure.gains)
         self._of_gains, self._of_shares = np.isin(kinds, gains), np.isin(kinds, ["constant", *gains])
+        self._ridge = np.full(self._regressors(samples.inputs).shape[-1], _RIDGE)
+        self._ridge[: len(kinds)] = np.where(
+            np.isin(kinds, ["constant", "signals"]), _RIDGE, _RIDGE_OF_FEATURES
+        )
         self._bases = [
             self._basis(output, np.isin(kinds, offsets), structure.coupling, is_state)
             for output in range(len(importance))
@@ -124,7 +129,7 @@ class _Regression:
         start = self._packed(dynamics.weights)
         maps = self._whitening(dynamics, windows)
         sizes = [each.shape[0] * each.shape[2] * columns.stop_at for each, columns in maps]
-        ridges = [_RIDGE, _RIDGE_OF_GAINS, _RIDGE_OF_GAINS, _RIDGE_OF_SIZES]
+        ridges = [self._ridge[:, None], _RIDGE_OF_GAINS, _RIDGE_OF_GAINS, _RIDGE_OF_SIZES]
         is_pulled = np.ones(start[2].shape)
         is_pulled[:, 0] = 0.0
 
@@ -144,7 +149,7 @@ class _Regression:
                 [*arrays[:2], arrays[2] * is_pulled, arrays[3] * [[1], [0]]],
             )
             for slope, array, ridge in zip(slopes, pulled, ridges, strict=True):
-                value += ridge * float((array**2).sum())
+                value += float((ridge * array**2).sum())
                 slope += 2 * ridge * array
             parts = [
                 matrix.swapaxes(1, 2) @ slopes[place.array][..., place.columns] for matrix, place in maps
@@ -208,7 +213,9 @@ class _Regression:
 
         maps, single = [], np.eye(features.shape[-1])
         for output, basis in enumerate(self._bases):
-            maps.append((basis @ whitened(regressors @ basis, output, 10 * _RIDGE), _Place(0, [output])))
+            maps.append(
+                (basis @ whitened(regressors @ basis, output, _RIDGE_OF_FEATURES), _Place(0, [output]))
+            )
             for each in range(len(dynamics.inputs.names)):
                 own = dynamics.drive_inputs == each
                 size = (causes[..., own] * weights.drive[:, own, output]).sum(axis=-1)
@@ -262,6 +269,14 @@ class _Place:
     @property
     def stop_at(self) -> int:
         return len(self.columns)
+
+
+def _pruned(dynamics: Dynamics) -> Dynamics:
+    """Without weights that are next to nothing. They would make a programme larger and harder to solve."""
+    weights = dynamics.weights
+    least = _NEGLIGIBLE * abs(weights.drive).max(axis=1, keepdims=True, initial=0.0)
+    drive, feedback = (np.where(abs(each) < least, 0.0, each) for each in (weights.drive, weights.feedback))
+    return replace(dynamics, weights=replace(weights, drive=drive, feedback=feedback))
 
 
 def _stable(dynamics: Dynamics) -> Dynamics:

@@ -1,6 +1,7 @@
 """Fits a surrogate, and chooses its structure by the error over the MPC's horizon on held-out days."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from math import isfinite
@@ -116,6 +117,11 @@ class _Task:
         unaffected += self._sources
         affected = [key for key in segments[0].outputs if key not in unaffected]
 
+        # Episodes that come in pairs have no feedback yet, so they may be far from any usual state.
+        alike = Counter((each.start, each.seed) for each in segments)
+        single = [each for each in segments if alike[each.start, each.seed] == 1]
+        segments = single if len(single) > len(segments) / 2 else segments
+
         def read(side: str, names: list[str]) -> FloatArray:
             return joined(segments, side, names)[:, :most]
 
@@ -171,11 +177,13 @@ class _Task:
         """What the data allow to be tried, in the order of its usual worth."""
         dynamics, days = self._plain, np.unique(self._samples.local // DAY)
         has_calendar = len(days) >= 10 and self._period <= DAY / 4
-        is_continuous = any(len(np.unique(each)) > 3 for each in self._samples.inputs.T)
+        direct = np.delete(self._samples.inputs, [each.input for each in self._setpoints], axis=-1)
+        is_continuous = any(len(np.unique(each)) > 3 for each in direct.T)
         allowed = {
             "setpoints": bool(self._setpoints),
             "calendar": has_calendar,
-            "coupling": len(dynamics.outputs.names) > 1 and self._is_state.any(),
+            "coupling": len(dynamics.outputs.names) > 1
+            and np.delete(self._is_state, [each.output for each in self._setpoints]).any(),
             "gains": bool(dynamics.signals.names),
             "gains_by_calendar": has_calendar and bool(dynamics.inputs.names),
             "bends": is_continuous,
@@ -195,12 +203,16 @@ class _Task:
         plain = self._plain
         weights = _no_weights(plain.inputs, plain.signals, plain.outputs, len(drives), len(setpoints))
         dynamics = start or replace(plain, drives=drives, setpoints=setpoints, weights=weights)
+        # The zones of one building must not outweigh its power.
+        followers = np.unique(dynamics.tracked)
+        importance = self._importance.copy()
+        importance[followers] *= min(1.0, 1.5 / max(len(followers), 1))
         return fitted(
             dynamics,
             structure,
             self._samples,
             self._steps,
-            self._importance,
+            importance,
             self._is_state,
             iterations,
             start is None,
@@ -224,7 +236,11 @@ class _Task:
         relative[~counts.any(axis=(0, 1, 2))] = 1.0
         first_steps = errors[0] * counts[0]
         blocks = [each.mean(axis=0) for each in np.array_split(first_steps, min(12, len(first_steps)))]
-        uncertainty = Uncertainty(np.clip(relative, 0.02, 0.3), np.sqrt(np.square(blocks).mean(axis=(0, 1))))
+        uncertainty = Uncertainty(
+            np.clip(relative, 0.02, 0.3),
+            np.sqrt(np.square(blocks).mean(axis=(0, 1))),
+            self._persistence(dynamics),
+        )
         starts = np.flatnonzero(samples.age == 0)
         federate, names = self._federate, scaled.names
         defaults = dict(zip(dynamics.inputs.names, dynamics.inputs.mean.mean(axis=0).tolist(), strict=True))
@@ -268,6 +284,12 @@ class _Task:
         return fit, HeldOut(
             samples.local[rows], leads, *(dict(zip(names, each, strict=True)) for each in series)
         )
+
+    def _persistence(self, dynamics: Dynamics) -> FloatArray:
+        steps = Windows(self._samples, dynamics, 1, len(self._samples.age), held_out=False)
+        errors = ((steps.simulate(dynamics).outputs - steps.measured) * steps.counts)[0]
+        products = (errors[1:] * errors[:-1])[np.diff(steps.starts) == 1].sum(axis=(0, 1))
+        return np.clip(products / (np.square(errors).sum(axis=(0, 1)) + 1e-12), 0.0, 0.95)
 
     def _on_held_out_days(self, dynamics: Dynamics) -> tuple[Windows, FloatArray]:
         windows = Windows(self._samples, dynamics, self._steps, 300, held_out=True)

@@ -13,29 +13,51 @@ from cosimgym_env.plan.units import conversion
 #: The least share of its distance from a setpoint that an output must cover in a step, and the least share of
 #: the strongest pull on that output.
 _LEAST_PULL, _LEAST_SHARE = 0.01, 0.3
+#: An output that is on one side of an input in a smaller share of the steps shows no pull from that side.
+_SELDOM = 0.03
 
 
 def find_setpoints(federate: FederatePlan, dynamics: Dynamics, samples: Samples) -> list[Setpoint]:
     """An output follows an input of its own kind if it moves toward it, from one side above all."""
-    inputs, found = dynamics.inputs.physical(samples.inputs), []
+    inputs = dynamics.inputs.physical(samples.inputs)
     before, after = (
         dynamics.outputs.physical(each) for each in (samples.filters[..., 0, :], samples.outputs)
     )
-    for output, name in enumerate(dynamics.outputs.names):
+    conversions, following, idle = _conversions(federate, dynamics), [], []
+    #: For each input, how much more the outputs keep below it than above it.
+    sides = np.zeros(inputs.shape[-1])
+    for output in dict.fromkeys(output for _, output in conversions):
         rows = np.isfinite(after[..., output]) & (samples.can_start & ~samples.is_held_out)[:, None]
         last, change = before[..., output][rows], (after - before)[..., output][rows]
-        candidates, distances = [], []
+        crossing, distances = [], []
+        for at in (at for at, own in conversions if own == output):
+            scale, offset = conversions[at, output]
+            distance = inputs[..., at][rows] * scale + offset - last
+            if _SELDOM < (distance > 0).mean() < 1 - _SELDOM:
+                crossing.append(at)
+                distances += [np.minimum(distance, 0.0), np.maximum(distance, 0.0)]
+            else:
+                idle.append((at, output, 1 if (distance > 0).mean() > 0.5 else -1))
+        pulls = np.linalg.lstsq(np.column_stack([*distances, last, np.ones(len(last))]), change)[0][:-2]
+        for at, (down, up) in zip(crossing, pulls.reshape(-1, 2), strict=True):
+            if max(down, up) >= max(_LEAST_PULL, _LEAST_SHARE * pulls.max()):
+                following.append((at, output))
+                sides[at] += down - up
+    found = [(at, output, 1 if sides[at] > 0 else -1) for at, output in following]
+    # Beside a cooling setpoint that acts, a heating setpoint may have stayed idle all summer.
+    for at, output, sign in idle:
+        if not sides[at] and {each[2] for each in found if each[1] == output} == {-sign}:
+            found.append((at, output, sign))
+    return [Setpoint(at, output, sign, *conversions[at, output]) for at, output, sign in found]
+
+
+def _conversions(federate: FederatePlan, dynamics: Dynamics) -> dict[tuple[int, int], tuple[float, float]]:
+    """For each input and output of the same kind. A power follows no setpoint in this sense."""
+    found = {}
+    for output, name in enumerate(dynamics.outputs.names):
         for at, key in enumerate(dynamics.inputs.names):
             units = federate.inputs[key].units, federate.outputs[name].units
-            with suppress(CosimError):  # they are of different kinds
-                scale, offset = conversion(*units)
-                distance = inputs[..., at][rows] * scale + offset - last
-                if (units[0] is None) == (units[1] is None) and 0.03 < (distance > 0).mean() < 0.97:
-                    candidates += [Setpoint(at, output, sign, scale, offset) for sign in (1, -1)]
-                    distances += [np.minimum(distance, 0.0), np.maximum(distance, 0.0)]
-        if candidates:
-            pulls = np.linalg.lstsq(np.column_stack([*distances, last, np.ones(len(last))]), change)[0][:-2]
-            least = max(_LEAST_PULL, _LEAST_SHARE * pulls.max())
-            stronger = 2 * np.arange(len(pulls) // 2) + pulls.reshape(-1, 2).argmax(axis=1)
-            found += [candidates[each] for each in stronger if pulls[each] >= least]
+            if (units[0] is None) == (units[1] is None) and not dynamics.has_floor[output]:
+                with suppress(CosimError):  # they are of different kinds
+                    found[at, output] = conversion(*units)
     return found

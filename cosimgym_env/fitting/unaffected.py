@@ -70,7 +70,7 @@ def recorded_days(
         np.square(values - replace(recorded, by_weekday=[each] * len(names)).usual(times)).mean(axis=(0, 1))
         for each in (False, True)
     )
-    recorded = replace(recorded, by_weekday=(by_kind < 0.8 * plain).tolist())
+    recorded = replace(recorded, by_weekday=(by_kind < 0.6 * plain).tolist())
     deviations = values - recorded.usual(times)
     past = filters_before(np.array([1.0, rate]), deviations, deviations[age == 0], age)
     persistence = np.zeros((horizon, 2, len(names)))

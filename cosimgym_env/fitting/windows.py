@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.models.surrogate.dynamics import MOST_GAIN, Dynamics, Response, Weights, flat
 
+_SMALL_ERROR, _WEIGHT_OF_SMALL_ERRORS = 0.02, 4.0
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -105,7 +107,11 @@ class Windows:
         weight = self.counts / np.sqrt(np.arange(1, len(self.rows) + 1))[:, None, None, None]
         weight *= importance / np.maximum(weight.sum(axis=(0, 1)), 1.0)
         errors = run.outputs - self.measured
-        by_output, is_unlimited = 2 * weight * errors, run.outputs == run.unlimited
+        # A thermostat holds its setpoint exactly most of the time. Its large errors count less than squared, so
+        # that the fit does so too.
+        softness = np.sqrt(1 + np.square(errors / _SMALL_ERROR) * dynamics.to_tracked.any(axis=0))
+        weight *= 1 + (_WEIGHT_OF_SMALL_ERRORS - 1) * dynamics.to_tracked.any(axis=0)
+        by_output, is_unlimited = 2 * weight * errors / softness, run.outputs == run.unlimited
         # Without a slope below the floor, an output that has sunk there could never come back.
         stuck = by_output * ((run.unlimited < dynamics.low) & (errors < 0))
         share, effects = self._share[self.rows], self._gain * weights.effort
@@ -139,7 +145,7 @@ class Windows:
         by_size = np.zeros(weights.log_size.shape)
         if dynamics.setpoints:
             by_size = (_outer(share * run.demand, by_effort) * dynamics.to_effort).sum(axis=-1)
-        return float((weight * errors**2).sum()), Weights(
+        return float((2 * weight * errors**2 / (1 + softness)).sum()), Weights(
             _outer(samples.features, by_forced),
             _outer(self._filters, by_free),
             by_drive,

@@ -8,14 +8,26 @@ import numpy as np
 from cosimgym_env.errors import NoConstraints, NoProgramme, suggest
 from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.base import states_constraints
-from cosimgym_env.model_api.expressions import COPIES, INSTANCES, Array, Linear, as_array, bounds, take, total
+from cosimgym_env.model_api.expressions import (
+    COPIES,
+    INSTANCES,
+    STEPS,
+    Array,
+    Linear,
+    as_array,
+    bounds,
+    take,
+    total,
+)
 from cosimgym_env.model_api.programme import Statements
 from cosimgym_env.optimisation.forecasts import Horizon, forecast, source_values
 from cosimgym_env.optimisation.identification import identify
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor
+from cosimgym_env.optimisation.preferences import WEIGHT_OF_A_SETPOINT, at_stake, prefer_rest, prefer_steady
 from cosimgym_env.optimisation.rewards import Approximations, RewardStatements
 from cosimgym_env.optimisation.scope import Scope
 from cosimgym_env.optimisation.signals import Series, Signals, Ticks
+from cosimgym_env.optimisation.surrogates import followers_of
 from cosimgym_env.plan.data import AGENT, Action, Plan
 
 
@@ -41,6 +53,7 @@ class Assembly:
         self._end, self._horizon, self._copy = end, horizon, copy
         self.statements = Statements(len(current.ends))
         self._signals = Signals(plan, current, predictors)
+        self._inputs: dict[str, Values] = {}
         #: Each entry of `agent.actions`, in physical units.
         self.actions = [self._action(each) for each in plan.agent.actions]
         for group in scope.groups:
@@ -54,12 +67,60 @@ class Assembly:
         rewards = RewardStatements(plan, current, end, self.statements, self._signals, approximations)
         for term in plan.agent.terms:
             with _naming(f"the reward term '{term.name}'"):
-                if term.name in approximations.functions:
-                    rewards.function(term, self.actions)
-                else:
-                    rewards.term(term)
+                rewards.term(term, self.actions)
         for number, condition in enumerate(plan.agent.conditions):
             rewards.condition(number, condition, is_strict=horizon is None)
+        if approximations.fits:
+            self._break_ties(approximations)
+
+    def _break_ties(self, approximations: Approximations) -> None:
+        """A setpoint that does not act goes to the edge of comfort, where it guards against errors."""
+        plan, current, period = self._plan, self._current, self._plan.federates[AGENT].period
+        assert plan.agent
+        ticks, links = np.arange(current.tick, self._end, period), plan.federates[AGENT].links
+        stake = at_stake(self.statements, 1.0 * (ticks[:, None, None] < current.ends[:, None]))
+        setpoints = set()
+        for name, inputs in self._inputs.items():
+            for key, followers in followers_of(approximations.fits.get(name)).items():
+                if not isinstance(inputs[key], Linear):
+                    continue
+                value, signals = take(inputs[key], [0], STEPS), self._signals.copy()
+                prefer_rest(
+                    self.statements,
+                    f"{name}/{key}",
+                    current.tick,
+                    value,
+                    next(iter(followers.values())).sign,
+                    stake,
+                )
+                for output, each in followers.items():
+                    signals.put(
+                        plan.federates[name],
+                        output,
+                        self._predictors[name].next_tick,
+                        value * each.scale + each.offset,
+                    )
+                rewards = RewardStatements(
+                    plan, current, current.tick + period, self.statements, signals, approximations
+                )
+                for term in plan.agent.terms:
+                    read = (links[each][0] for each in term.topics.values())
+                    if term.term != "peak" and any(
+                        link.source == name and link.port in followers for link in read
+                    ):
+                        rewards.term(
+                            term,
+                            [take(each, [0], STEPS) for each in self.actions],
+                            WEIGHT_OF_A_SETPOINT,
+                            f"{name}/{key}",
+                        )
+                setpoints |= {link.port for link in plan.federates[name].links[key] if link.source == AGENT}
+        others = [
+            each
+            for each in zip(plan.agent.actions, self.actions, strict=True)
+            if each[0].port not in setpoints
+        ]
+        prefer_steady(self.statements, others, ticks, stake)
 
     def _action(self, action: Action) -> Linear:
         agent = self._plan.federates[AGENT]
@@ -173,7 +234,7 @@ class Assembly:
         name = predictor.federate.name
         ticks, wanted = self._ticks(predictor), self._scope.outputs[name]
         with _naming(name):
-            inputs = self._signals.inputs(predictor, ticks, programme)
+            self._inputs[name] = inputs = self._signals.inputs(predictor, ticks, programme)
         if states_constraints(predictor.model):
             with _blaming(name):
                 return constrained_outputs(predictor, inputs, ticks, wanted, self.statements, self._copy)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.model_api.expressions import STEPS, Array, take
 from cosimgym_env.models.surrogate.fit import Fit
@@ -54,7 +55,7 @@ class Planner:
         #: The federates whose own state a plan starts from.
         self.exact = [name for name in self._scope.outputs if name not in fits]
         tangents = {name: RewardFunction(call) for name, call in (functions or {}).items()}
-        self._approximations = Approximations(margins(fits), usual_ranges(fits), tangents)
+        self._approximations = Approximations(fits, margins(fits), usual_ranges(fits), tangents)
         self._predictors = {
             name: Predictor(self._plan, self._plan.federates[name], compiled.models[name], copies)
             for name in self._scope.outputs
@@ -84,31 +85,44 @@ class Planner:
     def close(self) -> None:
         close_all(self._predictors)
 
-    def _assemble(self, current: CurrentState, copies: list[int]) -> Assembly:
+    def _assemble(self, current: CurrentState, copies: list[int], steps: int | None = None) -> Assembly:
         horizon, end = self._horizon, int(current.ends[copies].max())
         end = min(end, current.tick + horizon.length + horizon.cycle) if horizon else end
+        end = min(end, current.tick + steps * self._plan.federates[AGENT].period) if steps else end
         return Assembly(
             self._plan, self._scope, self._predictors, current, end, horizon, copies[0], self._approximations
         )
 
     def _plan_together(
-        self, current: CurrentState, copies: list[int]
+        self, current: CurrentState, copies: list[int], steps: int | None = None
     ) -> Iterator[tuple[int, PlannedActions]]:
         horizon, period = self._horizon, self._plan.federates[AGENT].period
-        assembly = self._assemble(current, copies)
+        assembly = self._assemble(current, copies, steps)
+        planned = assembly.actions[0].shape[STEPS]
         matrices = Matrices(assembly.statements)
 
         # The MPC applies only its first action.
         chosen = [take(each, [0], STEPS) for each in assembly.actions] if horizon else assembly.actions
 
-        def solve_copy(copy: int, stop: Stop) -> tuple[int, PlannedActions]:
+        def solve_copy(copy: int, stop: Stop) -> tuple[int, PlannedActions | None]:
             if horizon:
                 first_step_end = current.tick + period
-                solution = solve_first_step(matrices, copy, first_step_end, self._bases.get(copy), stop)
+                try:
+                    solution = solve_first_step(
+                        matrices, copy, first_step_end, self._bases.pop(copy, None), stop
+                    )
+                except NoProgramme:
+                    if self._approximations.fits and planned > 1:
+                        return copy, None
+                    raise
                 self._bases[copy] = solution.basis
             else:
                 solution = solve(matrices, copy, stop.after(self._time_limit))
             actions = np.hstack([matrices.evaluate(each, copy, solution.values) for each in chosen])
             return copy, PlannedActions(actions, solution.gain, solution.bound)
 
-        yield from solve_each(solve_copy, copies)
+        for copy, found in solve_each(solve_copy, copies):
+            if found:
+                yield copy, found
+            else:  # fitted equations can be too ill-conditioned for a long plan
+                yield from self._plan_together(current, [copy], planned // 2)

@@ -93,8 +93,11 @@ class Problem:
         """Whether there is a solution. Raises `Stopped`."""
         if self.stop.is_due():
             raise Stopped
-        if self._highs.run() == self._highspy.HighsStatus.kError:  # a given basis can be nearly singular
+        has_failed = self._highs.run() == self._highspy.HighsStatus.kError
+        # A given basis can be nearly singular, and so can what presolving makes of a long chain of states.
+        if has_failed or self._highs.getModelStatus() == self._highspy.HighsModelStatus.kUnknown:
             self._highs.clearSolver()
+            self._set({"presolve": "off"})
             self._highs.run()
         if self._highs.getModelStatus() == self._highspy.HighsModelStatus.kInterrupt:
             raise Stopped

@@ -12,7 +12,6 @@ from functools import lru_cache
 import numpy as np
 
 from cosimgym_env.errors import NoProgramme
-from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.expressions import Array, Linear, as_array
 from cosimgym_env.model_api.programme import Objective
 from cosimgym_env.optimisation.signals import Series
@@ -41,8 +40,10 @@ class RewardFunction:
         self._call = call
         self._tangents = lru_cache(maxsize=20_000)(self._find_tangents)
 
-    def state(self, objective: Objective, arguments: Sequence[Argument], times: Array, counts: Mask) -> None:
-        """`times` and `counts` have the axes steps, copies and one more."""
+    def state(
+        self, objective: Objective, arguments: Sequence[Argument], times: Array, weights: Array
+    ) -> None:
+        """`times` and `weights` have the axes steps, copies and one more."""
         driven = tuple(
             (at, each.low, each.high) for at, each in enumerate(arguments) if isinstance(each.value, Linear)
         )
@@ -59,7 +60,7 @@ class RewardFunction:
             slopes, levels = found[:, :, number, 0], found[:, :, number, 1]
             if slopes.any():
                 part = objective.variable()
-                objective.gain(part * counts)
+                objective.gain(part * weights)
                 for line in np.flatnonzero(np.diff(slopes, prepend=np.inf).any(axis=(0, 1))):
                     objective.within(
                         part - arguments[at].value * slopes[..., line, None], high=levels[..., line, None]

@@ -12,6 +12,7 @@ from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Array, Linear, as_array, bounds, take, total
 from cosimgym_env.model_api.programme import Objective, Statements
+from cosimgym_env.models.surrogate.fit import Fit
 from cosimgym_env.optimisation.predictor import CurrentState
 from cosimgym_env.optimisation.reward_functions import Argument, RewardFunction
 from cosimgym_env.optimisation.signals import Series, Signals, Ticks
@@ -23,8 +24,9 @@ _DETERRENT = 100.0  # for each unit beyond a condition's limit, times its penalt
 
 @dataclass(frozen=True)
 class Approximations:
-    """For a plan on surrogates. The first two go by federate and output, in its units."""
+    """For a plan on surrogates. Margins and ranges go by federate and output, in its units."""
 
+    fits: Mapping[str, Fit]
     #: How far the plan keeps from the limits of a `band` or a condition.
     margins: Mapping[tuple[str, str], float]
     #: Where the value mostly lies, by instance.
@@ -51,13 +53,17 @@ class RewardStatements:
         self._statements, self._signals, self._agent = statements, signals, plan.federates[AGENT]
         self._agents_in = {group.name: group.count for group in plan.agent.groups}
 
-    def term(self, term: Term) -> None:
+    def term(self, term: Term, actions: Sequence[Linear], share: float = 1.0, purpose: str = "") -> None:
+        """A term may be stated again for another `purpose`, with a `share` of its weight."""
+        if term.name in self._approximations.functions:
+            self._function(term, actions, share, purpose)
+            return
         links = {role: self._agent.links[key][0] for role, key in term.topics.items()}
         sources = [self._plan.federates[link.source] for link in links.values()]
         resolution = gcd(self._agent.period, *(gcd(each.period, each.first_tick) for each in sources))
         ticks = np.arange(self._current.tick, self._end, resolution)
         counts = ticks[:, None, None] < self._current.ends[:, None]
-        rate = term.weight * self._plan.seconds(resolution) / 3600 * counts
+        rate = share * term.weight * self._plan.seconds(resolution) / 3600 * counts
         values = {role: self._signals.sample(link, ticks) for role, link in links.items()}
         shared = [
             self._signals.count(link) for role, link in links.items() if term.topics[role] not in term.own
@@ -65,7 +71,7 @@ class RewardStatements:
         instances = max(shared, default=1)
 
         for agent, own in enumerate(self._for_each_agent(term, values)):
-            owner = f"the reward term '{term.name}' {agent or ''}".strip()
+            owner = f"the reward term '{term.name}' {agent or ''}{purpose}".strip()
             objective = Objective(self._statements, owner, ticks, instances)
             if term.term == "cost":
                 objective.gain(-rate * own["power"] * own["price"])
@@ -82,7 +88,7 @@ class RewardStatements:
                 power = total(take(own["power"], [each], INSTANCES) for each in range(instances))
                 self._peak(term, agent, owner, ticks, power * counts)
 
-    def function(self, term: Term, actions: Sequence[Linear]) -> None:
+    def _function(self, term: Term, actions: Sequence[Linear], share: float, purpose: str) -> None:
         """It takes each topic's mean over the agent's step, and the actions."""
         assert self._plan.agent
         period, arguments = self._agent.period, []
@@ -103,9 +109,11 @@ class RewardStatements:
         times = episodes.starts["start"][:, None] + self._plan.seconds(
             ticks[:, None, None] - episodes.origins
         )
-        objective = Objective(self._statements, f"the reward term '{term.name}'", ticks, 1)
+        objective = Objective(self._statements, f"the reward term '{term.name}'{purpose}", ticks, 1)
         counts = ticks[:, None, None] < self._current.ends[:, None]
-        self._approximations.functions[term.name].state(objective, arguments, times, counts)
+        self._approximations.functions[term.name].state(
+            objective, arguments, times, np.where(counts, share, 0.0)
+        )
 
     def _usual_range(self, link: Link, at: int, value: Series) -> tuple[float, float]:
         if not isinstance(value, Linear):

@@ -35,6 +35,11 @@ class Signals:
         self._plan, self._current, self._predictors = plan, current, predictors
         self.by_topic: dict[tuple[str, str], Signal] = {}
 
+    def copy(self) -> "Signals":
+        other = Signals(self._plan, self._current, self._predictors)
+        other.by_topic = dict(self.by_topic)
+        return other
+
     def put(self, federate: FederatePlan, key: str, first_tick: int, values: Series) -> None:
         first_step = (first_tick - federate.first_tick) // federate.period
         self.by_topic[federate.name, key] = Signal(first_step, values)

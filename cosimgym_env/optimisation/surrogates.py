@@ -7,8 +7,10 @@ import numpy as np
 
 from cosimgym_env.model_api import Port
 from cosimgym_env.model_api.arrays import FloatArray
+from cosimgym_env.models.surrogate.dynamics import Setpoint
 from cosimgym_env.models.surrogate.fit import Fit
 from cosimgym_env.models.surrogate.model import Surrogate
+from cosimgym_env.optimisation.scope import rewarded_outputs
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan, Value
 
@@ -25,7 +27,13 @@ def observed_sources(plan: Plan, name: str) -> dict[str, Link]:
     and a surrogate has its own calendar.
     """
     assert plan.agent
-    read, found = {(link.source, link.port) for link in plan.federates[name].all_links}, {}
+    links, found = plan.federates[name].links, {}
+    read = {
+        (link.source, link.port)
+        for key in links
+        for link in links[key]
+        if key != f"{link.source}.{link.port}"
+    }
     for observation in plan.agent.observations:
         (link,) = plan.federates[AGENT].links[observation.link]
         source = plan.federates[link.source]
@@ -67,7 +75,11 @@ def planned_on(compiled: CompiledScenario, fits: Mapping[str, Fit]) -> CompiledS
                 name,
                 federate.period,
                 "surrogate",
-                {"fit": Value(fit), "reads_sources": Value(True)},
+                {
+                    "fit": Value(fit),
+                    "reads_sources": Value(True),
+                    "wanted": Value(rewarded_outputs(plan).get(name, [])),
+                },
                 n_instances=federate.n_instances,
                 inputs=fit.inputs | dict.fromkeys(sources, Port()),
                 outputs=fit.outputs,
@@ -78,6 +90,17 @@ def planned_on(compiled: CompiledScenario, fits: Mapping[str, Fit]) -> CompiledS
             )
     models = compiled.models | dict.fromkeys(fits, Surrogate)
     return replace(compiled, plan=replace(plan, federates=federates), models=models)
+
+
+def followers_of(fit: Fit | None) -> dict[str, dict[str, Setpoint]]:
+    """For each input that is a setpoint, the outputs that follow it."""
+    found: dict[str, dict[str, Setpoint]] = {}
+    if fit:
+        for each in fit.dynamics.setpoints:
+            found.setdefault(fit.dynamics.inputs.names[each.input], {})[
+                fit.dynamics.outputs.names[each.output]
+            ] = each
+    return found
 
 
 def margins(fits: Mapping[str, Fit]) -> dict[tuple[str, str], float]:

@@ -93,7 +93,7 @@ class Excitation:
         def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
             drawn = [self._draw(np.random.default_rng([self._seed, this_round, each])) for each in numbers]
             levels, margins = (np.stack(each, axis=1) for each in zip(*drawn, strict=True))
-            steps = count()
+            steps, correction = count(), np.zeros(levels.shape[1:])
 
             def act(live: Mask) -> FloatArray:
                 step, (values, low, high) = next(steps), self._read(engine)
@@ -101,10 +101,13 @@ class Excitation:
                 if self._signs is not None:
                     is_hard = self._is_hard
                     width = np.where(np.isfinite(high - low), high - low, self._spread)
-                    room = np.where(is_hard, -0.2, margins[step]) * np.minimum(width, self._spread)
-                    wanted = (1.0 * (values < low - room) - (values > high + room)) * np.where(is_hard, 10, 1)
-                    push = np.sign(wanted @ self._signs)
-                    shares = np.where(push > 0, 1 - shares / 4, np.where(push < 0, shares / 8, shares))
+                    scale = np.clip(width, 0.1 * self._spread, self._spread) + 1e-12
+                    room = np.where(is_hard, -0.2, margins[step]) * scale
+                    beyond = np.maximum(low - room - values, 0) - np.maximum(values - high - room, 0)
+                    push = np.tanh(beyond * np.where(is_hard, 100, 1) / scale @ self._signs)
+                    # It begins gently and grows, so that a quick plant does not chatter between its limits.
+                    correction[...] = np.clip(np.where(push, correction + push / 6, 0.9 * correction), -1, 1)
+                    shares = np.clip(shares + correction + push * (1 if is_hard.any() else 0.3), 0, 1)
                 for copy in np.flatnonzero(live):
                     self._seen.setdefault(numbers.item(copy), []).append((shares[copy], values[copy]))
                 return engine.actions.from_physical(self._low + shares * (self._high - self._low))
@@ -151,7 +154,7 @@ class Excitation:
 
         # Controllers often rest at an end of the range, so those come up more often.
         shares = [held(rng.uniform(-0.2, 1.2, steps).clip(0, 1)) for _ in self._low]
-        return np.column_stack(shares), held(rng.uniform(-0.2, 0.6, steps))[:, None]
+        return np.column_stack(shares), held(rng.uniform(-0.3, 0.3, steps))[:, None]
 
     def _read(self, engine: Engine) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The limited values of the last interval and their limits, each as copies by values."""

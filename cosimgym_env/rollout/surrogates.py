@@ -127,7 +127,9 @@ def excite(compiled: CompiledScenario, names: Collection[str], seed: int = 0) ->
     excitation = Excitation(compiled.plan, horizon, seed)
     chosen = range(len(episodes) // (2 * _PAIRS), len(episodes), ceil(len(episodes) / _PAIRS))
     # Short episodes in pairs show which outputs the actions affect, and in which direction.
-    twice = [episodes[each] for each in chosen for _ in range(2)]
+    twice = [
+        episodes[each] | {"seed": episodes[each]["seed"] + len(episodes)} for each in chosen for _ in range(2)
+    ]
     first = measure(compiled.with_length(min(length, horizon)), names, excitation.policy(), twice)
     excitation.learn([(each, each + 1) for each in range(0, len(twice), 2)])
     rest = measure(compiled, names, excitation.policy(), episodes)

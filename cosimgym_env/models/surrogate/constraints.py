@@ -1,15 +1,19 @@
 """A surrogate's equations in a programme."""
 
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.arrays import FloatArray
-from cosimgym_env.model_api.expressions import STEPS, Linear, bounds, take, total, where
+from cosimgym_env.model_api.expressions import STEPS, Linear, as_linear, bounds, take, total, where
 from cosimgym_env.models.surrogate.dynamics import Coefficients, Dynamics
 
 _ROOM = 1e-6  # for the solver's rounding
+_DEEPEST = 2.0  # how far an output may lie below its floor, as a multiple of its range
 
 
 def stated_outputs(
@@ -20,38 +24,117 @@ def stated_outputs(
     inputs: Values,
     programme: Programme,
     is_exact: bool,
+    wanted: Collection[str],
 ) -> Values:
-    """The outputs in all coming steps, from the filters as they are now.
+    """The `wanted` outputs in all coming steps, from the filters as they are now.
 
     A setpoint acts on one side only, which would take binary variables in every step. Unless the result
     `is_exact`, only the first step has them. In later ones, the programme chooses what each setpoint removes,
     as far as the weakest and the strongest setpoint allow.
     """
+    dynamics = _only_for(dynamics, wanted)
     weights, (offset, gain, share) = dynamics.weights, coefficients
     count, scaled = len(dynamics.outputs.names), dynamics.inputs
     controlled = [
         (inputs[key] - scaled.mean[:, at]) / scaled.scale[:, at] for at, key in enumerate(scaled.names)
     ]
-    causes = _drives(dynamics, controlled, drive_filters, programme)
-    past, ties = _output_filters(dynamics, output_filters, programme)
+    causes = _drives(dynamics, controlled, drive_filters, programme, is_exact)
+    past, values = _output_filters(dynamics, output_filters, programme, is_exact, wanted)
     free = [
         offset[..., output]
         + _weighted(past, weights.feedback[..., output])
         + _weighted(causes, gain[..., dynamics.drive_inputs, output] * weights.drive[..., output])
         for output in range(count)
     ]
-    removed = _demands(
-        dynamics, coefficients, output_filters, drive_filters, controlled, free, programme, is_exact
-    )
+    demands = _demands(dynamics, free, controlled, programme, is_exact)
     effects = share[..., None] * (dynamics.to_tracked + dynamics.to_effort @ (gain * weights.effort))
-    outputs = {}
-    for output, name in enumerate(dynamics.outputs.names):
-        value = free[output] + _weighted(removed, effects[..., output])
+    removed = {output: _weighted(demands, effects[..., output]) for output in values}
+    for output, value in values.items():
+        lifted: Any = 0.0
         if dynamics.has_floor[output]:
-            value = programme.maximum(value, dynamics.low[:, output])
-        value = _tie(programme, ties[output], value)
-        outputs[name] = value * dynamics.outputs.scale[:, output] + dynamics.outputs.mean[:, output]
-    return outputs
+            lifted = programme.variable(0.0, _DEEPEST * (dynamics.high - dynamics.low)[:, output])
+            programme.exclude(lifted, value - dynamics.low[:, output])
+        programme.equal(value, free[output] + removed[output] + lifted)
+    if dynamics.setpoints and not is_exact:
+        low, high = _reach(dynamics, coefficients, output_filters, drive_filters, controlled)
+        low[0], high[0] = -np.inf, np.inf
+        for at, each in enumerate(dynamics.setpoints):
+            reached = each.sign * (values[each.output] - removed[each.output]) - demands[at]
+            programme.within(reached, low[..., at] - _ROOM, high[..., at] + _ROOM)
+    scaled = dynamics.outputs
+    return {
+        name: values[at] * scaled.scale[:, at] + scaled.mean[:, at]
+        for at, name in enumerate(scaled.names)
+        if name in wanted
+    }
+
+
+def _only_for(dynamics: Dynamics, wanted: Collection[str]) -> Dynamics:
+    """Without the equations of outputs that have no effect on those."""
+    weights, count = dynamics.weights, len(dynamics.outputs.names)
+    is_needed = np.isin(dynamics.outputs.names, list(wanted)) | dynamics.to_tracked.any(axis=0)
+    acts_on = abs(weights.feedback).sum(axis=0).reshape(len(dynamics.rates), count, count).sum(axis=0) > 0
+    for _ in range(count):
+        is_needed |= acts_on @ is_needed
+    kept = replace(weights, feedback=weights.feedback * is_needed, drive=weights.drive * is_needed)
+    return replace(dynamics, weights=kept)
+
+
+def _demands(
+    dynamics: Dynamics, free: list[Any], controlled: list[Any], programme: Programme, is_exact: bool
+) -> list[Any]:
+    """For each setpoint. `free` has the outputs as they would be without any."""
+    (factor, shift), demands = dynamics.setpoint_conversion, dict[int, Any]()
+    for own in dict.fromkeys(each.input for each in dynamics.setpoints):
+        group = [at for at, each in enumerate(dynamics.setpoints) if each.input == own]
+        # Each error is its level plus its slope times the input.
+        levels = [dynamics.signs[at] * (free[dynamics.tracked[at]] - shift[:, at]) for at in group]
+        slopes, capacities = -(dynamics.signs * factor)[:, group].T, dynamics.capacity[:, group].T
+        if is_exact:
+            found = _clipped(levels, slopes, capacities, controlled[own], programme)
+        else:
+            is_first = (np.arange(levels[0].shape[STEPS]) == 0)[:, None, None]
+            levels, value = [_in_first_step(each) for each in levels], _in_first_step(controlled[own])
+            first = _clipped(levels, slopes, capacities, value, programme.at(np.arange(1)))
+            found = [
+                where(is_first, each, programme.variable(0.0, most * ~is_first))
+                for each, most in zip(first, capacities, strict=True)
+            ]
+        demands |= zip(group, found, strict=True)
+    return [demands[at] for at in range(len(demands))]
+
+
+def _in_first_step(value: Any) -> Any:
+    """There the state is known, so most terms drop out."""
+    first = as_linear(take(value, [0], STEPS))
+    terms = [each for each in first.terms if each.factor.any()]
+    return Linear(first.constant, terms) if terms else first.constant
+
+
+def _clipped(
+    levels: list[Any], slopes: FloatArray, capacities: FloatArray, value: Any, programme: Programme
+) -> list[Any]:
+    """Each level plus its slope times the value, from 0 up to its capacity.
+
+    With known levels, all are functions of the one value. They then share the pieces between their bends,
+    which are filled in order. That keeps the solver from giving each zone a setpoint of its own.
+    """
+    low, high = bounds(value)
+    lines = list(zip(levels, slopes, capacities, strict=True))
+    if any(isinstance(each, Linear) for each in levels) or not np.isfinite(high - low).all():
+        return [programme.clip(level + value * slope, 0.0, most) for level, slope, most in lines]
+    bends = [(end - level) / slope for level, slope, most in lines for end in (0.0, most)]
+    points = np.sort(np.clip(np.broadcast_arrays(low, high, *bends), low, high), axis=0)
+    pieces = [programme.variable(0.0, 1.0) for _ in points[1:]]
+    for earlier, later in pairwise(pieces):
+        programme.within(earlier - later, low=0.0)
+        programme.exclude(1 - earlier, later)
+
+    def through(values: FloatArray) -> Any:
+        return values[0] + _weighted(pieces, np.moveaxis(np.diff(values, axis=0), 0, -1))
+
+    programme.equal(value, through(points))
+    return [through(np.clip(level + points * slope, 0.0, most)) for level, slope, most in lines]
 
 
 def _weighted(values: list[Any], weights: FloatArray) -> Any:
@@ -59,95 +142,55 @@ def _weighted(values: list[Any], weights: FloatArray) -> Any:
 
 
 def _drives(
-    dynamics: Dynamics, controlled: list[Any], filters: FloatArray, programme: Programme
+    dynamics: Dynamics, controlled: list[Any], filters: FloatArray, programme: Programme, is_exact: bool
 ) -> list[Any]:
     """The drives, and then their filters, as `weights.drive` has them."""
-    is_used = np.count_nonzero(dynamics.weights.drive, axis=(0, 2))
-    values: list[Any] = [
-        controlled[each.input]
-        if each.knot is None
-        else programme.maximum(controlled[each.input] - each.knot, 0.0)
-        for each in dynamics.drives
+    is_used, values = (
+        np.count_nonzero(dynamics.weights.drive, axis=(0, 2)).reshape(len(dynamics.rates) + 1, -1),
+        [],
+    )
+    for each, uses in zip(dynamics.drives, is_used.T, strict=True):
+        value = controlled[each.input]
+        values.append(programme.maximum(value - each.knot, 0.0) if each.knot and uses.any() else value)
+    return values + [
+        _filter(value, filters[..., number, at], rate, programme, is_exact)
+        if is_used[number + 1, at]
+        else 0.0
+        for number, rate in enumerate(dynamics.rates[:, 0])
+        for at, value in enumerate(values)
     ]
-    for number, rate in enumerate(dynamics.rates[:, 0]):
-        for column, value in enumerate(values[: len(dynamics.drives)]):
-            before: Any = 0.0
-            if is_used[len(values)]:
-                present, (low, high) = filters[..., number, column], bounds(value)
-                low, high = (
-                    np.minimum(low.min(axis=STEPS), present),
-                    np.maximum(high.max(axis=STEPS), present),
-                )
-                before, after = programme.state(present, low - _ROOM, high + _ROOM)
-                programme.equal(after, before * (1 - rate) + value * rate)
-            values.append(before)
-    return values
 
 
 def _output_filters(
-    dynamics: Dynamics, filters: FloatArray, programme: Programme
-) -> tuple[list[Any], list[Linear | None]]:
-    """Each filter before each step, and for each output that has any, the variable that stands for it."""
+    dynamics: Dynamics, filters: FloatArray, programme: Programme, is_exact: bool, wanted: Collection[str]
+) -> tuple[list[Any], dict[int, Linear]]:
+    """Each filter before each step, and a variable for each output that is needed."""
     count = len(dynamics.outputs.names)
     is_used = dynamics.weights.feedback.any(axis=(0, 2)).reshape(-1, count)
+    is_needed = is_used.any(axis=0) | np.isin(dynamics.outputs.names, list(wanted))
     past: list[Any] = [0.0] * is_used.size
-    ties: list[Linear | None] = [None] * count
-    for output in np.flatnonzero(is_used.any(axis=0)).tolist():
-        present = filters[..., output]
+    variables = {}
+    for output in np.union1d(np.flatnonzero(is_needed), dynamics.tracked).tolist():
+        present, low, high = filters[..., output], dynamics.low[:, output], dynamics.high[:, output]
         # A measured output may have left the range of the data, as a meter's count does.
-        reach = (dynamics.high[:, output] - dynamics.low[:, output]) / 3
-        low = (
-            np.minimum(
-                dynamics.low[:, output], present.min(axis=-1) - reach * (not dynamics.has_floor[output])
-            )
-            - _ROOM
-        )
-        high = np.maximum(dynamics.high[:, output], present.max(axis=-1) + reach) + _ROOM
-        past[output], value = programme.state(present[..., 0], low, high)
-        ties[output] = value
+        reach = (high - low) / 3
+        low = low if dynamics.has_floor[output] else np.minimum(low, present[..., 0] - reach)
+        past[output], value = programme.state(present[..., 0], low, np.maximum(high, present[..., 0] + reach))
         for number in np.flatnonzero(is_used[1:, output]) + 1:
-            before, after = programme.state(present[..., number], low, high)
-            programme.equal(
-                after, before * (1 - dynamics.rates[number, 0]) + value * dynamics.rates[number, 0]
-            )
-            past[number * count + output] = before
-    return past, ties
+            rate = dynamics.rates[number, 0]
+            past[number * count + output] = _filter(value, present[..., number], rate, programme, is_exact)
+        variables[output] = value
+    return past, variables
 
 
-def _tie(programme: Programme, variable: Linear | None, value: Any) -> Any:
-    if variable is None:
-        return value
-    programme.equal(variable, value)
-    return variable
-
-
-def _demands(
-    dynamics: Dynamics,
-    coefficients: Coefficients,
-    output_filters: FloatArray,
-    drive_filters: FloatArray,
-    controlled: list[Any],
-    free: list[Any],
-    programme: Programme,
-    is_exact: bool,
-) -> list[Any]:
-    if not dynamics.setpoints:
-        return []
-    (factor, offset), demands = dynamics.setpoint_conversion, []
-    is_first = (np.arange(len(coefficients.offset)) == 0)[:, None, None]
-    reach = None if is_exact else _reach(dynamics, coefficients, output_filters, drive_filters, controlled)
-    for at, each in enumerate(dynamics.setpoints):
-        error = each.sign * (free[each.output] - controlled[each.input] * factor[:, at] - offset[:, at])
-        capacity = dynamics.capacity[:, at]
-        if reach is None:
-            demands.append(programme.clip(error, 0.0, capacity))
-            continue
-        first = programme.at(np.arange(1)).clip(take(error, [0], STEPS), 0.0, capacity)
-        demand = programme.variable(0.0, capacity * ~is_first)
-        low, high = (np.where(is_first, sign * np.inf, reach[sign > 0][..., at]) for sign in (-1, 1))
-        programme.within(each.sign * free[each.output] - demand, low - _ROOM, high + _ROOM)
-        demands.append(where(is_first, first, demand))
-    return demands
+def _filter(value: Any, present: FloatArray, rate: float, programme: Programme, is_exact: bool) -> Linear:
+    """Before each step. Bounds serve only binary variables, and can make the solver run it backward."""
+    low, high = bounds(value)
+    room = _ROOM if is_exact else np.inf
+    low, high = np.minimum(low.min(axis=STEPS), present), np.maximum(high.max(axis=STEPS), present)
+    before, after = programme.state(present, low - room, high + room)
+    programme.equal(after, before * (1 - rate) + value * rate)
+    return before
 
 
 def _reach(

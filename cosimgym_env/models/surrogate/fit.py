@@ -40,6 +40,8 @@ class Uncertainty:
     gain: Numbers
     #: Of a lasting error in each step, standardised.
     offset: Numbers
+    #: No deviation, but the share of one step's error that comes again in the next.
+    persistence: Numbers
 
 
 @dataclass(frozen=True, repr=False)

@@ -40,6 +40,8 @@ class State:
     #: It is added to each output, and it multiplies the gain of each input on each output.
     bias: FloatArray
     factor: FloatArray
+    #: A further error that is expected in the next step, and then fades.
+    residual: FloatArray
 
 
 @dataclass
@@ -55,6 +57,8 @@ class Surrogate(Model):
     uncertainty: NonNegative = 0.0
     reads_sources: bool = False
     fit: InstanceOf[Fit] | None = None
+    #: If any are listed, only these outputs are stated in a programme.
+    wanted: tuple[str, ...] = ()
 
     vectorised = True
     states = ()
@@ -138,9 +142,18 @@ class Surrogate(Model):
         for step, values in enumerate(signals):
             filters[step] = latest = dynamics.filtered(latest, values)
         age = state.age + np.arange(len(due))[:, None, None]
-        coefficients = self._coefficients(dynamics.features(signals, filters, local, age))
+        coefficients = self._coefficients(
+            dynamics.features(signals, filters, local, age), (age - state.age)[..., None]
+        )
         outputs = stated_outputs(
-            dynamics, coefficients, state.outputs, state.drives, inputs, programme.at(due), self._knows_future
+            dynamics,
+            coefficients,
+            state.outputs,
+            state.drives,
+            inputs,
+            programme.at(due),
+            self._knows_future,
+            self.wanted or held,
         )
         outputs |= {
             name: unaffected[..., column] for column, name in enumerate(self._days.names) if name in held
@@ -179,9 +192,13 @@ class Surrogate(Model):
         # An output that a setpoint or a limit holds says nothing about its bias.
         is_held = (response.demand > 0) @ (dynamics.to_tracked != 0) if dynamics.setpoints else False
         is_free = ~(is_held | (response.unlimited < dynamics.low))
-        rate = self._fit.period / self._fit.horizon
-        bias = state.bias + rate * (values - response.outputs) * is_free
-        self._state = replace(self._state, outputs=dynamics.filtered(state.outputs, values), bias=bias)
+        error = (values - response.outputs + state.residual) * is_free
+        self._state = replace(
+            self._state,
+            outputs=dynamics.filtered(state.outputs, values),
+            bias=state.bias + error * self._fit.period / self._fit.horizon,
+            residual=error * self._fit.uncertainty.persistence,
+        )
 
     def get_state(self) -> dict[str, Any]:
         return dict(vars(self._state))
@@ -202,13 +219,14 @@ class Surrogate(Model):
             deviation[..., None, :].repeat(2, axis=-2),
             np.zeros(outputs.shape),
             np.ones((*shape, *dynamics.weights.effort.shape[1:])),
+            np.zeros(outputs.shape),
         )
 
     def _advance(self, inputs: Values, unaffected: FloatArray, local: FloatArray) -> Response:
         state, dynamics = self._state, self._dynamics
         signals = self._signals(inputs, unaffected)
         filters = dynamics.filtered(self._signal_filters(signals), signals)
-        offset, gain, share = self._coefficients(dynamics.features(signals, filters, local, state.age))
+        offset, gain, share = self._coefficients(dynamics.features(signals, filters, local, state.age), 0.0)
         controlled = dynamics.inputs.standard(_columns(inputs, dynamics.inputs.names, local.shape))
         drives = dynamics.drive_values(controlled)
         forced = offset + (gain * dynamics.driven(drives, state.drives)).sum(axis=-2)
@@ -219,6 +237,7 @@ class Surrogate(Model):
             drives=dynamics.filtered(state.drives, drives),
             signals=filters,
             age=state.age + 1,
+            residual=state.residual * self._fit.uncertainty.persistence,
             unaffected=unaffected,
             deviations=self._days.followed(state.deviations, unaffected, local),
         )
@@ -239,8 +258,9 @@ class Surrogate(Model):
         """They begin at the signals of the first step."""
         return np.where(self._state.age[..., None, None] > 0, self._state.signals, signals[..., None, :])
 
-    def _coefficients(self, features: FloatArray) -> Coefficients:
+    def _coefficients(self, features: FloatArray, leads: FloatArray | float) -> Coefficients:
         offset, gain, share = self._dynamics.coefficients(features)
+        offset += self._state.residual * self._fit.uncertainty.persistence**leads
         return Coefficients(offset + self._state.bias, gain * self._state.factor, share)
 
     def _keep(self, old: State, mask: Mask) -> None:

@@ -79,12 +79,16 @@ class RecordedDays:
     def _usual_day(self, day: int) -> FloatArray:
         if day not in self._usual:
             apart = days_apart(day, self._days) + 2 * _OTHER_KIND * (self._days == day)
-            means = []
+            shares = []
             for distances in (apart, apart + self._kind_distances(np.array([day]))[0]):
                 nearest = np.sort(distances)[:_DAYS_IN_A_MEAN] - distances.min()
                 weights = np.exp((distances.min() - distances) / max(nearest[nearest < 366].max(), 1.0))
-                means.append(np.tensordot(weights / weights.sum(), self.values, 1))
-            self._usual[day] = np.where(self.by_weekday, means[1], means[0])
+                shares.append(weights / weights.sum())
+            # A schedule takes the median, which a holiday does not move.
+            order = self.values.argsort(axis=0, kind="stable")
+            middle = (shares[1][order].cumsum(axis=0) >= 0.5).argmax(axis=0)[None]
+            median = np.take_along_axis(self.values, np.take_along_axis(order, middle, 0), 0)[0]
+            self._usual[day] = np.where(self.by_weekday, median, np.tensordot(shares[0], self.values, 1))
         return self._usual[day]
 
     def _kind_distances(self, days: FloatArray) -> FloatArray:
