@@ -72,6 +72,7 @@ nav:
   - Compare and publish:
       - Evaluate: evaluation.md
       - The optimum and the MPC: optimum.md
+      - Surrogates: surrogates.md
       - Search and sampling: sampling.md
       - Run a study: studies.md
       - Write a report: report.md

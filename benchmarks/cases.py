@@ -2,7 +2,7 @@
 
 A case is a function without arguments that returns a dict, as `timed` does: `rate` is what it does in a
 second, and `cpu_rate` what it does in a second of this process's CPU time. `start` is optional.
-Cases use only the public API, so that they also run on an earlier revision.
+The cases of `AGAINST` use only the public API, so that they also run on an earlier revision.
 """
 
 import json
@@ -92,6 +92,15 @@ def batch(scenario, copies, mode="vector_entry_point", **options):
         return timed(step, seconds=2.0)
 
 
+def office_surrogate(copies):
+    """The fit is not timed."""
+    from cosimgym_env.plan.build import build
+    from cosimgym_env.rollout.surrogates import surrogates_of, with_surrogates
+
+    office = build("office")
+    return batch(with_surrogates(office, surrogates_of(office)), copies)
+
+
 def restores(copies=None):
     """A snapshot of `house` in mid-episode, restored in the same env or in so many copies.
 
@@ -171,6 +180,8 @@ CASES = {
     "solar_battery": partial(single, "solar_battery"),
     "solar_battery x 1024": partial(batch, "solar_battery", 1024),
     "feeder x 256": partial(batch, "feeder", 256),
+    "office": partial(single, "office", 48),
+    "office's surrogate x 1024": partial(office_surrogate, 1024),
     "1 ms model x 64": partial(batch, slow_model.scenario(), 64),
     "1 ms model x 64, 2 workers": partial(batch, slow_model.scenario(), 64, workers=2),
     "1 ms model x 8": partial(batch, slow_model.scenario(), 8),
@@ -199,6 +210,7 @@ RATIOS = [
     ("house x 1024", "house x 1024, restores"),
     ("house x 1024", "house x 8, SyncVectorEnv"),
     ("house x 1024", "house x 8, AsyncVectorEnv"),
+    ("office's surrogate x 1024", "office"),
     ("1 ms model x 64, 2 workers", "1 ms model x 64"),
     ("1 ms model x 8, 2 workers", "1 ms model x 8"),
     ("house", "district of 10,000"),

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import nan
 from typing import Any
 
-from cosimgym_env.errors import CosimError, NoProgramme, suggest
+from cosimgym_env.errors import CosimError, NoConstraints, NoProgramme, suggest
 from cosimgym_env.evaluation import caveats, knowledge
 from cosimgym_env.evaluation.evaluator import Controller, Evaluator
 from cosimgym_env.evaluation.optimum import by_function, by_programme
@@ -98,12 +98,17 @@ class Baselines:
     def _run_mpc_on_programme(self, episodes: list[ResetArguments]) -> None:
         """Raises `NoProgramme`."""
         plan, seconds = self._rollouts.plan, self._config.mpc.horizon
-        self._rollouts.close()  # a fit needs a federation of its own
-        fits = surrogates_to_plan_on(self._compiled, cache=self._cache)
-        if not (self._rollouts.batched or fits):
+        if not self._rollouts.batched:
             raise CosimError("copies of the models affect each other, so its planning would change the env")
-        policy = optimal_control.predictive(seconds, fits)
-        self.traces["mpc"] = self._evaluator.measured_traces("mpc", episodes, policy, fits)
+        further: list[str] = []
+        while "mpc" not in self.traces:
+            self._rollouts.close()  # a fit needs a federation of its own
+            fits = surrogates_to_plan_on(self._compiled, further, cache=self._cache)
+            try:
+                policy = optimal_control.predictive(seconds, fits)
+                self.traces["mpc"] = self._evaluator.measured_traces("mpc", episodes, policy, fits)
+            except NoConstraints as error:  # it was linear where it was first tried
+                further.append(error.federate)
         hours = plan.seconds(planning_horizon(plan, seconds).length) / 3600
         self.notes += knowledge.of_models(fits, hours)
         self.notes += knowledge.of_mpc(planned_on(self._compiled, fits))

@@ -1,6 +1,7 @@
 """Fits the weights of one structure: first to single steps by least squares, then to the whole horizon."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,13 @@ class Structure:
     bends: bool = False
     #: The time of year.
     season: bool = False
+
+
+class _Place(NamedTuple):
+    """Some columns of one of the packed arrays of weights."""
+
+    array: int
+    columns: list[int]
 
 
 def fitted(
@@ -128,7 +136,7 @@ class _Regression:
 
         start = self._packed(dynamics.weights)
         maps = self._whitening(dynamics, windows)
-        sizes = [each.shape[0] * each.shape[2] * columns.stop_at for each, columns in maps]
+        sizes = [each.shape[0] * each.shape[2] * len(place.columns) for each, place in maps]
         ridges = [self._ridge[:, None], _RIDGE_OF_GAINS, _RIDGE_OF_GAINS, _RIDGE_OF_SIZES]
         is_pulled = np.ones(start[2].shape)
         is_pulled[:, 0] = 0.0
@@ -137,7 +145,7 @@ class _Regression:
             arrays = [each.copy() for each in start]
             for part, (matrix, place) in zip(np.split(position, np.cumsum(sizes)[:-1]), maps, strict=True):
                 arrays[place.array][..., place.columns] += matrix @ part.reshape(
-                    len(matrix), matrix.shape[2], place.stop_at
+                    len(matrix), matrix.shape[2], len(place.columns)
                 )
             return arrays
 
@@ -188,7 +196,7 @@ class _Regression:
         samples = self._samples
         return np.concatenate([samples.features, flat(samples.filters), self._causes, effort], axis=-1)
 
-    def _whitening(self, dynamics: Dynamics, windows: Windows) -> list[tuple[FloatArray, "_Place"]]:
+    def _whitening(self, dynamics: Dynamics, windows: Windows) -> list[tuple[FloatArray, _Place]]:
         """From the optimiser's coordinates to the weights. An output sums its errors as far as it is slow."""
         from scipy.signal import lfilter
 
@@ -259,16 +267,6 @@ class _Regression:
         ends = np.cumsum([each.shape[1] for each in (weights.offset, weights.feedback, weights.drive)])
         offset, feedback, drive, effort = np.split(linear, ends, axis=1)
         return offset, feedback, drive, effort
-
-
-@dataclass(frozen=True)
-class _Place:
-    array: int
-    columns: list[int]
-
-    @property
-    def stop_at(self) -> int:
-        return len(self.columns)
 
 
 def _pruned(dynamics: Dynamics) -> Dynamics:

@@ -107,8 +107,8 @@ class Windows:
         weight = self.counts / np.sqrt(np.arange(1, len(self.rows) + 1))[:, None, None, None]
         weight *= importance / np.maximum(weight.sum(axis=(0, 1)), 1.0)
         errors = run.outputs - self.measured
-        # A thermostat holds its setpoint exactly most of the time. Its large errors count less than squared, so
-        # that the fit does so too.
+        # A thermostat holds its setpoint exactly most of the time. Its large errors count less than squared,
+        # so that the fit does so too.
         softness = np.sqrt(1 + np.square(errors / _SMALL_ERROR) * dynamics.to_tracked.any(axis=0))
         weight *= 1 + (_WEIGHT_OF_SMALL_ERRORS - 1) * dynamics.to_tracked.any(axis=0)
         by_output, is_unlimited = 2 * weight * errors / softness, run.outputs == run.unlimited

@@ -15,9 +15,8 @@ from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT, FederatePlan, Link, Plan, Value
 
 _MOST_SOURCES = 6
-#: Limits are tightened by the error of so many hours ahead, since the MPC corrects its course meanwhile.
+#: Limits are tightened by the error of so many seconds ahead, since the MPC corrects its course meanwhile.
 _SECONDS_TO_REACT = 3600.0
-_MARGIN = 1.0
 
 
 def observed_sources(plan: Plan, name: str) -> dict[str, Link]:
@@ -106,8 +105,9 @@ def followers_of(fit: Fit | None) -> dict[str, dict[str, Setpoint]]:
 def margins(fits: Mapping[str, Fit]) -> dict[tuple[str, str], float]:
     """How far a plan keeps each output from its limits. A thermostat holds its own without any."""
     return {
-        (name, key): _MARGIN
-        * float(np.interp(_SECONDS_TO_REACT / fit.period - 1, range(len(error.by_lead)), error.by_lead))
+        (name, key): float(
+            np.interp(_SECONDS_TO_REACT / fit.period - 1, range(len(error.by_lead)), error.by_lead)
+        )
         for name, fit in fits.items()
         for at, (key, error) in enumerate(fit.errors.items())
         if at not in fit.dynamics.tracked

@@ -7,12 +7,13 @@ from dataclasses import replace
 from math import ceil
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.errors import CosimError, NoConstraints, NoProgramme
 from cosimgym_env.fitting.data import Segment
 from cosimgym_env.fitting.selection import HeldOut, fit_segments, surrogate_period
-from cosimgym_env.model_api.arrays import Mask
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.models.surrogate.fit import Fit
 from cosimgym_env.optimisation.forecasts import planning_horizon
@@ -61,7 +62,7 @@ def surrogates_of(
     Without `names`, they are those that an MPC needs, and this raises `NoProgramme` if even they give none.
     Check `Fit.why_not_to_plan_on` before you trust one.
     """
-    plan, store, data = compiled.plan, cache or Cache(is_used=True), Data()
+    plan, data = compiled.plan, Data()
     assert plan.agent
     rewarded = [name for name in rewarded_outputs(plan) if not plan.federates[name].is_source]
     wanted = [name for name in rewarded if is_out_of_reach(compiled, name)] if names is None else list(names)
@@ -77,6 +78,7 @@ def surrogates_of(
         check_links_and_terms(compiled, takes_functions=bool(doubtful))
     while True:
         for name in (each for each in wanted if each not in fits):
+            store = cache or Cache(is_used=True)
             key = store.key(compiled, "surrogate", name, seed, plan.agent.train, _horizon(compiled))
             if (text := store.read(key)) is None:
                 logger.info("Fitting a surrogate of %s.", name)
@@ -91,10 +93,12 @@ def surrogates_of(
             wanted.append(error.federate)
 
 
-def surrogates_to_plan_on(compiled: CompiledScenario, *, cache: Cache | None = None) -> dict[str, Fit]:
-    """Those that an MPC needs. Raises `NoProgramme` if one cannot be fitted, or is not good enough."""
+def surrogates_to_plan_on(
+    compiled: CompiledScenario, further: Collection[str] = (), *, cache: Cache | None = None
+) -> dict[str, Fit]:
+    """Those that an MPC needs, and `further` ones. Raises `NoProgramme` unless all are good enough."""
     try:
-        fits = surrogates_of(compiled, cache=cache)
+        fits = surrogates_of(compiled, cache=cache) | surrogates_of(compiled, further, cache=cache)
     except NoProgramme:
         raise
     except CosimError as error:
@@ -119,7 +123,7 @@ def excite(compiled: CompiledScenario, names: Collection[str], seed: int = 0) ->
     room -= plan.agent.warmup + plan.agent.lookahead / plan.federates[AGENT].period
     # A foreign program may end after a time of its own.
     is_foreign = any(each.foreign for each in plan.federates.values())
-    length = own if is_foreign else max(min(3 * horizon, int(room) // 2), min(own, 5 * horizon))
+    length = max(0 if is_foreign else min(3 * horizon, int(room) // 2), min(own, 5 * horizon))
     compiled = compiled.with_length(length)
     episodes = training_episodes(
         compiled.plan, max(ceil(_HORIZONS * horizon / length), _LEAST_EPISODES), seed
@@ -145,7 +149,7 @@ def measure(
     """Run those episodes under a policy, and give a segment of each for each of those federates."""
     for name in names:
         fed_inputs(compiled.plan.federates[name])
-    running: list[tuple[Measurements, EpisodeNumbers, np.ndarray, np.ndarray]] = []
+    running: list[tuple[Measurements, EpisodeNumbers, FloatArray, NDArray[np.int_]]] = []
 
     def begin(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
         act, measurements, ends = (
@@ -155,12 +159,12 @@ def measure(
         )
         running.append((measurements, numbers, engine.time.timestamps(), ends))
 
-        def measure_and_act(live: Mask) -> object:
+        def measure_and_act(live: Mask) -> ArrayLike:
             measurements.update()
             ends[live] = measurements.tick
             return act(live)
 
-        return measure_and_act  # type: ignore[return-value]
+        return measure_and_act
 
     with closing(Rollouts(with_measurements(compiled, names))) as rollouts:
         rollouts.returns(episodes, begin)

@@ -46,6 +46,15 @@ class Dice(Cabin):
         }
 
 
+class Neighbour(Cabin):
+    """It heats by itself, and cannot be copied."""
+
+    can_save_state = False
+
+    def step(self, inputs, clock):
+        return super().step({"u": 0.7 - 0.04 * self.outside(clock.timestamp)}, clock)
+
+
 class Valve(Model):
     inputs = {"wanted": Port(low=0, high=1, default=0.0)}
     outputs = {"u": Port(low=0, high=1)}

@@ -76,6 +76,7 @@ def test_excitation_keeps_near_the_band_without_a_rule_and_away_from_test_days()
     assert 17 < values.min() < 20 and 23 < values.max() < 27
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_file_whatever_the_test_days_hold(fit_command, tmp_path):
     fit, printed = fit_command("--set", "federate_configs.cabin.parameters.frost=[20, 21.9]")
     assert fit.to_json() == fitted().to_json()
@@ -84,6 +85,7 @@ def test_the_command_gives_the_same_file_whatever_the_test_days_hold(fit_command
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_command_says_when_a_fit_is_poor(fit_command):
     _, printed = fit_command(model=f"cabins:{Dice.__name__}")
     assert "is not good enough to plan on" in printed and "% for P" in printed
@@ -136,6 +138,7 @@ def test_measuring_a_controller_gives_what_the_federate_read_and_gave():
     assert segment.outputs["P"] == pytest.approx(1500 * segment.inputs["u"])
 
 
+@pytest.mark.slow
 def test_a_recording_and_a_noisy_file_with_gaps_are_fitted(make, fit_command, tmp_path):
     overrides = {"agent.episode": {"length": 24 * 30}}
     env = make(

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from cabins import TARIFF, Dice, scenario
+from cabins import TARIFF, Dice, scenario, thermostat
 
 import energyplus_hut
 import fmus
@@ -16,6 +16,7 @@ from cosimgym_env.rollout import surrogates
 from cosimgym_env.rollout.episodes import Rollouts
 from cosimgym_env.rollout.measurements import with_measurements
 from cosimgym_env.rollout.optimal_control import predictive
+from cosimgym_env.rollout.policies import controlled
 from programs import program
 
 STREET = """\
@@ -58,6 +59,7 @@ def test_it_beats_a_thermostat_on_a_nonlinear_model():
     assert mpc < 0.8 * rule
 
 
+@pytest.mark.slow
 def test_a_fit_is_cached_until_the_model_changes(monkeypatch, short_excitation):
     calls, excite = [], surrogates.excite
     monkeypatch.setattr(surrogates, "excite", lambda *arguments: calls.append(1) or excite(*arguments))
@@ -68,6 +70,7 @@ def test_a_fit_is_cached_until_the_model_changes(monkeypatch, short_excitation):
     assert len(calls) == 2 and first == again != other
 
 
+@pytest.mark.slow
 def test_changing_the_future_changes_no_action():
     actions = []
     for frost in ((0, 0), (20.5, 21.5)):
@@ -106,6 +109,24 @@ def test_a_federate_that_another_controlled_one_feeds_under_a_reward_function():
     assert mpc < 0.8 * rule
 
 
+@pytest.mark.slow
+def test_a_simulator_that_no_action_affects_is_forecast_for_a_battery(short_excitation):
+    config = scenario({"model": "cabins:Neighbour"}, "battery.0/P_set")
+    config["federate_configs"] |= {
+        "battery": {"model": "battery", "init_state": {"soc": 0.2}},
+        "meter": {
+            "model": "meter",
+            "subscribes": [
+                {"key": "P_elec", "targets": ["cabin.0/P", "battery.0/P_elec"], "multi_input_handling": "sum"}
+            ],
+        },
+    }
+    config["agent"]["reward"] = [{"term": "cost", "power": "meter.0/P_import", "price": "tariff.0/price"}]
+    rule, mpc = costs(config | {"evaluation": holding("battery.0/P_set", 0) | {"episodes": 1}})
+    assert mpc < 0.65 * rule
+
+
+@pytest.mark.slow
 def test_a_poor_fit_is_not_planned_on(short_excitation):
     config = scenario({"model": Dice})
     config["agent"]["episode"]["length"] = 4
@@ -149,11 +170,13 @@ def test_a_foreign_program(published_at, short_excitation):
     rule, mpc = costs(config)
     assert mpc < 0.8 * rule
     compiled = build(config)
-    assert not with_model(compiled).plan.federates["cabin"].foreign
-
-
-def with_model(compiled):
-    return surrogates.with_surrogates(compiled, surrogates.surrogates_of(compiled))
+    replaced = surrogates.with_surrogates(compiled, surrogates.surrogates_of(compiled))
+    observations = []
+    for each in (compiled, replaced):
+        with closing(Rollouts(each)) as rollouts:
+            (trace,) = rollouts.traces(listed(each.plan, "test", 1), controlled(thermostat, {}))
+        observations.append(trace.observations)
+    assert observations[1] == pytest.approx(observations[0], abs=0.05)
 
 
 @pytest.mark.slow

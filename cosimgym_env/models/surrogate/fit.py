@@ -34,13 +34,13 @@ class HeldOutError:
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """Standard deviations, for each output of the dynamics."""
+    """How the errors behave, for each output of the dynamics."""
 
-    #: Of the logarithm of each input's gain.
+    #: The standard deviation of the logarithm of each input's gain.
     gain: Numbers
-    #: Of a lasting error in each step, standardised.
+    #: That of a lasting error in each step, standardised.
     offset: Numbers
-    #: No deviation, but the share of one step's error that comes again in the next.
+    #: The share of one step's error that comes again in the next.
     persistence: Numbers
 
 
