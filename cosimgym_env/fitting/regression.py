@@ -106,8 +106,8 @@ class _Regression:
 
         def solve(output: int, given: FloatArray | float) -> None:
             measured = samples.outputs[..., output]
-            weight: FloatArray = (
-                given * 1.0 * (np.isfinite(measured) & (self._is_training & samples.can_start)[:, None])
+            weight = np.where(
+                np.isfinite(measured) & (self._is_training & samples.can_start)[:, None], given, 0
             )
             for instance, own in enumerate(weight.T / np.maximum(weight.sum(axis=0), 1)[:, None]):
                 used = regressors[:, instance] @ self._bases[output]
@@ -137,7 +137,12 @@ class _Regression:
         start = self._packed(dynamics.weights)
         maps = self._whitening(dynamics, windows)
         sizes = [each.shape[0] * each.shape[2] * len(place.columns) for each, place in maps]
-        ridges = [self._ridge[:, None], _RIDGE_OF_GAINS, _RIDGE_OF_GAINS, _RIDGE_OF_SIZES]
+        ridges: list[FloatArray | float] = [
+            self._ridge[:, None],
+            _RIDGE_OF_GAINS,
+            _RIDGE_OF_GAINS,
+            _RIDGE_OF_SIZES,
+        ]
         is_pulled = np.ones(start[2].shape)
         is_pulled[:, 0] = 0.0
 

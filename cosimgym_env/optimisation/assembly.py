@@ -78,7 +78,7 @@ class Assembly:
         plan, current, period = self._plan, self._current, self._plan.federates[AGENT].period
         assert plan.agent
         ticks, links = np.arange(current.tick, self._end, period), plan.federates[AGENT].links
-        stake = at_stake(self.statements, 1.0 * (ticks[:, None, None] < current.ends[:, None]))
+        stake = at_stake(self.statements, ticks[:, None, None] < current.ends[:, None])
         setpoints = set()
         for name, inputs in self._inputs.items():
             for key, followers in followers_of(approximations.fits.get(name)).items():

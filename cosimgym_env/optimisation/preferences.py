@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cosimgym_env.model_api.arrays import Mask
 from cosimgym_env.model_api.expressions import INSTANCES, STEPS, Array, Linear, as_array, bounds, take
 from cosimgym_env.model_api.programme import Objective, Statements
 from cosimgym_env.optimisation.clips import write_clips
@@ -20,7 +21,7 @@ _COST_OF_A_MOVE, _GAIN_OF_REST = 2e-4, 1e-6
 WEIGHT_OF_A_SETPOINT = 0.01
 
 
-def at_stake(statements: Statements, counts: Array) -> Array:
+def at_stake(statements: Statements, counts: Mask) -> Array:
     """For each copy, by how much the reward of its first step can vary, as far as it has bounds."""
     widths = [np.subtract(*bounds(take(each, [0], STEPS))[::-1]) for _, each in statements.gains]
     stake = sum(np.nan_to_num(each, posinf=0.0).sum(axis=INSTANCES, keepdims=True) for each in widths)
