@@ -7,7 +7,7 @@ import numpy as np
 
 from cosimgym_env.fitting.windows import Samples, Windows
 from cosimgym_env.model_api.arrays import FloatArray, Mask
-from cosimgym_env.models.surrogate.dynamics import Dynamics, Weights, feature_counts, flat
+from cosimgym_env.models.surrogate.dynamics import Dynamics, Setpoint, Weights, feature_counts, flat
 
 _RIDGE, _RIDGE_OF_FEATURES, _RIDGE_OF_GAINS, _RIDGE_OF_SIZES = 1e-5, 2e-4, 3e-4, 3e-4
 _MOST_RUNS = 240
@@ -19,8 +19,7 @@ _NEGLIGIBLE = 3e-4  # of the largest weight of an input on that output
 class Structure:
     """What the equations take into account, beside each output's own past and the present signals."""
 
-    #: Inputs act as setpoints, where the data suggest that.
-    setpoints: bool = False
+    setpoints: tuple[Setpoint, ...] = ()
     #: The hour of the day, and the weekend.
     calendar: bool = False
     #: The past of each output acts on every other.

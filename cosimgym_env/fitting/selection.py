@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from math import isfinite
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,8 @@ _ONE_HELD_OUT_IN = 5
 _LEAST_HORIZONS = 3
 #: A richer structure must lower the mean squared error to this share.
 _BETTER = 0.95
+#: Setpoints are kept up to this share, since a plan that ignores them goes wrong where the data are few.
+_WORSE = 1.5
 _ITERATIONS_TO_COMPARE, _LAST_ITERATIONS = 60, 200
 _MOST_INSTANCES_TO_COMPARE = 2
 _KNOTS = (-0.5, 0.5)
@@ -73,12 +76,12 @@ def fit_segments(plan: Plan, name: str, segments: Sequence[Segment], horizon: fl
     structure = Structure()
     best = comparing.fitted(structure, _ITERATIONS_TO_COMPARE)
     least = comparing.score(best)
-    for option in comparing.options():
-        richer = replace(structure, **{option: True})
+    for option, value in comparing.options():
+        richer = replace(structure, **{option: value})
         start = None if option in ("setpoints", "bends", "calendar", "coupling") else best
-        if (
-            score := comparing.score(found := comparing.fitted(richer, _ITERATIONS_TO_COMPARE, start))
-        ) < _BETTER * least:
+        if (score := comparing.score(found := comparing.fitted(richer, _ITERATIONS_TO_COMPARE, start))) < (
+            _BETTER if structure.setpoints or option != "setpoints" else _WORSE
+        ) * least:
             structure, best, least = richer, found, score
         logger.debug("With %s, the error on held-out days is %.4g. The least is %.4g.", option, score, least)
     last = task.fitted(structure, _LAST_ITERATIONS, None if several else best)
@@ -171,28 +174,31 @@ class _Task:
             _held_out(times - plan.start, age, horizon),
             np.isfinite(before[..., self._is_state | self._is_rewarded]).all(axis=(1, 2)) | (age == 0),
         )
-        self._setpoints = find_setpoints(federate, dynamics, self._samples)
+        self._choices = find_setpoints(federate, dynamics, self._samples)
+        self._setpoints = self._choices[0]
 
-    def options(self) -> list[str]:
+    def options(self) -> list[tuple[str, Any]]:
         """What the data allow to be tried, in the order of its usual worth."""
         dynamics, days = self._plain, np.unique(self._samples.local // DAY)
         has_calendar = len(days) >= 10 and self._period <= DAY / 4
         direct = np.delete(self._samples.inputs, [each.input for each in self._setpoints], axis=-1)
         is_continuous = any(len(np.unique(each)) > 3 for each in direct.T)
         allowed = {
-            "setpoints": bool(self._setpoints),
             "calendar": has_calendar,
             "coupling": len(dynamics.outputs.names) > 1
             and np.delete(self._is_state, [each.output for each in self._setpoints]).any(),
             "gains": bool(dynamics.signals.names),
-            "gains_by_calendar": has_calendar and bool(dynamics.inputs.names),
+            "gains_by_calendar": has_calendar and len(days) >= 28 and bool(dynamics.inputs.names),
             "bends": is_continuous,
             "season": has_calendar and np.ptp(days) > 60,
         }
-        return [each for each, is_allowed in allowed.items() if is_allowed and dynamics.outputs.names]
+        options: list[tuple[str, Any]] = [("setpoints", tuple(each)) for each in self._choices if each]
+        return options + [
+            (each, True) for each, is_allowed in allowed.items() if is_allowed and dynamics.outputs.names
+        ]
 
     def fitted(self, structure: Structure, iterations: int, start: Dynamics | None = None) -> Dynamics:
-        setpoints = self._setpoints if structure.setpoints else []
+        setpoints = list(structure.setpoints)
         direct = [
             at for at in range(len(self._plain.inputs.names)) if at not in {each.input for each in setpoints}
         ]

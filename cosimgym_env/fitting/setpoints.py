@@ -15,17 +15,23 @@ from cosimgym_env.plan.units import conversion
 _LEAST_PULL, _LEAST_SHARE = 0.01, 0.3
 #: An output that is on one side of an input in a smaller share of the steps shows no pull from that side.
 _SELDOM = 0.03
+#: An idle setpoint lies within so many standard deviations of its output.
+_FARTHEST = 8.0
+_ALIKE = 0.7
 
 
-def find_setpoints(federate: FederatePlan, dynamics: Dynamics, samples: Samples) -> list[Setpoint]:
-    """An output follows an input of its own kind if it moves toward it, from one side above all."""
+def find_setpoints(federate: FederatePlan, dynamics: Dynamics, samples: Samples) -> list[list[Setpoint]]:
+    """An output follows an input of its own kind if it moves toward it, from one side above all.
+
+    Gives one list, or two to choose from where the outputs follow an input from both sides alike.
+    """
     inputs = dynamics.inputs.physical(samples.inputs)
     before, after = (
         dynamics.outputs.physical(each) for each in (samples.filters[..., 0, :], samples.outputs)
     )
     conversions, following, idle = _conversions(federate, dynamics), [], []
-    #: For each input, how much more the outputs keep below it than above it.
-    sides = np.zeros(inputs.shape[-1])
+    #: For each input, how strongly it pulls its outputs down, and up.
+    sides = np.zeros((inputs.shape[-1], 2))
     for output in dict.fromkeys(output for _, output in conversions):
         rows = np.isfinite(after[..., output]) & (samples.can_start & ~samples.is_held_out)[:, None]
         last, change = before[..., output][rows], (after - before)[..., output][rows]
@@ -36,28 +42,32 @@ def find_setpoints(federate: FederatePlan, dynamics: Dynamics, samples: Samples)
             if _SELDOM < (distance > 0).mean() < 1 - _SELDOM:
                 crossing.append(at)
                 distances += [np.minimum(distance, 0.0), np.maximum(distance, 0.0)]
-            else:
+            elif abs(np.median(distance)) < _FARTHEST * last.std():
                 idle.append((at, output, 1 if (distance > 0).mean() > 0.5 else -1))
         pulls = np.linalg.lstsq(np.column_stack([*distances, last, np.ones(len(last))]), change)[0][:-2]
         for at, (down, up) in zip(crossing, pulls.reshape(-1, 2), strict=True):
             if max(down, up) >= max(_LEAST_PULL, _LEAST_SHARE * pulls.max()):
                 following.append((at, output))
-                sides[at] += down - up
-    found = [(at, output, 1 if sides[at] > 0 else -1) for at, output in following]
+                sides[at] += down, up
+    found = [(at, output, 1 if sides[at, 0] > sides[at, 1] else -1) for at, output in following]
     # Beside a cooling setpoint that acts, a heating setpoint may have stayed idle all summer.
     for at, output, sign in idle:
-        if not sides[at] and {each[2] for each in found if each[1] == output} == {-sign}:
+        if not sides[at].any() and {each[2] for each in found if each[1] == output} == {-sign}:
             found.append((at, output, sign))
-    return [Setpoint(at, output, sign, *conversions[at, output]) for at, output, sign in found]
+    is_unclear = sides.min(axis=1) > _ALIKE * sides.max(axis=1)
+    turned = [[(at, output, -sign if is_unclear[at] else sign) for at, output, sign in found]] * bool(
+        is_unclear.any()
+    )
+    return [[Setpoint(*each, *conversions[each[:2]]) for each in choice] for choice in (found, *turned)]
 
 
 def _conversions(federate: FederatePlan, dynamics: Dynamics) -> dict[tuple[int, int], tuple[float, float]]:
-    """For each input and output of the same kind. A power follows no setpoint in this sense."""
+    """For each input and output whose units fit, or are not given. A power follows no setpoint."""
     found = {}
     for output, name in enumerate(dynamics.outputs.names):
         for at, key in enumerate(dynamics.inputs.names):
             units = federate.inputs[key].units, federate.outputs[name].units
-            if (units[0] is None) == (units[1] is None) and not dynamics.has_floor[output]:
+            if not dynamics.has_floor[output]:
                 with suppress(CosimError):  # they are of different kinds
                     found[at, output] = conversion(*units)
     return found

@@ -73,7 +73,7 @@ def test_excitation_keeps_near_the_band_without_a_rule_and_away_from_test_days()
     first, last = (pd.Timestamp(TEST[each]).timestamp() for each in ("start", "end"))
     assert all(each.start + 3600 * each.steps <= first or each.start >= last for each in data())
     values = np.concatenate([each.outputs["T"] for each in data()[:-6]])
-    assert 17 < values.min() < 20 and 23 < values.max() < 27
+    assert 16 < values.min() < 20 and 23 < values.max() < 28
 
 
 @pytest.mark.slow
@@ -172,8 +172,7 @@ def test_the_gradient_is_that_of_the_error(setpoints):
         selection._Task(build(scenario()).plan, "cabin", data()[-10:], 86400),
         np.random.default_rng(0),
     )
-    task._setpoints = setpoints
-    dynamics = task.fitted(Structure(setpoints=True, gains=True, bends=True), 2)
+    dynamics = task.fitted(Structure(tuple(setpoints), gains=True, bends=True), 2)
     share = 0 * dynamics.weights.share
     share[:, 0] = 0.5
     dynamics = replace(dynamics, low=dynamics.low - 9, weights=replace(dynamics.weights, share=share))

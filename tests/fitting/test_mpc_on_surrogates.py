@@ -210,7 +210,7 @@ def test_energyplus_with_a_thermostat(short_excitation):
 def test_a_house_of_gridlabd(tmp_path, short_excitation):
     (tmp_path / "street.glm").write_text(STREET)
     ports = {
-        "inputs": {"setpoint": {"object": "h1", "property": "cooling_setpoint", "low": 66, "high": 80}},
+        "inputs": {"setpoint": {"object": "h1", "property": "cooling_setpoint", "low": 60, "high": 72}},
         "outputs": {
             "T": {"object": "h1", "property": "air_temperature"},
             "P": {"object": "h1", "property": "hvac_load"},
@@ -220,7 +220,7 @@ def test_a_house_of_gridlabd(tmp_path, short_excitation):
         {"model": "gridlabd", "parameters": {"path": str(tmp_path / "street.glm"), **ports}},
         "cabin.0/setpoint",
     )
-    config["agent"]["reward"][1] |= {"low": 68, "high": 76}
-    config["evaluation"] = holding("cabin.0/setpoint", 75.5) | {"episodes": 1}
+    config["agent"]["reward"][1] |= {"low": 60, "high": 68}
+    config["evaluation"] = holding("cabin.0/setpoint", 67) | {"episodes": 1}
     rule, mpc = costs(config)
     assert mpc < rule
