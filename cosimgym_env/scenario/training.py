@@ -19,7 +19,7 @@ class Training(Config):
     algorithm: Algorithm = "PPO"
     derive: bool | None = None
     surrogate: Literal["auto"] | bool | None = None
-    imitate: Literal["auto", "optimum", "rule", "none"] | None = None
+    imitate: Literal["auto", "optimum", "mpc", "rule", "none"] | None = None
     imitation_episodes: Annotated[int, Field(ge=1)] | None = None
     steps: Annotated[int, Field(ge=1)] = 100_000
     time_limit: Duration | None = None

@@ -15,7 +15,7 @@ from cosimgym_env.scenario.training import NO_STEP_LIMIT, Training
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.training import costs
 from cosimgym_env.training.preparation import Preparation
-from cosimgym_env.training.surrogates import why_poor
+from cosimgym_env.training.surrogates import fits_in, why_poor
 from cosimgym_env.training.teachers import demonstrate, training_episodes
 
 logger = logging.getLogger("cosimgym_env")
@@ -45,6 +45,7 @@ _BATCHES_IN_A_ROLLOUT = 16
 _MOST_IMITATED_EPISODES, _MOST_IMITATED_STEPS = 128, 50_000
 # The time to solve an episode grows faster than the number of its actions.
 _MOST_PLANNED_ACTIONS, _ACTIONS_OF_A_QUICK_OPTIMUM = 5_000, 800
+_MOST_PLANS = 2_300  # the MPC makes one in each step
 
 
 def derive(
@@ -75,7 +76,7 @@ def derive(
             derived |= _imitation(compiled, derived.get("steps", config.steps), remarks)
         if problems:
             raise problems.error()
-    if "exploration" in derived and derived.get("imitate") == "optimum":
+    if "exploration" in derived and derived.get("imitate") in ("optimum", "mpc"):
         derived = _near_the_optimum(derived)
     derived = _left_open(derived, compiled.loaded.data.get("training") or {})
     if progress and derived:
@@ -238,17 +239,21 @@ def _imitation(compiled: CompiledScenario, steps: int, remarks: list[str]) -> di
     config, teacher = scenario.training, scenario.training.imitate or "auto"
     episodes = min(_MOST_IMITATED_EPISODES, ceil(min(_MOST_IMITATED_STEPS, steps / 10) / agent.length))
     if teacher != "rule":
+        planner = teacher if teacher != "auto" else "mpc" if _only_the_mpc_is_quick(compiled) else "optimum"
         try:
-            find_scope(compiled)
             actions = agent.length * sum(len(each.names) for each in agent.actions)
             if teacher == "auto" and actions > _MOST_PLANNED_ACTIONS:
                 raise NoProgramme("an episode has too many actions to be solved quickly")
-            demonstrate(compiled, "optimum", training_episodes(compiled, 1, 0))  # a model may prove nonlinear
+            if planner == "optimum":
+                find_scope(compiled)
+            tried = compiled.with_length(1) if planner == "mpc" else compiled
+            demonstrate(tried, planner, training_episodes(compiled, 1, 0))  # a model may prove nonlinear
             quick = _MOST_IMITATED_EPISODES * (_ACTIONS_OF_A_QUICK_OPTIMUM / actions) ** 1.5
-            teacher, episodes = "optimum", min(episodes, ceil(quick))
+            quick = min(quick, _MOST_PLANS / agent.length) if planner == "mpc" else quick
+            teacher, episodes = planner, min(episodes, ceil(quick))
         except NoProgramme as error:
-            reason = f"There is no optimum to imitate, since {str(error).rstrip('.')}."
-            if teacher == "optimum":
+            reason = f"There is no {planner} to imitate, since {str(error).rstrip('.')}."
+            if teacher == planner:
                 raise CosimError(f"{reason} Choose rule or none.") from None
             remarks.append(reason)
             teacher = "rule" if scenario.evaluation.rule else "none"
@@ -257,6 +262,12 @@ def _imitation(compiled: CompiledScenario, steps: int, remarks: list[str]) -> di
     if teacher == "none" and config.imitation_episodes:
         raise CosimError(f"{remarks[-1]} There is no rule either, so remove imitation_episodes.")
     return {"imitate": teacher} | ({} if teacher == "none" else {"imitation_episodes": episodes})
+
+
+def _only_the_mpc_is_quick(compiled: CompiledScenario) -> bool:
+    """On a surrogate, the optimum needs binary variables for each setpoint, and takes no reward function."""
+    fits = fits_in(compiled).values()
+    return any(each.dynamics.setpoints or compiled.functions for each in fits)
 
 
 def _nearest_divisor(number: int, wanted: float) -> int:

@@ -109,6 +109,12 @@ class Surrogates:
             ) from None
 
 
+def fits_in(compiled: CompiledScenario) -> dict[str, Fit]:
+    """Those that `on_surrogates` has put into it."""
+    federates = compiled.loaded.scenario.federate_configs.items()
+    return {name: fit for name, each in federates if isinstance(fit := each.parameters.get("fit"), Fit)}
+
+
 def why_poor(fits: dict[str, Fit]) -> str:
     """It is empty if all are good enough."""
     return "; ".join(filter(None, (each.why_not_to_plan_on for each in fits.values())))

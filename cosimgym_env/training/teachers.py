@@ -1,4 +1,4 @@
-"""The optimum and the rule on training episodes, for a policy to imitate and to be compared with."""
+"""The optimum, the MPC and the rule on training episodes, for a policy to imitate and to be compared with."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -21,9 +21,11 @@ from cosimgym_env.rollout import optimal_control, policies
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.declared import declared_by, with_observations
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
+from cosimgym_env.rollout.measurements import with_measurements
+from cosimgym_env.training.surrogates import fits_in
 from cosimgym_env.training.validation import Validation
 
-# A policy makes mistakes, so it must also see how the rule recovers from them.
+# A policy makes mistakes, so it must also see how a controller recovers from them.
 _DISTURBED = 0.1
 _RANDOM_ACTIONS = 256
 
@@ -59,12 +61,21 @@ def demonstrate(
     episodes: Sequence[ResetArguments],
     count: Callable[[int], None] = lambda steps: None,
 ) -> Demonstrations:
-    """`teacher` is "optimum", which may raise `NoProgramme`, or "rule". `count` is told of the steps done."""
+    """`teacher` is "rule", or "optimum" or "mpc", which may raise `NoProgramme`. `count` is told of steps."""
     assert compiled.plan.agent
     length = compiled.plan.agent.length
     if teacher == "rule":
         with _rule(compiled, length) as (rollouts, policy):
             rows, actions = _watch(rollouts, episodes, policy, _DISTURBED, count)
+    elif teacher == "mpc":
+        fits, scenario = fits_in(compiled), compiled.loaded.scenario
+        horizon, is_continuous = scenario.evaluation.mpc.horizon, scenario.training.bootstrap
+
+        def predictive(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
+            return optimal_control.MPC(engine, horizon, continuous=is_continuous, surrogates=fits).act
+
+        with closing(Rollouts(with_measurements(compiled, fits))) as rollouts:
+            rows, actions = _watch(rollouts, episodes, predictive, _DISTURBED, count)
     else:
         with closing(Rollouts(compiled)) as rollouts:
             best = optimal_control.optimal_actions(rollouts, episodes, lambda solved: count(solved * length))

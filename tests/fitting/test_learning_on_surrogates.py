@@ -16,6 +16,7 @@ from cosimgym_env.training import imitation
 from cosimgym_env.training import surrogates as learning
 from cosimgym_env.training.derivation import derive
 from cosimgym_env.training.preparation import Preparation
+from cosimgym_env.training.teachers import demonstrate, training_episodes
 
 SHORT = {"steps": 384, "evaluations": 2, "imitate": "none"}
 
@@ -114,6 +115,19 @@ def test_the_time_limit_includes_the_fit(tmp_path, monkeypatch):
     monkeypatch.setattr(learning, "monotonic", lambda: next(clock))
     run = train(slow(time_limit=100, imitate="none"), folder=tmp_path / "run", progress=False)
     assert run.curve.steps.max() == load(run.scenario).scenario.training.n_envs  # one step of each copy
+
+
+def test_under_a_reward_function_the_mpc_is_the_teacher():
+    def cold(step):
+        return -10 * max(20 - step.values["cabin.0/T"], 0.0)
+
+    written = slow(steps=240)
+    written["agent"]["reward"][1] = {"term": cold, "uses": ["cabin.0/T"]}
+    preparation = Preparation(compiled := build(written))
+    assert derive(compiled, False, preparation)["imitate"] == "mpc"
+    learnt_on = preparation.surrogates.scenario
+    heating = demonstrate(learnt_on, "mpc", training_episodes(learnt_on, 1)).actions[:, 0]
+    assert heating[8:14].mean() > heating[14:20].mean() + 0.5  # before the dear hours, and in them
 
 
 def test_a_poor_surrogate_is_not_learnt_on(caplog):
