@@ -69,6 +69,19 @@ def test_a_fit_finds_the_weather_and_what_is_not_linear():
     assert fit.why_not_to_plan_on is None
 
 
+def test_a_small_power_does_not_decide_whether_a_fit_is_good_enough():
+    fit = fitted()
+    errors = {"T": replace(fit.errors["T"], relative=0.9), "P": fit.errors["P"]}
+    assert "90% for T" in replace(fit, errors=errors).why_not_to_plan_on
+    powers = replace(fit.dynamics, has_floor=[True, True])
+    assert (
+        replace(
+            fit, errors=errors, dynamics=powers, outputs=fit.outputs | {"T": fit.outputs["P"]}
+        ).why_not_to_plan_on
+        is None
+    )
+
+
 def test_excitation_keeps_near_the_band_without_a_rule_and_away_from_test_days():
     first, last = (pd.Timestamp(TEST[each]).timestamp() for each in ("start", "end"))
     assert all(each.start + 3600 * each.steps <= first or each.start >= last for each in data())

@@ -71,12 +71,20 @@ class Fit:
 
     @property
     def why_not_to_plan_on(self) -> str | None:
-        """None if it is good enough."""
-        poor = [
-            f"{each.relative:.0%} for {name}"
-            for name, each in self.errors.items()
-            if each.is_rewarded and not each.relative <= MOST_RELATIVE_ERROR
-        ]
+        """None if it is good enough. Powers in the same units count together, each by its mean."""
+        groups: dict[object, dict[str, float]] = {}
+        for at, (name, error) in enumerate(self.errors.items()):
+            if error.is_rewarded:
+                units = self.outputs[name].units if self.dynamics.has_floor[at] else None
+                groups.setdefault(units or at, {})[name] = (
+                    abs(self.dynamics.outputs.mean[:, at].mean()) or 1.0
+                )
+        errors = {
+            " and ".join(sizes): sum(self.errors[name].relative * size for name, size in sizes.items())
+            / sum(sizes.values())
+            for sizes in groups.values()
+        }
+        poor = [f"{each:.0%} for {name}" for name, each in errors.items() if not each <= MOST_RELATIVE_ERROR]
         if not poor:
             return None
         return (
