@@ -17,7 +17,7 @@ _LEAST_PULL, _LEAST_SHARE = 0.01, 0.3
 _SELDOM = 0.03
 #: An idle setpoint lies within so many standard deviations of its output.
 _FARTHEST = 8.0
-_ALIKE = 0.7
+_ALIKE, _LEAST_CORRELATION = 0.7, 0.5
 
 
 def find_setpoints(federate: FederatePlan, dynamics: Dynamics, samples: Samples) -> list[list[Setpoint]]:
@@ -40,8 +40,11 @@ def find_setpoints(federate: FederatePlan, dynamics: Dynamics, samples: Samples)
             scale, offset = conversions[at, output]
             distance = inputs[..., at][rows] * scale + offset - last
             if _SELDOM < (distance > 0).mean() < 1 - _SELDOM:
-                crossing.append(at)
-                distances += [np.minimum(distance, 0.0), np.maximum(distance, 0.0)]
+                # Without units, two values may cross by chance, so they must also move together.
+                has_units = federate.inputs[dynamics.inputs.names[at]].units
+                if has_units or np.corrcoef(distance + last, last + change)[0, 1] > _LEAST_CORRELATION:
+                    crossing.append(at)
+                    distances += [np.minimum(distance, 0.0), np.maximum(distance, 0.0)]
             elif abs(np.median(distance)) < _FARTHEST * last.std():
                 idle.append((at, output, 1 if (distance > 0).mean() > 0.5 else -1))
         pulls = np.linalg.lstsq(np.column_stack([*distances, last, np.ones(len(last))]), change)[0][:-2]
