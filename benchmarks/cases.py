@@ -180,7 +180,8 @@ CASES = {
     "solar_battery": partial(single, "solar_battery"),
     "solar_battery x 1024": partial(batch, "solar_battery", 1024),
     "feeder x 256": partial(batch, "feeder", 256),
-    "office": partial(single, "office", 48),
+    # One week, so that no reset has to simulate the weeks before its day.
+    "office": partial(single, "office", 48, **{"end_time": "2023-06-08", "agent.episode.test": []}),
     "office's surrogate x 1024": partial(office_surrogate, 1024),
     "1 ms model x 64": partial(batch, slow_model.scenario(), 64),
     "1 ms model x 64, 2 workers": partial(batch, slow_model.scenario(), 64, workers=2),

@@ -104,6 +104,13 @@ def test_the_command_says_when_a_fit_is_poor(fit_command):
     assert "is not good enough to plan on" in printed and "% for P" in printed
 
 
+@pytest.mark.slow
+def test_run_shows_an_episode_of_the_mpc(tmp_path, capsys):
+    (tmp_path / "cabin.yaml").write_text(yaml.safe_dump(scenario({"model": "cabins:Cabin"}, evaluation={})))
+    assert main(["run", str(tmp_path / "cabin.yaml"), "--baseline", "mpc", "--seed", "0"]) == 0
+    assert -3 < float(capsys.readouterr().out.partition("Return of the mpc: ")[2]) < 0
+
+
 def test_the_surrogate_has_the_ports_and_follows_the_real_federate(path):
     real, replaced = build(scenario()), build(scenario({"model": "surrogate", "parameters": {"path": path}}))
     assert replaced.plan.federates["cabin"].inputs == Cabin.inputs
