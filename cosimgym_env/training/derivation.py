@@ -45,6 +45,8 @@ _BATCHES_IN_A_ROLLOUT = 16
 _MOST_IMITATED_EPISODES, _MOST_IMITATED_STEPS = 128, 50_000
 # The time to solve an episode grows faster than the number of its actions.
 _MOST_PLANNED_ACTIONS, _ACTIONS_OF_A_QUICK_OPTIMUM = 5_000, 800
+#: By the teacher. The MPC knows no future, so the policy can come nearer to it.
+_FIRST_NOISE_AFTER = {"optimum": 0.1, "mpc": 0.03}
 _MOST_PLANS = 2_300  # the MPC makes one in each step
 
 
@@ -76,7 +78,7 @@ def derive(
             derived |= _imitation(compiled, derived.get("steps", config.steps), remarks)
         if problems:
             raise problems.error()
-    if "exploration" in derived and derived.get("imitate") in ("optimum", "mpc"):
+    if "exploration" in derived and derived.get("imitate") in _FIRST_NOISE_AFTER:
         derived = _near_the_optimum(derived)
     derived = _left_open(derived, compiled.loaded.data.get("training") or {})
     if progress and derived:
@@ -198,7 +200,7 @@ def _near_the_optimum(settings: dict[str, Any]) -> dict[str, Any]:
     """A policy that begins near the optimum needs less noise, and its critic is then the more exact."""
     trusts_critic = {"gae_lambda": 0.8} if settings["group_critic"] else {}
     return settings | {
-        "exploration": [0.1, 0.003],
+        "exploration": [_FIRST_NOISE_AFTER[settings["imitate"]], 0.003],
         "hyperparameters": settings["hyperparameters"] | trusts_critic,
     }
 
