@@ -105,6 +105,10 @@ def _source_class(model: type[Model], past: _Past, outputs: list[str]) -> type[M
             # A model's `forecast` may call its `value`, and must then get the true one.
             self._true = cast(Source, factory.make(parameters))
 
+        def __getattr__(self, name: str) -> Any:
+            """Inherited methods find the true object's attributes."""
+            return getattr(object.__getattribute__(self, "_true"), name)
+
         def prepare(self, setting: Setting) -> None:
             self.outputs = self._true.outputs
 
