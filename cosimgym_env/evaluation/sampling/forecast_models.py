@@ -105,15 +105,15 @@ def _source_class(model: type[Model], past: _Past, outputs: list[str]) -> type[M
             # A model's `forecast` may call its `value`, and must then get the true one.
             self._true = cast(Source, factory.make(parameters))
 
-        def __getattr__(self, name: str) -> Any:
-            """Inherited methods find the true object's attributes."""
-            return getattr(object.__getattribute__(self, "_true"), name)
-
         def prepare(self, setting: Setting) -> None:
             self.outputs = self._true.outputs
 
         def close(self) -> None:
             self._true.close()
+
+        def reading(self, output: str, clock: Clock) -> float:
+            """A file's reading only fills the first observation, which the MPC does not use."""
+            return np.nan
 
         def forecast(self, output: str, clock: Clock, lead: FloatArray) -> ArrayLike:
             return self._true.forecast(output, clock, lead)
