@@ -12,15 +12,18 @@ from cosimgym_env.evaluation.optimum import by_function, by_programme
 from cosimgym_env.evaluation.sampling import baselines as sampling
 from cosimgym_env.evaluation.tuning import Tuner, Tuning, listed_values
 from cosimgym_env.optimisation.forecasts import planning_horizon
+from cosimgym_env.optimisation.scope import rewarded_outputs
 from cosimgym_env.optimisation.surrogates import planned_on
 from cosimgym_env.plan.cache import Cache
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.rollout import optimal_control, policies
 from cosimgym_env.rollout.episodes import ResetArguments
+from cosimgym_env.rollout.independence import advice_on_sharing
 from cosimgym_env.rollout.surrogates import surrogates_to_plan_on
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Rule
+from cosimgym_env.training.costs import slow_simulators
 
 _GENERATIONS_PER_ACTION = 6
 
@@ -80,13 +83,19 @@ class Baselines:
         self.notes += knowledge.of_foresight([*self.traces, *others])
 
     def _run_mpc(self, episodes: list[ResetArguments]) -> None:
-        """On the programme if there is one, and else by sampling."""
+        """On the programme if there is one, and else by sampling, unless that would take hours unasked."""
         plan, config = self._rollouts.plan, self._config.mpc
         if not (config.samples or config.rounds):
             try:
                 return self._run_mpc_on_programme(episodes)
             except NoProgramme as reason:
-                self.notes.append(f"The mpc has no programme to solve: {str(reason).rstrip('.')}.")
+                finding = f"has no programme to solve: {str(reason).rstrip('.')}."
+                if slow := slow_simulators(self._compiled):
+                    raise CosimError(
+                        f"it {finding} Sampling can take hours with {', '.join(slow)}. To sample all the "
+                        "same, set evaluation.mpc.samples"
+                    ) from reason
+                self.notes.append(f"The mpc {finding}")
         steps = planning_horizon(plan, config.horizon).length // plan.federates[AGENT].period
         constant = self.parameters.get("constant", self._config.constant)
         return self._add("mpc", sampling.mpc(self._evaluator, episodes, config, steps, constant))
@@ -98,9 +107,11 @@ class Baselines:
     def _run_mpc_on_programme(self, episodes: list[ResetArguments]) -> None:
         """Raises `NoProgramme`."""
         plan, seconds = self._rollouts.plan, self._config.mpc.horizon
-        if not self._rollouts.batched:
+        # A second object of a model that shares its state would change the env. A surrogate does not.
+        sharing = [] if self._rollouts.batched else list(advice_on_sharing(self._compiled))
+        if any(name not in plan.federates or plan.federates[name].is_source for name in sharing):
             raise CosimError("copies of the models affect each other, so its planning would change the env")
-        further: list[str] = []
+        further = [name for name in sharing if name in rewarded_outputs(plan)]
         while "mpc" not in self.traces:
             self._rollouts.close()  # a fit needs a federation of its own
             fits = surrogates_to_plan_on(self._compiled, further, cache=self._cache)

@@ -37,7 +37,7 @@ _BUILT_IN = {
     "simple_heatpump": "importers.cosimgym.models.heating:SimpleHeatPump",
     "simple_pid_controller": "importers.cosimgym.models.heating:SimplePID",
     "spring": "models.spring:Spring",
-    "surrogate": "models.surrogate.model:Surrogate",
+    "surrogate": "models.surrogate.from_file:SurrogateFromFile",
     "tariff": "models.schedules:Tariff",
     "thermostat": "models.controllers:Thermostat",
     "timeseries": "models.timeseries:TimeSeries",

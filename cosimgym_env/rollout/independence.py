@@ -38,7 +38,7 @@ _REWARD_ADVICE = "A reward function must keep its state in `step.state`."
 _WARMUP_ADVICE = "A controller that has state must be a class, and keep that state in its object."
 
 
-def _advice(compiled: CompiledScenario) -> dict[str, str]:
+def advice_on_sharing(compiled: CompiledScenario) -> dict[str, str]:
     """For each piece of the user's code that serves several copies in one process, how to part them."""
     found = {}
     for name, model in compiled.models.items():
@@ -82,7 +82,7 @@ class IndependenceCheck:
         self._seed = episodes[0]["seed"]
         self.problem: str | None = None
         self.is_shared_state = False
-        self.advice = advice = _advice(compiled)
+        self.advice = advice = advice_on_sharing(compiled)
         if advice:
             self._compare(", ".join(advice), " ".join(dict.fromkeys(advice.values())))
 

@@ -16,6 +16,7 @@ from cosimgym_env.fitting.selection import HeldOut, fit_segments, surrogate_peri
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.models.surrogate.fit import Fit
+from cosimgym_env.models.surrogate.model import Surrogate
 from cosimgym_env.optimisation.forecasts import planning_horizon
 from cosimgym_env.optimisation.planner import Planner
 from cosimgym_env.optimisation.scope import (
@@ -30,9 +31,10 @@ from cosimgym_env.plan.cache import Cache
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.episodes import windows
 from cosimgym_env.plan.forecasts import depends_on_actions
-from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
+from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers, most_copies
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 from cosimgym_env.rollout.excitation import Excitation, training_episodes
+from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.rollout.measurements import Measurements, fed_inputs, with_measurements
 
 logger = logging.getLogger("cosimgym_env")
@@ -134,9 +136,11 @@ def excite(compiled: CompiledScenario, names: Collection[str], seed: int = 0) ->
     twice = [
         episodes[each] | {"seed": episodes[each]["seed"] + len(episodes)} for each in chosen for _ in range(2)
     ]
-    first = measure(compiled.with_length(min(length, horizon)), names, excitation.policy(), twice)
+    short = compiled.with_length(min(length, horizon))
+    batched = most_copies(compiled) > 1 and IndependenceCheck(short, episodes).problem is None
+    first = measure(short, names, excitation.policy(), twice, batched=batched)
     excitation.learn([(each, each + 1) for each in range(0, len(twice), 2)])
-    rest = measure(compiled, names, excitation.policy(), episodes)
+    rest = measure(compiled, names, excitation.policy(), episodes, batched=batched)
     return {name: rest[name] + first[name] for name in names}
 
 
@@ -145,8 +149,13 @@ def measure(
     names: Collection[str],
     policy: BatchPolicy,
     episodes: Sequence[ResetArguments],
+    *,
+    batched: bool = True,
 ) -> Data:
-    """Run those episodes under a policy, and give a segment of each for each of those federates."""
+    """Run those episodes under a policy, and give a segment of each for each of those federates.
+
+    They must not be `batched` if copies of the scenario affect each other.
+    """
     for name in names:
         fed_inputs(compiled.plan.federates[name])
     running: list[tuple[Measurements, EpisodeNumbers, FloatArray, NDArray[np.int_]]] = []
@@ -166,7 +175,7 @@ def measure(
 
         return measure_and_act
 
-    with closing(Rollouts(with_measurements(compiled, names))) as rollouts:
+    with closing(Rollouts(with_measurements(compiled, names), batched=batched)) as rollouts:
         rollouts.returns(episodes, begin)
     plan, data = compiled.plan, Data({name: [] for name in names})
     for measurements, numbers, starts, ends in running:
@@ -200,7 +209,7 @@ def with_surrogates(
     for name, fit in fits.items():
         config = loaded.scenario.federate_configs[name]
         federates[name] = config.model_dump(include=_LINKING, exclude_unset=True) | {
-            "model": "surrogate",
+            "model": Surrogate,
             "parameters": {"fit": fit, "uncertainty": uncertainty, "reads_sources": True},
             "placement": "inprocess",
             "init_state": {

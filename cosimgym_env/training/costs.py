@@ -51,16 +51,21 @@ def seconds_a_step(compiled: CompiledScenario, copies: int) -> float:
     return seconds * (_ITERATIONS_OF_A_LOOP if plan.loops else 1)
 
 
+def slow_simulators(compiled: CompiledScenario) -> list[str]:
+    """The federates that are slow by their kind, or whose state can be restored only by a replay."""
+    return [
+        each.name
+        for each in _simulators(compiled)
+        if _seconds_an_instance(compiled, each) >= _SIMULATORS["fmu"] or not each.can_save_state
+    ]
+
+
 def federates_to_replace(compiled: CompiledScenario) -> list[str]:
     """Those that `training.surrogate` means: the slow simulators.
 
     Nothing tells whether a Python model is slow. So only `true` takes those, and only if there is no other.
     """
-    slow = [
-        each.name
-        for each in _simulators(compiled)
-        if _seconds_an_instance(compiled, each) >= _SIMULATORS["fmu"] or not each.can_save_state
-    ]
+    slow = slow_simulators(compiled)
     if slow or compiled.loaded.scenario.training.surrogate is not True:
         return slow
     return python_objects(compiled) or [

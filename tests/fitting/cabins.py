@@ -9,6 +9,7 @@ from cosimgym_env import Model, Port
 
 START = np.datetime64("2024-01-01", "s").astype(float)
 TEST = {"start": "2024-01-20", "end": "2024-01-22"}
+_SHARED = {}
 TARIFF = {"model": "tariff", "parameters": {"prices": {0: 0.1, 14: 0.5, 20: 0.1}}}
 
 
@@ -53,6 +54,13 @@ class Neighbour(Cabin):
 
     def step(self, inputs, clock):
         return super().step({"u": 0.7 - 0.04 * self.outside(clock.timestamp)}, clock)
+
+
+class OneCabin(Cabin):
+    """All its objects share one temperature, as those of a simulator with a global engine do."""
+
+    vectorised = False
+    T = property(lambda self: _SHARED["T"], lambda self, value: _SHARED.update(T=value))
 
 
 class Valve(Model):

@@ -148,6 +148,13 @@ def test_a_file_that_does_not_suit_is_refused(path, text, period, message):
         build(scenario({"model": "surrogate", "parameters": {"path": path}}, real_period=period))
 
 
+@pytest.mark.parametrize("damage", [{"period": 0}, {"start_times": []}, {"dynamics": {}}])
+def test_a_damaged_file_is_refused(path, damage):
+    path.write_text(json.dumps(json.loads(path.read_text()) | damage))
+    with pytest.raises(ScenarioError, match=r"parameters.path.*damaged"):
+        build(scenario({"model": "surrogate", "parameters": {"path": path}}))
+
+
 def test_measuring_a_controller_gives_what_the_federate_read_and_gave():
     compiled = build(scenario())
     (segment,) = measure(

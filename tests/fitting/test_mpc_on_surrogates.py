@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from cabins import TARIFF, Dice, scenario, thermostat
+from cabins import TARIFF, Dice, OneCabin, scenario, thermostat
 
 import energyplus_hut
 import fmus
@@ -133,6 +133,29 @@ def test_a_poor_fit_is_not_planned_on(short_excitation):
     config["evaluation"] |= {"episodes": 1}
     notes = " ".join(evaluate(config).notes)
     assert "the surrogate of cabin is not good enough to plan on" in notes and "The mpc samples" in notes
+
+
+@pytest.mark.slow
+def test_a_slow_simulator_with_a_poor_fit_is_not_sampled_unasked(short_excitation):
+    class SlowDice(Dice):
+        can_save_state = False
+
+    config = scenario({"model": SlowDice})
+    config["agent"]["episode"]["length"] = 4
+    comparison = evaluate(config, overrides={"evaluation.episodes": 1})
+    (note,) = (each for each in comparison.notes if "'mpc' is left out" in each)
+    assert "not good enough to plan on" in note and "set evaluation.mpc.samples" in note
+    assert list(comparison.scores) == ["rule"]
+
+
+@pytest.mark.slow
+def test_a_model_whose_copies_share_state_is_measured_alone_and_planned_for(short_excitation):
+    config = scenario({"model": OneCabin})
+    shared, own = (surrogates.excite(build(each), ["cabin"])["cabin"] for each in (config, scenario()))
+    for first, second in zip(shared, own, strict=True):
+        assert first.outputs["T"] == pytest.approx(second.outputs["T"])
+    rule, mpc = costs(config)
+    assert mpc < 0.85 * rule
 
 
 @pytest.mark.slow

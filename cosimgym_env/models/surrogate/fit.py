@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api import Port
+from cosimgym_env.model_api.quantities import Positive
 from cosimgym_env.models.surrogate.dynamics import Dynamics, Numbers
 from cosimgym_env.models.surrogate.recorded_days import RecordedDays
 
@@ -50,8 +51,8 @@ class Fit:
 
     format: int = field(default=FORMAT, kw_only=True)
     federate: str
-    period: float
-    horizon: float
+    period: Positive
+    horizon: Positive
     #: In words, what the equations take into account.
     structure: list[str]
     errors: dict[str, HeldOutError]
@@ -65,6 +66,10 @@ class Fit:
     #: The local times at which episodes of the data began, and the outputs of the dynamics then.
     start_times: Numbers
     start_outputs: Numbers
+
+    def __post_init__(self) -> None:
+        if self.start_outputs.shape != (len(self.start_times), *self.dynamics.outputs.mean.shape):
+            raise ValueError("each start needs a time, and a value of each output")
 
     def __repr__(self) -> str:
         return f"<the surrogate of {self.federate}>"
@@ -102,7 +107,9 @@ class Fit:
         try:
             data = json.loads(text)
             if data["format"] > FORMAT:
-                raise CosimError(f"it has the format {data['format']} of a later release; fit it again")
+                raise CosimError(
+                    f"it has the format {data['format']} of a later release. Upgrade, or fit it again"
+                )
             return _adapter().validate_python(data)
         except (ValueError, KeyError, TypeError) as error:
             raise CosimError("it is not a file that `cosimgym fit` has written, or it is damaged") from error

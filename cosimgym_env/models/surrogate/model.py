@@ -1,14 +1,12 @@
-"""The model that a scenario names as `surrogate`."""
+"""A fitted surrogate as a model: its steps, its constraints, and its state from measurements."""
 
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import InstanceOf
 
-from cosimgym_env.errors import CosimError, ParameterError
+from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Programme, Setting, Values
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.model_api.clock import DAY
@@ -46,17 +44,11 @@ class State:
 
 @dataclass
 class Surrogate(Model):
-    """A quick stand-in for another federate, with the same ports, from a file that `cosimgym fit` wrote.
+    """A stand-in for the federate to which `fit` was fitted, with the same ports."""
 
-    With an `uncertainty` of 1, each episode draws its gains, a lasting error and its start, as far as the
-    errors on held-out days suggest. With `reads_sources`, it has an input for each source that it was fitted
-    with, and does not replay that. In Python, `fit` may take the place of `path`.
-    """
-
-    path: Path | None = None
+    fit: InstanceOf[Fit]
     uncertainty: NonNegative = 0.0
     reads_sources: bool = False
-    fit: InstanceOf[Fit] | None = None
     #: If any are listed, only these outputs are stated in a programme.
     wanted: tuple[str, ...] = ()
 
@@ -65,12 +57,7 @@ class Surrogate(Model):
     _state: State = field(init=False, repr=False)
 
     def prepare(self, setting: Setting) -> None:
-        if (self.path is None) == (self.fit is None):
-            raise ParameterError("path", "name the one file that `cosimgym fit` has written")
-        try:
-            self._fit = fit = self.fit or _read(self.path, _version(self.path))
-        except CosimError as error:
-            raise ParameterError("path", str(error)) from None
+        self._fit = fit = self.fit
         self._dynamics, self._days = fit.dynamics, fit.unaffected
         self._sources = fit.sources if self.reads_sources else []
         self.inputs, self.outputs = fit.inputs | dict.fromkeys(self._sources, Port()), fit.outputs
@@ -289,12 +276,3 @@ def _columns(values: Values, names: list[str], shape: tuple[int, ...]) -> FloatA
 def _measured(values: Values, names: list[str], otherwise: FloatArray) -> FloatArray:
     columns = _columns(values, names, otherwise.shape[:-1])
     return np.where(np.isfinite(columns), columns, otherwise)
-
-
-def _version(path: Path | None) -> tuple[int, int] | None:
-    return (path.stat().st_mtime_ns, path.stat().st_size) if path and path.is_file() else None
-
-
-@lru_cache(maxsize=16)
-def _read(path: Path, version: tuple[int, int] | None) -> Fit:
-    return Fit.read(path)
