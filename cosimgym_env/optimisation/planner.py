@@ -17,6 +17,7 @@ from cosimgym_env.optimisation.predictor import CurrentState, Predictor, at_star
 from cosimgym_env.optimisation.problem import Basis
 from cosimgym_env.optimisation.reward_functions import Call, RewardFunction
 from cosimgym_env.optimisation.rewards import Approximations
+from cosimgym_env.optimisation.ripple import ripples
 from cosimgym_env.optimisation.scope import find_scope
 from cosimgym_env.optimisation.solver import solve, solve_first_step
 from cosimgym_env.optimisation.solving_threads import Stop, solve_each
@@ -55,7 +56,9 @@ class Planner:
         #: The federates whose own state a plan starts from.
         self.exact = [name for name in self._scope.outputs if name not in fits]
         tangents = {name: RewardFunction(call) for name, call in (functions or {}).items()}
-        self._approximations = Approximations(fits, margins(fits), usual_ranges(fits), tangents)
+        self._approximations = Approximations(
+            fits, margins(fits), ripples(self._plan, fits), usual_ranges(fits), tangents
+        )
         self._predictors = {
             name: Predictor(self._plan, self._plan.federates[name], compiled.models[name], copies)
             for name in self._scope.outputs

@@ -29,6 +29,8 @@ class Approximations:
     fits: Mapping[str, Fit]
     #: How far the plan keeps from the limits of a `band` or a condition.
     margins: Mapping[tuple[str, str], float]
+    #: It keeps so much further from them after its first step.
+    ripples: Mapping[tuple[str, str], float]
     #: Where the value mostly lies, by instance.
     ranges: Mapping[tuple[str, str], tuple[Array, Array]]
     #: By the name of their term.
@@ -82,7 +84,7 @@ class RewardStatements:
                     own["value"],
                     own.get("low"),
                     own.get("high"),
-                    self._margin(links["value"]),
+                    self._margin(links["value"], ticks),
                 )
             elif term.weight:
                 power = total(take(own["power"], [each], INSTANCES) for each in range(instances))
@@ -130,8 +132,13 @@ class RewardStatements:
             raise NoProgramme(f"it is a function of {link.topic}, whose port has no `low` and `high`")
         return low * link.scale + link.offset, high * link.scale + link.offset
 
-    def _margin(self, link: Link) -> float:
-        return self._approximations.margins.get((link.source, link.port), 0.0) * abs(link.scale)
+    def _margin(self, link: Link, ticks: Ticks, errors: float = 1.0) -> float | Array:
+        margin, ripple = (
+            each.get((link.source, link.port), 0.0) * abs(link.scale)
+            for each in (self._approximations.margins, self._approximations.ripples)
+        )
+        is_later = ticks[:, None, None] >= self._current.tick + self._agent.period
+        return errors * margin + (ripple * is_later if ripple else 0.0)
 
     def condition(self, number: int, condition: Condition, is_strict: bool) -> None:
         """The episode must not terminate. Unless that `is_strict`, going beyond a limit only costs much."""
@@ -144,7 +151,8 @@ class RewardStatements:
         if not is_strict:
             counts = ticks[:, None, None] < self._current.ends[:, None]
             rate = np.maximum(_DETERRENT * max(condition.penalty, 1.0), self._worth_of_a_unit(value, counts))
-            _band(objective, rate * counts, value, low + _MARGIN, high - _MARGIN, 3 * self._margin(link))
+            margin = self._margin(link, ticks, errors=3)
+            _band(objective, rate * counts, value, low + _MARGIN, high - _MARGIN, margin)
             return
         least, most = bounds(value)  # a limit that the value cannot pass may be touched
         objective.within(value, low + _MARGIN * (least < low), high - _MARGIN * (most > high))
@@ -189,7 +197,7 @@ def _band(
     value: float | Series,
     low: float | Series | None,
     high: float | Series | None,
-    margin: float,
+    margin: float | Array,
 ) -> None:
     limits = [(sign, limit) for sign, limit in ((-1.0, low), (1.0, high)) if limit is not None]
     for sign, limit in limits:

@@ -10,6 +10,7 @@ from cabins import TARIFF, Dice, OneCabin, scenario, thermostat
 import energyplus_hut
 import fmus
 from cosimgym_env import evaluate
+from cosimgym_env.optimisation.ripple import ripples
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.rollout import surrogates
@@ -94,6 +95,18 @@ def test_instances_of_their_own_with_short_steps_and_bins():
     config["agent"]["observations"] = [{"topic": "cabin.*/T", "aggregate": "last"}]
     rule, mpc = costs(config)
     assert mpc < 0.85 * rule
+
+
+@pytest.mark.slow
+def test_a_device_that_is_on_or_off_leaves_room_for_its_swings(short_excitation):
+    config = scenario(action={"topic": "cabin.*/u", "bins": 2})
+    compiled = build(config)
+    fits = surrogates.surrogates_of(compiled)
+    one_step = 1500 * (3 + 0.08 * 4 - 0.5) * 3600 / 1e7
+    assert ripples(compiled.plan, fits)["cabin", "T"] == pytest.approx(one_step / 2, rel=0.15)
+    assert ripples(build(scenario()).plan, fits)["cabin", "T"] == 0
+    rule, mpc = costs(config)
+    assert mpc < 0.8 * rule
 
 
 @pytest.mark.slow
