@@ -11,9 +11,8 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api.arrays import FloatArray
 from cosimgym_env.models.timeseries import TimeSeries
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.plan.federates.parameters import fields_of
 from cosimgym_env.results.states import is_state
-from cosimgym_env.runners.draws import Drawn
+from cosimgym_env.rollout.logs import timeseries_of
 
 
 @dataclass(frozen=True)
@@ -49,18 +48,8 @@ def rows_of(replay: Replay, topic: Topic) -> Rows:
 
 
 def _from_file(compiled: CompiledScenario, topic: Topic) -> Rows:
-    federate, fields = compiled.plan.federates[topic.federate], fields_of(TimeSeries)
-    no_seed = np.zeros((1, 1), np.uint64)
-    model = TimeSeries(
-        **{
-            name: fields.validate(
-                name, Drawn(federate, f"parameter {name}", value, no_seed).one(0, topic.instance)
-            )
-            for name, value in federate.parameters.items()
-        }
-    )
-    setting = compiled.plan.setting(federate)
-    model.prepare(setting)
+    federate = compiled.plan.federates[topic.federate]
+    model, setting = timeseries_of(compiled.plan, federate, topic.instance), compiled.plan.setting(federate)
     timeline, values, method = model.measured(topic.port, topic.instance, setting)
     column, is_row = model.columns.get(topic.port), timeline.rows >= 0
     is_regular = np.abs(np.diff(timeline.stamps[is_row]) / timeline.interval - 1) < 0.1

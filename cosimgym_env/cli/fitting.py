@@ -41,7 +41,7 @@ def register(commands: Commands) -> None:
 
 def _fit(arguments: argparse.Namespace) -> None:
     """Fit a surrogate of one federate, and show its errors on held-out days."""
-    from cosimgym_env.rollout.logged import read_segments
+    from cosimgym_env.rollout.logged_segments import read_segments
     from cosimgym_env.rollout.surrogates import excite, fit_surrogate
     from cosimgym_env.whole_files import replacing
 

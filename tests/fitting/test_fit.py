@@ -14,6 +14,7 @@ from cabins import TEST, Cabin, Dice, scenario, thermostat
 
 from cosimgym_env import ScenarioError, check_model
 from cosimgym_env.cli import main
+from cosimgym_env.errors import CosimError
 from cosimgym_env.fitting import selection
 from cosimgym_env.fitting.regression import Structure
 from cosimgym_env.fitting.windows import Windows
@@ -23,6 +24,7 @@ from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
 from cosimgym_env.rollout import policies
 from cosimgym_env.rollout.episodes import Rollouts
+from cosimgym_env.rollout.logged_segments import read_segments
 from cosimgym_env.rollout.surrogates import excite, fit_surrogate, measure, with_surrogates
 
 
@@ -191,6 +193,43 @@ def test_a_recording_and_a_noisy_file_with_gaps_are_fitted(make, fit_command, tm
     assert fit.errors["T"].by_lead[0] < 0.15 and fit.why_not_to_plan_on is None
     log.drop(columns="u").to_csv(tmp_path / "other.csv", index=False)
     assert "no column for the input 'u'" in fit_command("--data", tmp_path / "other.csv")[1]
+
+
+@pytest.fixture
+def log():
+    rng, times = np.random.default_rng(0), pd.date_range("2024-01-01", periods=200, freq="1h")
+    u = rng.random(len(times)).round(2)
+    return pd.DataFrame({"time": times, "u": u, "T": rng.uniform(19, 23, len(times)).round(1), "P": 1500 * u})
+
+
+def segment_of(log, path, config=None):
+    log.to_csv(path, index=False)
+    return read_segments(build(config or scenario()), "cabin", path)[0]
+
+
+def test_error_codes_in_a_log_are_gaps_and_real_peaks_are_not(log, tmp_path, caplog):
+    log.loc[10, "T"], log.loc[20, "P"], log.loc[30, "P"] = 85, -99999, 9000
+    outputs = segment_of(log, tmp_path / "log.csv").outputs
+    assert np.nanmax(outputs["T"]) <= 23 and np.flatnonzero(np.isnan(outputs["P"][:200])).tolist() == [20]
+    assert outputs["P"][30] == pytest.approx(9000) and "such as 85" in caplog.text
+
+
+def test_a_log_is_read_as_a_timeseries_of_the_scenario_reads_it(log, tmp_path):
+    path, expected = tmp_path / "log.csv", segment_of(log, tmp_path / "plain.csv").outputs["P"]
+    log = log.assign(kW=log.pop("P") / 1000).astype({"T": object})
+    log.loc[10, "T"] = "Err"
+    with pytest.raises(CosimError, match=r"line 12.*Err.*timeseries"):
+        segment_of(log, path)
+    columns, config = {"P": {"source": "kW", "scale": 1000}}, scenario()
+    parameters = {"path": path, "fill": "hold", "missing_values": ["Err"], "columns": columns}
+    config["federate_configs"]["log"] = {"model": "timeseries", "parameters": parameters}
+    outputs = segment_of(log, path, config).outputs
+    assert np.isnan(outputs["T"][9]) and outputs["P"][:200] == pytest.approx(expected[:200])
+
+
+def test_a_log_in_which_an_action_never_changes_is_refused(log, tmp_path):
+    with pytest.raises(CosimError, match=r"'u' is 0\.5 in all training rows"):
+        segment_of(log.assign(u=0.5), tmp_path / "log.csv")
 
 
 @pytest.mark.parametrize("setpoints", [[], [Setpoint(0, 0, -1, 4.0, 20.0)]])
