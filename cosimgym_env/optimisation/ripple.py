@@ -4,7 +4,7 @@ After its first step, a plan may run a device at any part of its load. One that 
 such a plan by about half of what one step changes. So a plan must keep that far from a limit.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from cosimgym_env.plan.data import AGENT, Action, Link, Plan
 
 def ripples(plan: Plan, fits: Mapping[str, Fit]) -> dict[tuple[str, str], float]:
     """By federate and output, in its units."""
-    found = {}
+    found: dict[tuple[str, str], float] = {}
     for name, fit in fits.items():
         dynamics, links = fit.dynamics, plan.federates[name].links
         # Two standard deviations are about the range of an input that is often at its ends.
@@ -28,7 +28,7 @@ def ripples(plan: Plan, fits: Mapping[str, Fit]) -> dict[tuple[str, str], float]
     return found
 
 
-def _smallest_share(plan: Plan, links: list[Link]) -> float:
+def _smallest_share(plan: Plan, links: Sequence[Link]) -> float:
     """The smallest change of any action that reaches those links, as a share of its range."""
     assert plan.agent
     upstream = list(links)
