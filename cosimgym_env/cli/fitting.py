@@ -49,6 +49,8 @@ def _fit(arguments: argparse.Namespace) -> None:
     names = compiled.plan.federates.keys() - {AGENT}
     if name not in names:
         raise CosimError(f"--federate {name}: there is no such federate. {suggest(name, sorted(names))}")
+    if compiled.plan.federates[name].is_source:
+        raise CosimError(f"--federate {name}: a source needs no surrogate. Name a federate that simulates.")
     if arguments.data and arguments.seed is not None:
         raise CosimError("--seed has no effect with --data; remove it")
     if not (compiled.plan.agent and compiled.plan.agent.actions):

@@ -16,6 +16,8 @@ from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments
 #: Test episodes, tuning, validation and learning have other seeds.
 _FIRST_SEED = 7_000_000_000
 _LEAST_EXPLAINED = 0.1
+#: The first episodes are few, so later steps may be larger than any of theirs by this factor.
+_SAFETY = 1.3
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ class Excitation:
         #: For each limited value: the sign of each action's effect, and how much the value varies.
         self._signs: FloatArray | None = None
         self._spread = np.zeros(0)
+        #: The most that each has fallen and risen in one step.
+        self._jumps = np.zeros((2, 0))
         self._rounds = count()
 
     def policy(self) -> BatchPolicy:
@@ -102,8 +106,12 @@ class Excitation:
                     is_hard = self._is_hard
                     width = np.where(np.isfinite(high - low), high - low, self._spread)
                     scale = np.clip(width, 0.1 * self._spread, self._spread) + 1e-12
-                    room = np.where(is_hard, -0.2, margins[step]) * scale
-                    beyond = np.maximum(low - room - values, 0) - np.maximum(values - high - room, 0)
+                    # It must turn back while one more step cannot yet end the episode.
+                    inside = np.maximum(self._jumps, 0.2 * scale[:, None])
+                    inside *= np.minimum(0.9 * (high - low) / inside.sum(axis=1), 1)[:, None]
+                    room = np.where(is_hard, -inside, (margins[step] * scale)[:, None])
+                    beyond = np.maximum(low - room[:, 0] - values, 0)
+                    beyond -= np.maximum(values - high - room[:, 1], 0)
                     push = np.tanh(beyond * np.where(is_hard, 100, 1) / scale @ self._signs)
                     # It begins gently and grows, so that a quick plant does not chatter between its limits.
                     correction[...] = np.clip(np.where(push, correction + push / 6, 0.9 * correction), -1, 1)
@@ -143,6 +151,10 @@ class Excitation:
             least = np.maximum(0.4 * abs(sizes).max(axis=1), _LEAST_EXPLAINED * effect.std(axis=0))
             self._signs = np.sign(sizes) * (abs(sizes) > least[:, None] + 1e-12)
             self._spread = np.concatenate(values).std(axis=0)
+            changes = np.concatenate([np.diff(each, axis=0) for each in values])
+            jumps = np.array([-changes.min(axis=0), changes.max(axis=0)])
+            # Episodes that ended early may have gone in one direction only.
+            self._jumps = _SAFETY * np.maximum(jumps, jumps[::-1] / 2)
 
     def _draw(self, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
         """For each step, the share of each action's range, and how far beyond its limits a value may go."""

@@ -91,6 +91,13 @@ def test_excitation_keeps_near_the_band_without_a_rule_and_away_from_test_days()
     assert 16 < values.min() < 20 and 23 < values.max() < 28
 
 
+def test_excitation_turns_back_before_a_large_step_ends_the_episode():
+    config = scenario(real_period="3h")
+    config["agent"]["reward"].pop()
+    config["agent"]["terminate"] = [{"topic": "cabin.0/T", "below": 17, "above": 25}]
+    assert sum(each.steps for each in excite(build(config), ["cabin"])["cabin"]) > 0.9 * 60 * 8
+
+
 @pytest.mark.slow
 def test_the_command_gives_the_same_file_whatever_the_test_days_hold(fit_command, tmp_path):
     fit, printed = fit_command("--set", "federate_configs.cabin.parameters.frost=[20, 21.9]")
