@@ -11,6 +11,7 @@ from cosimgym_env.calibration.replay import Pair, Replay, Topic, upstream
 from cosimgym_env.calibration.rows import is_file, rows_of
 from cosimgym_env.calibration.runs import Outputs, is_vectorised, run_all, step_edges
 from cosimgym_env.calibration.samples import Samples, samples_of
+from cosimgym_env.calibration.switches import check_switches
 from cosimgym_env.calibration.unknowns import Parameter, Range, as_overrides
 from cosimgym_env.datafiles.timeline import TOLERANCE
 from cosimgym_env.errors import CosimError
@@ -44,6 +45,7 @@ class Problem:
         #: The errors of the guesses that could not be simulated.
         self.failures: list[CosimError] = []
 
+        check_switches(replay)
         gaps = self._gaps_by_pair(first)
         self.start = self._first_time(gaps)
         self.samples = [self._samples(pair, gaps[pair], states, warmup) for pair in replay.pairs]

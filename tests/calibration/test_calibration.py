@@ -339,6 +339,28 @@ def test_what_cannot_be_calibrated_is_refused(tmp_path, bounds, options, error, 
         fit(device(tmp_path, {"P": X}), bounds, **options)
 
 
+@dataclass
+class Lamp(Model):
+    power: float = 1.0
+
+    inputs = {"on": Port(type="boolean")}
+    outputs = {"P": Port()}
+
+    def step(self, inputs, clock):
+        return {"P": self.power * inputs["on"]}
+
+
+def test_a_switch_that_changes_within_a_step_is_refused(tmp_path):
+    on = np.random.default_rng(0).integers(0, 2, 96)
+    log = logged(tmp_path, {"on": on, "P": 3 * on}, period="15min")
+    given = scenario(24, log=log, lamp={"model": Lamp, "subscribes": reads("on")})
+    options = {"parameters": keyed("lamp", {"power": (1, 9)}), "match": {"lamp.0/P": "log.0/P"}, "starts": 1}
+    with pytest.raises(CosimError, match=r"lamp/on takes only on or off.*real_period"):
+        calibrate(given, **options)
+    (power,) = calibrate(given, {"real_period": "15min"}, **options).values.values()
+    assert power == pytest.approx(3, rel=1e-3)
+
+
 def test_the_command_writes_a_scenario_that_runs_from_another_folder(tmp_path, capsys):
     log = logged(tmp_path, {"T_ext": X, "modulation": X / 10, "heat": 0.7 * X}, {"heat": "kW"})
     log["parameters"]["path"] = "log.csv"
