@@ -12,15 +12,13 @@ from cosimgym_env.evaluation.optimum import by_function, by_programme
 from cosimgym_env.evaluation.sampling import baselines as sampling
 from cosimgym_env.evaluation.tuning import Tuner, Tuning, listed_values
 from cosimgym_env.optimisation.forecasts import planning_horizon
-from cosimgym_env.optimisation.scope import rewarded_outputs
 from cosimgym_env.optimisation.surrogates import planned_on
 from cosimgym_env.plan.cache import Cache
 from cosimgym_env.plan.data import AGENT
 from cosimgym_env.plan.references import find_code
 from cosimgym_env.rollout import optimal_control, policies
 from cosimgym_env.rollout.episodes import ResetArguments
-from cosimgym_env.rollout.independence import advice_on_sharing
-from cosimgym_env.rollout.surrogates import surrogates_to_plan_on
+from cosimgym_env.rollout.surrogates import federates_that_may_share, surrogates_to_plan_on
 from cosimgym_env.rollout.traces import Trace
 from cosimgym_env.scenario.evaluation import AUTO, Rule
 from cosimgym_env.training.costs import slow_simulators
@@ -107,11 +105,7 @@ class Baselines:
     def _run_mpc_on_programme(self, episodes: list[ResetArguments]) -> None:
         """Raises `NoProgramme`."""
         plan, seconds = self._rollouts.plan, self._config.mpc.horizon
-        # A second object of a model that shares its state would change the env. A surrogate does not.
-        sharing = [] if self._rollouts.batched else list(advice_on_sharing(self._compiled))
-        if any(name not in plan.federates or plan.federates[name].is_source for name in sharing):
-            raise CosimError("copies of the models affect each other, so its planning would change the env")
-        further = [name for name in sharing if name in rewarded_outputs(plan)]
+        further = [] if self._rollouts.batched else federates_that_may_share(self._compiled)
         while "mpc" not in self.traces:
             self._rollouts.close()  # a fit needs a federation of its own
             fits = surrogates_to_plan_on(self._compiled, further, cache=self._cache)

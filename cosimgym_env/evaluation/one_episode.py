@@ -9,13 +9,15 @@ import numpy as np
 from cosimgym_env.env.engine import Engine
 from cosimgym_env.errors import CosimError, NoProgramme
 from cosimgym_env.plan.build import CompiledScenario
-from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
+from cosimgym_env.plan.episodes import listed, windows
+from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers, most_copies
 from cosimgym_env.rollout.declared import DECLARED, Replan, declared_by, with_observations
 from cosimgym_env.rollout.episodes import BatchPolicy
+from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.rollout.measurements import with_measurements
 from cosimgym_env.rollout.optimal_control import predictive
 from cosimgym_env.rollout.policies import controlled
-from cosimgym_env.rollout.surrogates import surrogates_to_plan_on
+from cosimgym_env.rollout.surrogates import federates_that_may_share, surrogates_to_plan_on
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,8 +33,10 @@ def under_controller(
 
 
 def under_mpc(compiled: CompiledScenario, seed: int | None) -> "pd.DataFrame":
+    episodes = listed(compiled.plan, "train" if windows(compiled.plan) else "test", 2)
+    may_share = episodes and most_copies(compiled) > 1 and IndependenceCheck(compiled, episodes).problem
     try:
-        fits = surrogates_to_plan_on(compiled)
+        fits = surrogates_to_plan_on(compiled, federates_that_may_share(compiled) if may_share else ())
         policy = predictive(compiled.loaded.scenario.evaluation.mpc.horizon, fits)
         return under_policy(with_measurements(compiled, fits), policy, seed)
     except NoProgramme as reason:

@@ -34,7 +34,7 @@ from cosimgym_env.plan.forecasts import depends_on_actions
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers, most_copies
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 from cosimgym_env.rollout.excitation import Excitation, training_episodes
-from cosimgym_env.rollout.independence import IndependenceCheck
+from cosimgym_env.rollout.independence import IndependenceCheck, advice_on_sharing
 from cosimgym_env.rollout.measurements import Measurements, fed_inputs, with_measurements
 
 logger = logging.getLogger("cosimgym_env")
@@ -108,6 +108,17 @@ def surrogates_to_plan_on(
     if reasons := [reason for each in fits.values() if (reason := each.why_not_to_plan_on)]:
         raise NoProgramme("; ".join(reasons))
     return fits
+
+
+def federates_that_may_share(compiled: CompiledScenario) -> list[str]:
+    """Where copies affect each other, an MPC's own objects of these would change the env. Surrogates do not.
+
+    Raises `CosimError` if the cause may be code for which there is no surrogate.
+    """
+    plan, suspects = compiled.plan, advice_on_sharing(compiled)
+    if any(name not in plan.federates or plan.federates[name].is_source for name in suspects):
+        raise CosimError("copies of the models affect each other, so the MPC's planning would change the env")
+    return [name for name in suspects if name in rewarded_outputs(plan)]
 
 
 def fit_surrogate(compiled: CompiledScenario, name: str, segments: Sequence[Segment]) -> tuple[Fit, HeldOut]:

@@ -10,6 +10,7 @@ from cabins import TARIFF, Dice, OneCabin, scenario, thermostat
 import energyplus_hut
 import fmus
 from cosimgym_env import evaluate
+from cosimgym_env.evaluation.one_episode import under_mpc
 from cosimgym_env.optimisation.ripple import ripples
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
@@ -169,6 +170,18 @@ def test_a_model_whose_copies_share_state_is_measured_alone_and_planned_for(shor
         assert first.outputs["T"] == pytest.approx(second.outputs["T"])
     rule, mpc = costs(config)
     assert mpc < 0.85 * rule
+
+
+@pytest.mark.slow
+def test_one_episode_of_the_mpc_leaves_a_linear_model_with_shared_state_alone(short_excitation):
+    class Linear(OneCabin):
+        def step(self, inputs, clock):
+            self.T = 0.97 * self.T + inputs["u"]
+            return {"T": self.T, "P": 1500 * inputs["u"], "T_ext": 0.0}
+
+    frame = under_mpc(build(scenario({"model": Linear})), seed=0)
+    temperatures, actions = frame["cabin.0/T"].to_numpy(), frame["cabin.0/u"].to_numpy()
+    assert temperatures[1:] == pytest.approx((0.97 * temperatures + actions)[:-1], abs=1e-4)
 
 
 @pytest.mark.slow
