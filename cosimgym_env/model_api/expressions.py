@@ -42,8 +42,9 @@ class Linear:
         self.constant = as_array(constant)
         merged: dict[int, Term] = {}
         for term in terms:
-            same = merged.get(id(term.positions))
-            merged[id(term.positions)] = term._replace(factor=same.factor + term.factor) if same else term
+            if (key := id(term.positions)) in merged:
+                term = Term(term.variables, term.positions, merged[key].factor + term.factor)
+            merged[key] = term
         self.terms = list(merged.values())
 
     @property
@@ -86,7 +87,7 @@ class Linear:
 def as_array(value: Any) -> Array:
     """Known numbers with all three axes."""
     array = np.asarray(value, float)
-    return array.reshape((1,) * (3 - array.ndim) + array.shape)
+    return array if array.ndim == 3 else array.reshape((1,) * (3 - array.ndim) + array.shape)
 
 
 def as_linear(value: Any) -> Linear:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.model_api.expressions import COPIES, Array, as_array, as_linear, bounds, take
+from cosimgym_env.model_api.expressions import COPIES, Array, as_linear, bounds
 from cosimgym_env.model_api.programme import Label, Statements
 from cosimgym_env.optimisation.clips import write_clips
 
@@ -89,17 +89,18 @@ class Matrices:
     def evaluate(self, value: Any, copy: int, solution: Array) -> Array:
         """An expression as steps by instances, given that copy's solution."""
         expression, unscaled = as_linear(value), solution * self.scale[copy]
-        result = take(expression.constant, [copy], COPIES)
+        result = expression.constant
         for variables, positions, factor in expression.terms:
-            result = result + take(factor, [copy], COPIES) * unscaled[variables.first + positions]
-        return result[:, 0]
+            result = result + factor * unscaled[variables.first + positions]
+        return result[:, copy % result.shape[COPIES]]
 
     def _by_copy(self, blocks: Sequence[tuple[Label, Any]]) -> Array:
         flat = np.empty((self._copies, sum(label.shape[0] * label.shape[2] for label, _ in blocks)))
         first = 0
         for label, values in blocks:
             steps, copies, instances = label.shape
-            part = np.broadcast_to(as_array(values), label.shape).swapaxes(0, 1)
+            part = np.empty((copies, steps, instances))
+            part.swapaxes(0, 1)[...] = values
             flat[:, first : first + steps * instances] = part.reshape(copies, -1)
             first += steps * instances
         return flat
@@ -108,11 +109,14 @@ class Matrices:
         places, factors, first = [], [np.zeros((0, self._copies))], 0
         for label, value in blocks:
             steps, copies, instances = label.shape
-            rows = np.arange(first, first + steps * instances).reshape(steps, 1, instances)
-            for variables, positions, factor in as_linear(value).terms:
-                is_used = np.broadcast_to(factor.any(axis=COPIES), (steps, instances))
-                places.append((rows * self._width + variables.first + positions)[:, 0][is_used])
-                factors.append(np.broadcast_to(factor.swapaxes(1, 2), (steps, instances, copies))[is_used])
+            rows, terms = np.arange(first, first + steps * instances), as_linear(value).terms
+            columns = np.empty((len(terms), steps, 1, instances), np.int64)
+            numbers = np.empty((len(terms), steps, copies, instances))
+            for at, (variables, positions, factor) in enumerate(terms):
+                columns[at], numbers[at] = variables.first + positions, factor
+            is_used = numbers.any(axis=2)
+            places.append((rows.reshape(steps, instances) * self._width + columns[:, :, 0])[is_used])
+            factors.append(numbers.swapaxes(2, 3)[is_used])
             first += steps * instances
         every_place = _joined(places)
         order = np.argsort(every_place, kind="stable")

@@ -175,12 +175,17 @@ class Problem:
             is_broken &= (side.times(self._copy, self.values) > _ZERO * size) & (limit > _ZERO)
         return is_broken
 
-    def add_cuts(self, exclusions: NDArray[np.bool_]) -> None:
-        """The closest that linear rows come to an exclusion: the shares of its sides add up to 1 at most."""
+    def add_cuts(self, exclusions: NDArray[np.bool_]) -> bool:
+        """The closest that linear rows come to an exclusion: the shares of its sides add up to 1 at most.
+
+        Gives whether they rule out the latest solution.
+        """
         chosen = np.flatnonzero(exclusions & self.are_bounded())
         first, second = self._shares(chosen)
-        entries = (np.concatenate(pair) for pair in zip(first[:3], second[:3], strict=True))
-        self._add_rows(*entries, limits=1 - first[3] - second[3])
+        rows, columns, factors = (np.concatenate(pair) for pair in zip(first[:3], second[:3], strict=True))
+        limits = 1 - first[3] - second[3]
+        self._add_rows(rows, columns, factors, limits=limits)
+        return bool((np.bincount(rows, factors * self.values[columns], len(limits)) > limits + _ZERO).any())
 
     def add_binaries(self, exclusions: NDArray[np.bool_]) -> None:
         """With a binary z, the share of the first side is at most z, and that of the second at most 1 - z."""

@@ -89,5 +89,9 @@ def _choose_better(problem: Problem, column: int, value: float) -> bool:
     first = gain_with(nearest)
     if first >= relaxed - 1e-9:
         return True
-    second = gain_with(other)
-    return second > first or (first > -np.inf and gain_with(nearest) > -np.inf)
+    values = problem.values
+    if gain_with(other) > first:
+        return True
+    problem.fix(columns, np.array([nearest]))
+    problem.values, problem.gain = values, first
+    return first > -np.inf

@@ -159,4 +159,4 @@ class Signals:
                 take(value, [link.instance], INSTANCES),
                 take(is_gap, [link.instance], INSTANCES) > 0,
             )
-        return value * link.scale + link.offset, is_gap
+        return value if (link.scale, link.offset) == (1, 0) else value * link.scale + link.offset, is_gap

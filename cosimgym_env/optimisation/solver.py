@@ -91,9 +91,9 @@ def _add_cuts(problem: Problem, matrices: Matrices) -> None:
     is_cut = np.zeros(len(blocks), bool)
     while (broken := problem.broken_exclusions() & ~is_cut).any():
         added = np.isin(blocks, blocks[broken])
-        problem.add_cuts(added)
         is_cut |= added
-        problem.run()
+        if problem.add_cuts(added):
+            problem.run()
 
 
 def _best(problem: Problem, matrices: Matrices, before: float) -> Solution:

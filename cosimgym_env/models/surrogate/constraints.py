@@ -85,6 +85,9 @@ def _demands(
 ) -> list[Any]:
     """For each setpoint. `free` has the outputs as they would be without any."""
     (factor, shift), demands = dynamics.setpoint_conversion, dict[int, Any]()
+    if dynamics.setpoints and not is_exact:
+        is_first = (np.arange(free[dynamics.tracked[0]].shape[STEPS]) == 0)[:, None, None]
+        free = [_in_first_step(each) if at in dynamics.tracked else each for at, each in enumerate(free)]
     for own in dict.fromkeys(each.input for each in dynamics.setpoints):
         group = [at for at, each in enumerate(dynamics.setpoints) if each.input == own]
         # Each error is its level plus its slope times the input.
@@ -93,8 +96,7 @@ def _demands(
         if is_exact:
             found = _clipped(levels, slopes, capacities, controlled[own], programme)
         else:
-            is_first = (np.arange(levels[0].shape[STEPS]) == 0)[:, None, None]
-            levels, value = [_in_first_step(each) for each in levels], _in_first_step(controlled[own])
+            value = _in_first_step(controlled[own])
             first = _clipped(levels, slopes, capacities, value, programme.at(np.arange(1)))
             found = [
                 where(is_first, each, programme.variable(0.0, most * ~is_first))
@@ -125,7 +127,9 @@ def _clipped(
         return [programme.clip(level + value * slope, 0.0, most) for level, slope, most in lines]
     bends = [(end - level) / slope for level, slope, most in lines for end in (0.0, most)]
     points = np.sort(np.clip(np.broadcast_arrays(low, high, *bends), low, high), axis=0)
-    pieces = [programme.variable(0.0, 1.0) for _ in points[1:]]
+    # Pieces without a length come last and stay empty, so that the solver need not put them in order.
+    points[1:] = np.sort(np.where(points[1:] > points[:-1], points[1:], high), axis=0)
+    pieces = [programme.variable(0.0, each) for each in points[1:] > points[:-1]]
     for earlier, later in pairwise(pieces):
         programme.within(earlier - later, low=0.0)
         programme.exclude(1 - earlier, later)
