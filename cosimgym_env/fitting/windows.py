@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.models.surrogate.dynamics import MOST_GAIN, Dynamics, Response, Weights, flat
 
-_SMALL_ERROR, _WEIGHT_OF_SMALL_ERRORS = 0.02, 4.0
+_SMALL_ERROR, _WEIGHT_OF_SMALL_ERRORS = 0.15, 2.0
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,18 @@ from cosimgym_env.model_api.programme import Statements
 from cosimgym_env.optimisation.forecasts import Horizon, forecast, source_values
 from cosimgym_env.optimisation.identification import identify
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor
-from cosimgym_env.optimisation.preferences import WEIGHT_OF_A_SETPOINT, at_stake, prefer_rest, prefer_steady
+from cosimgym_env.optimisation.preferences import (
+    WEIGHT_OF_A_SETPOINT,
+    WEIGHT_OF_HELD_COMFORT,
+    at_stake,
+    prefer_rest,
+    prefer_steady,
+)
 from cosimgym_env.optimisation.rewards import Approximations, RewardStatements
 from cosimgym_env.optimisation.scope import Scope
 from cosimgym_env.optimisation.signals import Series, Signals, Ticks
 from cosimgym_env.optimisation.surrogates import followers_of
-from cosimgym_env.plan.data import AGENT, Action, Plan
+from cosimgym_env.plan.data import AGENT, Action, Plan, Term
 
 
 class Assembly:
@@ -65,19 +71,29 @@ class Assembly:
             else:
                 self._simulate(group)
         rewards = RewardStatements(plan, current, end, self.statements, self._signals, approximations)
+        held = {
+            (name, fit.dynamics.outputs.names[at])
+            for name, fit in approximations.fits.items()
+            for at in fit.dynamics.tracked
+        }
         for term in plan.agent.terms:
             with _naming(f"the reward term '{term.name}'"):
-                rewards.term(term, self.actions)
+                rewards.term(term, self.actions, WEIGHT_OF_HELD_COMFORT if self._read(term) & held else 1.0)
         for number, condition in enumerate(plan.agent.conditions):
             rewards.condition(number, condition, is_strict=horizon is None)
         if approximations.fits:
             self._break_ties(approximations)
 
+    def _read(self, term: Term) -> set[tuple[str, str]]:
+        """The federates and outputs that a term reads."""
+        links = self._plan.federates[AGENT].links
+        return {(link.source, link.port) for key in term.topics.values() for link in links[key]}
+
     def _break_ties(self, approximations: Approximations) -> None:
         """A setpoint that does not act goes to the edge of comfort, where it guards against errors."""
         plan, current, period = self._plan, self._current, self._plan.federates[AGENT].period
         assert plan.agent
-        ticks, links = np.arange(current.tick, self._end, period), plan.federates[AGENT].links
+        ticks = np.arange(current.tick, self._end, period)
         stake = at_stake(self.statements, ticks[:, None, None] < current.ends[:, None])
         setpoints = set()
         for name, inputs in self._inputs.items():
@@ -104,10 +120,7 @@ class Assembly:
                     plan, current, current.tick + period, self.statements, signals, approximations
                 )
                 for term in plan.agent.terms:
-                    read = (links[each][0] for each in term.topics.values())
-                    if term.term != "peak" and any(
-                        link.source == name and link.port in followers for link in read
-                    ):
+                    if term.term != "peak" and self._read(term) & {(name, each) for each in followers}:
                         rewards.term(
                             term,
                             [take(each, [0], STEPS) for each in self.actions],

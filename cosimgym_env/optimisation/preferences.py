@@ -19,6 +19,9 @@ from cosimgym_env.plan.data import Action
 _COST_OF_A_MOVE, _GAIN_OF_REST = 2e-4, 1e-6
 #: The share of a comfort term that a setpoint gets for its own value.
 WEIGHT_OF_A_SETPOINT = 0.01
+#: Of a term on outputs that follow a setpoint. They have no margin, and a plan would give up their comfort
+#: wherever the surrogate overrates the saving.
+WEIGHT_OF_HELD_COMFORT = 1.15
 
 
 def at_stake(statements: Statements, counts: Mask) -> Array:
