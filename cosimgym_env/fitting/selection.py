@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cosimgym_env.errors import CosimError
 from cosimgym_env.fitting.data import Segment, filled, joined
 from cosimgym_env.fitting.regression import Structure, fitted
-from cosimgym_env.fitting.setpoints import find_setpoints
+from cosimgym_env.fitting.setpoints import find_setpoints, with_exact_setpoints
 from cosimgym_env.fitting.unaffected import find_unaffected, recorded_days
 from cosimgym_env.fitting.windows import Samples, Windows, filters_before
 from cosimgym_env.model_api import Port, require, timezones
@@ -231,6 +231,7 @@ class _Task:
 
     def result(self, dynamics: Dynamics, structure: Structure) -> tuple[Fit, HeldOut]:
         samples, scaled = self._samples, dynamics.outputs
+        dynamics = with_exact_setpoints(dynamics, samples)
         windows, predicted = self._on_held_out_days(dynamics)
         errors, counts = predicted - windows.measured, windows.counts
         squares = np.square(errors * scaled.scale)

@@ -1,6 +1,7 @@
 """Finds the inputs that act as a thermostat's setpoint, and the outputs that follow them."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,8 @@ _SELDOM = 0.03
 #: An idle setpoint lies within so many standard deviations of its output.
 _FARTHEST = 8.0
 _ALIKE, _LEAST_CORRELATION = 0.7, 0.5
+#: An output is at its setpoint within so many standard deviations. A fitted share from this one up means all.
+_AT_THE_SETPOINT, _NEARLY_ALL = 1e-3, 0.9
 
 
 def find_setpoints(federate: FederatePlan, dynamics: Dynamics, samples: Samples) -> list[list[Setpoint]]:
@@ -62,6 +65,18 @@ def find_setpoints(federate: FederatePlan, dynamics: Dynamics, samples: Samples)
         is_unclear.any()
     )
     return [[Setpoint(*each, *conversions[each[:2]]) for each in choice] for choice in (found, *turned)]
+
+
+def with_exact_setpoints(dynamics: Dynamics, samples: Samples) -> Dynamics:
+    """A setpoint at which its output often lies exactly removes all of its error, and not nearly all.
+
+    A fit averages over the steps in which the plant was at its limit. A plan would pay for that shortfall in
+    every step, with a setpoint that lies needlessly far inside the band.
+    """
+    distances = abs(samples.outputs[..., dynamics.tracked] - dynamics.targets(samples.inputs))
+    is_exact = (distances < _AT_THE_SETPOINT).mean(axis=0) > _SELDOM
+    share = dynamics.weights.share / np.where(is_exact, _NEARLY_ALL, 1.0)[:, None]
+    return replace(dynamics, weights=replace(dynamics.weights, share=share))
 
 
 def _conversions(federate: FederatePlan, dynamics: Dynamics) -> dict[tuple[int, int], tuple[float, float]]:

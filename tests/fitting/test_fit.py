@@ -17,6 +17,7 @@ from cosimgym_env.cli import main
 from cosimgym_env.errors import CosimError
 from cosimgym_env.fitting import selection
 from cosimgym_env.fitting.regression import Structure
+from cosimgym_env.fitting.setpoints import with_exact_setpoints
 from cosimgym_env.fitting.windows import Windows
 from cosimgym_env.models.surrogate.dynamics import Setpoint
 from cosimgym_env.models.surrogate.fit import Fit
@@ -237,6 +238,17 @@ def test_a_log_is_read_as_a_timeseries_of_the_scenario_reads_it(log, tmp_path):
 def test_a_log_in_which_an_action_never_changes_is_refused(log, tmp_path):
     with pytest.raises(CosimError, match=r"'u' is 0\.5 in all training rows"):
         segment_of(log.assign(u=0.5), tmp_path / "log.csv")
+
+
+@pytest.mark.parametrize(("shortfall", "expected"), [(0.0, 1.0), (0.05, 0.95)])
+def test_a_setpoint_removes_all_of_its_error_if_the_output_often_lies_at_it(shortfall, expected):
+    task = selection._Task(build(scenario()).plan, "cabin", data()[-10:], 86400)
+    dynamics, samples = task.fitted(Structure((Setpoint(0, 0, -1, 4.0, 20.0),)), 2), task._samples
+    dynamics.weights.share[:, 0] = 0.95
+    outputs = samples.outputs.copy()
+    outputs[::5, :, :1] = dynamics.targets(samples.inputs)[::5] - shortfall
+    exact = with_exact_setpoints(dynamics, replace(samples, outputs=outputs))
+    assert exact.coefficients(samples.features).share == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("setpoints", [[], [Setpoint(0, 0, -1, 4.0, 20.0)]])
