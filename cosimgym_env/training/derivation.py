@@ -246,6 +246,8 @@ def _imitation(compiled: CompiledScenario, steps: int, remarks: list[str]) -> di
             actions = agent.length * sum(len(each.names) for each in agent.actions)
             if teacher == "auto" and actions > _MOST_PLANNED_ACTIONS:
                 raise NoProgramme("an episode has too many actions to be solved quickly")
+            if teacher == "auto" and planner == "mpc" and any(each.bins for each in agent.actions):
+                raise NoProgramme("actions with bins make its plans on a surrogate slow")
             if planner == "optimum":
                 find_scope(compiled)
             tried = compiled.with_length(1) if planner == "mpc" else compiled

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import cycle, islice
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from cosimgym_env.training.validation import Validation
 # A policy makes mistakes, so it must also see how a controller recovers from them.
 _DISTURBED = 0.1
 _RANDOM_ACTIONS = 256
+_PLANNED_AT_ONCE = 12
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,12 @@ def demonstrate(
     teacher: str,
     episodes: Sequence[ResetArguments],
     count: Callable[[int], None] = lambda steps: None,
+    has_time: Callable[[], bool] = lambda: True,
 ) -> Demonstrations:
-    """`teacher` is "rule", or "optimum" or "mpc", which may raise `NoProgramme`. `count` is told of steps."""
+    """`teacher` is "rule", or "optimum" or "mpc", which may raise `NoProgramme`.
+
+    `count` is told of the steps done. The MPC is slow, so it begins further episodes only if it `has_time`.
+    """
     assert compiled.plan.agent
     length = compiled.plan.agent.length
     if teacher == "rule":
@@ -75,7 +81,13 @@ def demonstrate(
             return optimal_control.MPC(engine, horizon, continuous=is_continuous, surrogates=fits).act
 
         with closing(Rollouts(with_measurements(compiled, fits))) as rollouts:
-            rows, actions = _watch(rollouts, episodes, predictive, _DISTURBED, count)
+            stride = ceil(len(episodes) / _PLANNED_AT_ONCE)
+            parts = [
+                _watch(rollouts, episodes[first::stride], predictive, _DISTURBED, count)
+                for first in range(stride)
+                if not first or has_time()
+            ]
+        rows, actions = map(np.vstack, zip(*parts, strict=True))
     else:
         with closing(Rollouts(compiled)) as rollouts:
             best = optimal_control.optimal_actions(rollouts, episodes, lambda solved: count(solved * length))

@@ -55,6 +55,8 @@ _SEEDS_OF_A_RUN = 2**32
 _LARGEST_WEIGHT = 1e8
 #: Of a time limit, the share that a run on surrogates may spend in scoring on the real simulators.
 _SHARE_FOR_SCORING = 0.15
+#: Of a time limit, the share after which the MPC begins no further episodes for imitation.
+_SHARE_FOR_THE_MPC = 0.2
 
 
 class _TimeIsUp(Exception):
@@ -204,11 +206,11 @@ class Trainer:
         if progress:
             print(f"Imitating the {teacher} in {count} training episodes.", flush=True)
         compiled, first_seed = self._envs.for_learning, (self._config.seed + 2) * _SEEDS_OF_A_RUN - count
+        deadline = monotonic() + _SHARE_FOR_THE_MPC * (self._config.time_limit or np.inf)
         try:
             with Progress(progress).task(f"the {teacher}", count * self._envs.length, "steps") as advance:
-                shown = demonstrate(
-                    compiled, teacher, training_episodes(compiled, count, first_seed), advance
-                )
+                episodes = training_episodes(compiled, count, first_seed)
+                shown = demonstrate(compiled, teacher, episodes, advance, lambda: monotonic() < deadline)
         except CosimError as error:
             raise CosimError(
                 f"The {teacher} cannot be imitated: {str(error).rstrip('.')}. "
