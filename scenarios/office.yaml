@@ -62,7 +62,7 @@ agent:
       - {start: 2023-07-17, end: 2023-07-24}
       - {start: 2023-08-14, end: 2023-08-21}
 
-training: {steps: 1000000}          # on a surrogate of the building; the other settings are derived
+training: {steps: 500000}           # on a surrogate of the building; the other settings are derived
 
 evaluation:
   constant: {office.0/cooling_setpoint: 24}

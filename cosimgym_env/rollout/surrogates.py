@@ -126,8 +126,13 @@ def fit_surrogate(compiled: CompiledScenario, name: str, segments: Sequence[Segm
     return fit_segments(compiled.plan, name, segments, _horizon(compiled))
 
 
-def excite(compiled: CompiledScenario, names: Collection[str], seed: int = 0) -> Data:
-    """Run training days under random actions, and measure those federates."""
+def excite(
+    compiled: CompiledScenario, names: Collection[str], seed: int = 0, batched: bool | None = None
+) -> Data:
+    """Run training days under random actions, and measure those federates.
+
+    Unless `batched` is given, it checks whether the episodes may run side by side.
+    """
     plan = compiled.plan
     assert plan.agent
     period = plan.seconds(plan.federates[AGENT].period)
@@ -148,7 +153,8 @@ def excite(compiled: CompiledScenario, names: Collection[str], seed: int = 0) ->
         episodes[each] | {"seed": episodes[each]["seed"] + len(episodes)} for each in chosen for _ in range(2)
     ]
     short = compiled.with_length(min(length, horizon))
-    batched = most_copies(compiled) > 1 and IndependenceCheck(short, episodes).problem is None
+    if batched is None:
+        batched = most_copies(compiled) > 1 and IndependenceCheck(short, episodes).problem is None
     first = measure(short, names, excitation.policy(), twice, batched=batched)
     excitation.learn([(each, each + 1) for each in range(0, len(twice), 2)])
     rest = measure(compiled, names, excitation.policy(), episodes, batched=batched)

@@ -50,8 +50,9 @@ class TrainingEnvs:
         if self.surrogates:
             #: `for_learning` is the scenario without the validation days.
             self.validation, self.for_learning = preparation.slow_validation[0], self.surrogates.scenario
-            self._must_borrow_copies(self.for_learning.plan, preparation.of_surrogates)
-            self.scoring_interrupts = False
+            self.scoring_interrupts = self._must_borrow_copies(
+                self.for_learning.plan, preparation.of_surrogates
+            )
         else:
             self.scoring_interrupts = self._must_borrow_copies(compiled.plan, preparation)
             may_be_longer = not (self.scoring_interrupts or preparation.episode_clocks)
@@ -64,7 +65,9 @@ class TrainingEnvs:
             workers=config.workers,
             cluster=config.cluster,
         )
-        self._scoring = self.learning.vector_env if self.scoring_interrupts else self._for_scoring()
+        self._is_batched = not self.surrogates or preparation.is_batched
+        borrows = self.scoring_interrupts and not self.surrogates
+        self._scoring = self.learning.vector_env if borrows else self._for_scoring()
 
     def score(self, predict: Callable[[ObsType], ArrayLike]) -> Merit:
         merits = merits_in_vector_env(self._scoring, self.validation.episodes, predict)
@@ -74,10 +77,10 @@ class TrainingEnvs:
     def refit(self, predict: Callable[[ObsType], ArrayLike]) -> None:
         """Fit the surrogates to what that policy does too. The learning copies must be reset afterwards."""
         assert self.surrogates
-        if needs_single_federation(self._compiled.plan):
+        if needs_single_federation(self._compiled.plan) or not self._is_batched:
             self._scoring.close()
             self._scoring = self._for_scoring()
-        self.surrogates = self.surrogates.refitted(predict, self._config.seed)
+        self.surrogates = self.surrogates.refitted(predict, self._config.seed, self._is_batched)
         self.learning.close()
         self.learning.vector_env = self._vector_env(self._config.n_envs, self.surrogates.scenario)
 
@@ -86,7 +89,7 @@ class TrainingEnvs:
             self._scoring.close()
 
     def _for_scoring(self) -> CosimVectorEnv:
-        copies = batch_size(self._compiled, len(self.validation.starts))
+        copies = batch_size(self._compiled, len(self.validation.starts)) if self._is_batched else 1
         return self._vector_env(copies, self._compiled.with_length(self.validation.steps))
 
     def _vector_env(self, copies: int, compiled: CompiledScenario) -> CosimVectorEnv:

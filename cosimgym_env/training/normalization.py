@@ -16,6 +16,8 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+_OUTWEIGHS_ALL_STEPS = 1e15
+
 
 class _ChargedTerminations(VecEnvWrapper):
     """Where rewards are costs, a policy would learn to terminate, which ends them.
@@ -77,6 +79,12 @@ class Normalization(VecNormalize):
             if key != RETURN:
                 statistic.update((observations if key == FLAT else observations[key]).astype(float))
         return self.normalize_obs(observations)
+
+    def fix_observation_statistics(self) -> None:
+        """A count holds them, so they stay fixed in a resumed run too."""
+        for key, statistic in self._running_statistics().items():
+            if key != RETURN:
+                statistic.count = _OUTWEIGHS_ALL_STEPS
 
     def statistics(self) -> dict[str, dict[str, Any]]:
         return {

@@ -26,6 +26,11 @@ class Preparation:
     def independence(self) -> IndependenceCheck:
         return IndependenceCheck(self._compiled, training_episodes(self._compiled, _CHECKED_EPISODES))
 
+    @property
+    def is_batched(self) -> bool:
+        """Whether listed episodes may run side by side."""
+        return most_copies(self._compiled) > 1 and not self.independence.problem
+
     @cached_property
     def episode_clocks(self) -> list[str]:
         return episode_clock_observations(self._compiled)
@@ -45,9 +50,7 @@ class Preparation:
         for name, federate in compiled.plan.federates.items():
             if federate.placement == "remote" and name not in names:
                 raise CosimError(f"{name} would still run on a remote worker")
-        if most_copies(compiled) > 1 and self.independence.problem:
-            raise CosimError(self.independence.problem)
-        return Surrogates.fitted(real, names)
+        return Surrogates.fitted(real, names, self.is_batched)
 
     @cached_property
     def of_surrogates(self) -> "Preparation":

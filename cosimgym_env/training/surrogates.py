@@ -51,8 +51,8 @@ class Surrogates:
         self.scenario = on_surrogates(self.real, self.fits, uncertainty=1.0)
 
     @staticmethod
-    def fitted(real: CompiledScenario, names: Collection[str]) -> "Surrogates":
-        began, data = monotonic(), excite(real, names)
+    def fitted(real: CompiledScenario, names: Collection[str], batched: bool) -> "Surrogates":
+        began, data = monotonic(), excite(real, names, 0, batched)
         return Surrogates(real, _fits(real, data), data, monotonic() - began)
 
     @property
@@ -65,7 +65,7 @@ class Surrogates:
         is_due = self.refits < sum(done >= each for each in _REFITS_AT) and steps >= _STEPS_BEFORE_A_REFIT
         return is_due and self.seconds <= _SHARE_OF_THE_TIME * seconds_left
 
-    def refitted(self, predict: Callable[[ObsType], ArrayLike], seed: int) -> "Surrogates":
+    def refitted(self, predict: Callable[[ObsType], ArrayLike], seed: int, batched: bool) -> "Surrogates":
         """With episodes of that policy on the real simulators. If that goes wrong, the fits stay."""
         began, real, refits = monotonic(), self.real, self.refits + 1
         assert real.plan.agent
@@ -76,7 +76,7 @@ class Surrogates:
         )
         episodes = excitation.training_episodes(real.plan, count, seed * len(_REFITS_AT) + refits)
         try:
-            visited = measure(real, self.fits, predicted(predict), episodes)
+            visited = measure(real, self.fits, predicted(predict), episodes, batched=batched)
             data = {name: [*self.data[name], *visited[name]] for name in self.fits}
             found = Surrogates(real, _fits(real, data), data, monotonic() - began, refits)
             if not (reason := not why_poor(self.fits) and why_poor(found.fits)):

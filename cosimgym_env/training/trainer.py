@@ -218,6 +218,8 @@ class Trainer:
             ) from error
         with threads_for(self._model):
             imitate(self._model.policy, self._normalized, shown)
+        if self.surrogates:  # the first steps of many copies would shift them, and so undo the imitation
+            self._normalized.fix_observation_statistics()
 
     def _load(self, run: Run, which: str, saved: Checkpoint) -> None:
         model, path = self._model, run.checkpoint(which)

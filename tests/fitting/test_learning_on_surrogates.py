@@ -12,9 +12,9 @@ from cosimgym_env.rollout import surrogates
 from cosimgym_env.rollout.episodes import Rollouts
 from cosimgym_env.rollout.policies import predicted
 from cosimgym_env.scenario.load import load
-from cosimgym_env.training import imitation
 from cosimgym_env.training import surrogates as learning
 from cosimgym_env.training.derivation import derive
+from cosimgym_env.training.policy import Checkpoint
 from cosimgym_env.training.preparation import Preparation
 from cosimgym_env.training.teachers import demonstrate, training_episodes
 
@@ -31,6 +31,22 @@ class Unpredictable(Dice):
 
 class Listening(Simulator):
     inputs = Cabin.inputs | {"prices": Port(type="vector", size=2)}
+
+
+class InAGlobal(Simulator):
+    vectorised = False
+    shared = {}
+
+    def reset(self, episode):
+        outputs = super().reset(episode)
+        self.shared["T"] = self.T
+        return outputs
+
+    def step(self, inputs, clock):
+        self.T = self.shared["T"]
+        outputs = super().step(inputs, clock)
+        self.shared["T"] = self.T
+        return outputs
 
 
 class Setback:
@@ -61,11 +77,8 @@ def stored(run):
 
 
 @pytest.mark.slow
-def test_a_policy_learns_on_a_surrogate_and_beats_the_rule_on_the_real_simulator(
-    tmp_path, capsys, monkeypatch
-):
-    monkeypatch.setattr(imitation, "_LEAST_UPDATES", 150)
-    run = train(slow(steps=6000, evaluations=1), folder=tmp_path / "run")
+def test_a_policy_learns_on_a_surrogate_and_beats_the_rule_on_the_real_simulator(tmp_path, capsys):
+    run = train(slow(steps=16_000, evaluations=4), folder=tmp_path / "run")
     assert "learns on a surrogate of cabin" in capsys.readouterr().out
     assert (run.derived["surrogate"], run.derived["imitate"]) == (True, "optimum")
     comparison = evaluate(run, progress=False)
@@ -73,7 +86,12 @@ def test_a_policy_learns_on_a_surrogate_and_beats_the_rule_on_the_real_simulator
     rule, policy = (-comparison.scores[name].figures["return"].mean for name in ("rule", "run"))
     assert policy < 0.9 * rule
 
-    with closing(Rollouts(build(run.scenario).with_length(run.validation.steps))) as real:
+
+@pytest.mark.slow
+def test_the_curve_is_that_of_the_real_simulator_also_if_its_copies_share_a_state(tmp_path):
+    run = train(slow(InAGlobal, **SHORT), folder=tmp_path / "run", progress=False)
+    assert run.derived["surrogate"] and run.derived["n_envs"] > 1
+    with closing(Rollouts(build(run.scenario).with_length(run.validation.steps), batched=False)) as real:
         returns = real.returns(run.validation.episodes, predicted(load_policy(run, "last").predict))
     assert run.curve.eval_return.iloc[-1] == pytest.approx(returns.mean() * 24 / run.validation.steps)
 
@@ -96,10 +114,21 @@ def test_a_study_shares_a_fit_and_each_run_resumes_with_its_own_refits(tmp_path,
         train(runs[1], {"training.steps": 768}, resume=True, progress=False)
 
 
+@pytest.mark.slow
+def test_learning_does_not_shift_the_normalisation_of_what_was_imitated(tmp_path):
+    written, means = slow(steps=384, evaluations=2, imitate="rule", imitation_episodes=4), []
+
+    def keep(evaluation):
+        means.append(Checkpoint.read(evaluation.run.checkpoint("last")).statistics["observation"]["mean"])
+
+    train(written, folder=tmp_path / "run", progress=False, callbacks=keep)
+    assert len(means) == 2 and means[0] == pytest.approx(means[1])
+
+
 def test_no_fit_sees_a_test_day_or_a_validation_day():
     compiled = build(slow() | {"end_time": "2024-03-10", "timezone": "UTC"})
     preparation = Preparation(compiled)
-    found = preparation.surrogates.refitted(lambda observations: 0 * observations[:, :1], seed=0)
+    found = preparation.surrogates.refitted(lambda observations: 0 * observations[:, :1], 0, True)
     validation = preparation.slow_validation[0]
     hidden = [
         (each.timestamp(), each.timestamp() + 3600 * validation.steps) for each in validation.starts.values()
