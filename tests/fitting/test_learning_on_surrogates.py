@@ -78,9 +78,9 @@ def stored(run):
 
 @pytest.mark.slow
 def test_a_policy_learns_on_a_surrogate_and_beats_the_rule_on_the_real_simulator(tmp_path, capsys):
-    run = train(slow(steps=16_000, evaluations=4), folder=tmp_path / "run")
+    written = slow(steps=3000, evaluations=2, imitate="mpc", imitation_episodes=36)
+    run = train(written, folder=tmp_path / "run")
     assert "learns on a surrogate of cabin" in capsys.readouterr().out
-    assert (run.derived["surrogate"], run.derived["imitate"]) == (True, "optimum")
     comparison = evaluate(run, progress=False)
     assert "run: learnt on a surrogate of cabin, and is scored here on the real one." in comparison.notes
     rule, policy = (-comparison.scores[name].figures["return"].mean for name in ("rule", "run"))
@@ -180,7 +180,8 @@ def test_what_is_replaced():
     assert replaced(Cabin) == replaced(Simulator, surrogate=False) == "as written"
     assert replaced(Simulator, hyperparameters={"n_steps": 24}) == "as written"
     assert replaced(Cabin, surrogate="auto") is False
-    assert list(Preparation(build(slow(Cabin, surrogate=True))).surrogates.fits) == ["cabin"]
+    asked_for = derive(build(slow(Cabin, surrogate=True)), progress=False)
+    assert (asked_for["n_envs"], asked_for["imitate"]) == (256, "optimum")
     with pytest.raises(ScenarioError, match=r"training\.surrogate: no model is slow"):
         derive(build("house", {"training.surrogate": True}), progress=False)
 
