@@ -248,8 +248,7 @@ class _Task:
             np.sqrt(np.square(blocks).mean(axis=(0, 1))),
             self._persistence(dynamics),
         )
-        starts = np.flatnonzero(samples.age == 0)
-        federate, names = self._federate, scaled.names
+        federate, names, starts = self._federate, scaled.names, np.flatnonzero(samples.age == 0)
         defaults = dict(zip(dynamics.inputs.names, dynamics.inputs.mean.mean(axis=0).tolist(), strict=True))
         fit = Fit(
             federate.name,
