@@ -1,6 +1,7 @@
 """The loop of a federate. It is the same in this process, in a child process and on a worker."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from threading import Event, get_ident
 
@@ -8,6 +9,7 @@ from cosimgym_env.errors import FederateError, ScenarioError, StartupSyncError
 from cosimgym_env.federation.federate_io import FederateIO, IOState
 from cosimgym_env.federation.foreign.gateway import Gateway
 from cosimgym_env.federation.foreign.program_times import ProgramTimes
+from cosimgym_env.federation.foreign.turns import Turns
 from cosimgym_env.federation.helics_api import HelicsCore
 from cosimgym_env.federation.interfaces.startup import start_inputs
 from cosimgym_env.federation.status import SendStatus, StatusMessage
@@ -46,6 +48,7 @@ class Federate:
         first: ResetCommand,
         send_status: SendStatus,
         program_times: ProgramTimes | None = None,
+        turns: Turns | None = None,
     ) -> None:
         copies = len(first.episodes)
         self._io = io = FederateIO(core, wiring, name, copies)
@@ -57,6 +60,7 @@ class Federate:
             if io.wiring.plan.foreign and program_times
             else runner_for(io.wiring, copies)(factory, io.episodes, self._warn)
         )
+        self._turns = turns if isinstance(self._runner, Gateway) else None
         self._stepper = make_stepper(io, self._runner)
         self._times = self._reset_and_run(first)
         self._grants = 0
@@ -81,6 +85,8 @@ class Federate:
         """Leave at the next grant, whatever the commands are."""
         self._is_stopped = True
         self._stopped.set()
+        if self._turns:
+            self._turns.abort()
 
     def close(self) -> None:
         self._runner.close()
@@ -149,9 +155,10 @@ class Federate:
         yield from self._check_and_run(command)
 
     def _initialize(self) -> None:
-        self.busy_thread = get_ident()
-        self._reset(self._first)
-        self.busy_thread = None
+        with self._turns.take() if self._turns else nullcontext():
+            self.busy_thread = get_ident()
+            self._reset(self._first)
+            self.busy_thread = None
         self._times = self._check_and_run(self._first)
 
     def _reset(self, command: ResetCommand) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from cosimgym_env import FederateError, ScenarioError, ScenarioManager, StartupSyncError
 from cosimgym_env.federation.foreign.endpoints import format_message, parse_message
+from cosimgym_env.federation.helics_api import HelicsFederate
 from toys import Counter, act, echo, run, scenario
 
 SCRIPT = str(Path(__file__).with_name("plain_helics_messages.py"))
@@ -94,6 +96,23 @@ def office(make, tmp_path):
         "normalize_actions": False,
     }
     return make(scenario({"meter": meter}, agent, ticks=6, time_unit="1s", folder=str(tmp_path)))
+
+
+def test_gateways_query_the_federation_one_at_a_time(office, monkeypatch):
+    """Two queries at once hang in about one start of forty."""
+    query, order = HelicsFederate._cores, []
+
+    def slow_query(federate, *question):
+        order.append(federate)
+        time.sleep(0.05)
+        answer = query(federate, *question)
+        order.append(federate)
+        return answer
+
+    monkeypatch.setattr(HelicsFederate, "_cores", slow_query)
+    office.reset()
+    assert len(set(order)) == 2
+    assert order == sorted(order, key=order.index)
 
 
 def test_the_agent_receives_and_sends_messages(office, tmp_path):

@@ -12,6 +12,7 @@ from cosimgym_env.federation import helics_api, interrupts
 from cosimgym_env.federation.federate import Federate, SavedFederate
 from cosimgym_env.federation.foreign.endpoints import EndpointFederate, has_endpoints
 from cosimgym_env.federation.foreign.program_times import ProgramTimes
+from cosimgym_env.federation.foreign.turns import Turns
 from cosimgym_env.federation.helics_api import BrokerConnection, HelicsBroker, HelicsCore
 from cosimgym_env.federation.launch.children import (
     HEARTBEAT,
@@ -96,11 +97,13 @@ class Deployment:
             self._program_times = ProgramTimes(self._broker, self._plan, end, self._wait_for_exit)
         if self._connection:
             self._launch_elsewhere(first, self._connection.broker)
+        gateways = sum(bool(self._wiring.federates[name].plan.foreign) for name in self._here)
+        shared = (self._program_times, Turns(gateways)) if gateways else ()
         for name in self._here:
             if name != AGENT:
                 model = self._compiled.models.get(name)
                 self._federates[name] = Federate(
-                    self._core, self._wiring, name, model, first, self._send_status, self._program_times
+                    self._core, self._wiring, name, model, first, self._send_status, *shared
                 )
         if programs:
             self._serve_programs(programs, first)
