@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
+import first_observation
 from cosimgym_env import ScenarioManager
 from paths import ROOT
 from releases import RELEASES, behaviour
@@ -36,7 +37,8 @@ def step(name):
 def compare_with_releases(wanted):
     for release in RELEASES:
         for case in filter(wanted, behaviour.cases(release)):
-            behaviour.assert_as_stored(behaviour.observe(case, release), release, case)
+            with first_observation.as_in_the_releases():
+                behaviour.assert_as_stored(behaviour.observe(case, release), release, case)
 
 
 def read_data_files(folder):

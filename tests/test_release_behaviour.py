@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 import torch
 
-from cosimgym_env import Clock, load_policy, load_recording, train
+import first_observation
+from cosimgym_env import load_policy, load_recording, train
 from cosimgym_env.evaluation.scores import Comparison
-from cosimgym_env.runners.forecasters.source import ForecastedSource
 from releases import RELEASES, STORED, behaviour
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
@@ -20,16 +20,9 @@ each_run = pytest.mark.parametrize(
 
 
 @pytest.fixture(autouse=True)
-def first_observation_of_the_releases(monkeypatch):
-    """At a reset they showed a source's first step, which no controller can know. Only this is put back.
-
-    So all other values, and the scores that follow from them, must still be exactly the same.
-    """
-
-    def first_step(source, output, episode, steps):
-        return source.value(output, Clock(episode, 0.0, episode.dt))
-
-    monkeypatch.setattr(ForecastedSource, "value_before", first_step)
+def first_observation_of_the_releases():
+    with first_observation.as_in_the_releases():
+        yield
 
 
 @pytest.mark.parametrize(
