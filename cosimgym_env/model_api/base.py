@@ -91,9 +91,9 @@ class Model:
     #: False where the state cannot be saved, not even by `get_state`. `prepare` may set this. A snapshot
     #: is then restored by replaying its episode, and the model cannot be part of a loop that iterates.
     can_save_state: bool = True
-    #: `reset` and `step` only give the entries of the state new values. They change no array or other object
-    #: in place, and `step` also works just after the episode's end. That makes it quicker to reset only some
-    #: copies of a vectorised model. A subclass does not inherit this.
+    #: Its methods only give the entries of the state new values. They change no array or other object in
+    #: place, and `step` also works just after the episode's end. That makes it quicker to copy the state, and
+    #: to reset only some copies of a vectorised model. A subclass does not inherit this.
     only_computes: ClassVar[bool] = False
     #: The outputs for which `constrain` gives only a least sum over the steps, such as a charge for a peak.
     #: A programme then allows nothing to read them but `total` terms with a positive weight.

@@ -78,12 +78,23 @@ class Episode:
             raise CosimError("a vectorised model has no episode.rng: use episode.uniform or episode.normal")
         return np.random.default_rng([int(self.seed), self.instance])
 
+    @cached_property
+    def _latest_draws(self) -> dict[str, tuple[Any, ...]]:
+        return {}
+
     def uniform(self, stream: str, index: FloatOrArray = 0) -> Any:
         """A number in (0, 1) for each instance and copy, fixed by the seed, `stream` and `index`.
 
         Asking again gives the same number; another `index` (a day, `clock.elapsed`) an independent one.
         """
-        return randomness.uniform(self.seed, stream, self.instance, index)
+        if not isinstance(index, np.ndarray) or index.ndim != 2:
+            return randomness.uniform(self.seed, stream, self.instance, index)
+        # A model often asks again, as for the same day in each step, or in each trial of the guard.
+        seed, instance, asked, numbers = self._latest_draws.get(stream, (None,) * 4)
+        if seed is not self.seed or instance is not self.instance or not np.array_equal(asked, index):
+            numbers = randomness.uniform(self.seed, stream, self.instance, index)
+            self._latest_draws[stream] = self.seed, self.instance, index.copy(), numbers
+        return numbers.copy()
 
     def normal(self, stream: str, index: FloatOrArray = 0) -> Any:
         """Like `uniform`, from the standard normal distribution."""

@@ -44,6 +44,10 @@ def cos(value: FloatOrArray) -> FloatOrArray:
     return np.cos(value) if type(value) is ndarray else math.cos(value)
 
 
+def ceil(value: FloatOrArray) -> FloatOrArray:
+    return np.ceil(value) if type(value) is ndarray else float(math.ceil(value))
+
+
 def whole(value: FloatOrArray) -> IntOrArray:
     """The integer part, on which // is ten times as quick as on an array of floats."""
     return value.astype(np.int64) if isinstance(value, ndarray) else int(value)

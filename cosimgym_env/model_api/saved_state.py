@@ -1,4 +1,4 @@
-"""A model's state as bytes, which can be loaded any number of times and in any process."""
+"""A copy of a model's state, which can be loaded any number of times and in any process."""
 
 import io
 import pickle
@@ -7,6 +7,7 @@ from collections.abc import Container
 from copy import copy
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import PurePath
 from typing import Any
 
 import cloudpickle
@@ -23,7 +24,7 @@ class CannotSave(CosimError):
 
 
 @dataclass(frozen=True)
-class SavedState:
+class PickledState:
     """`has_views` tells that arrays in it share their memory. They do so again when it is loaded."""
 
     data: bytes
@@ -35,34 +36,58 @@ class SavedState:
 
 
 class ShallowState:
-    """Shares its entries with the model, so it serves only one that `only_computes`."""
+    """Shares all but its dicts with the model, so it serves only one that `only_computes`."""
 
     has_views = False
 
     def __init__(self, state: Any) -> None:
-        self._state = copy(state)
+        self._state = _with_new_dicts(state)
 
     def load(self, model: Model | None = None, episode: Episode | None = None) -> Any:
-        return copy(self._state)
+        return _with_new_dicts(self._state)
 
 
-def state_before_call(model: Model, episode: Episode) -> SavedState | ShallowState:
-    """What is needed to undo the next `reset` or `step` in some copies."""
+SavedState = PickledState | ShallowState
+
+
+def state_before_call(model: Model, episode: Episode) -> SavedState:
+    """What is needed to undo the next `reset` or `step` of this object."""
     return ShallowState(model.get_state()) if only_computes(type(model)) else save_state(model, episode)
 
 
 def save_state(model: Model, episode: Episode | None) -> SavedState:
+    """For any object of that model, at any later time."""
     if not model.can_save_state:
         raise CannotSave(f"{type(model).__name__} cannot save its state")
-    return save(model.get_state(), model, episode)
+    state = model.get_state()
+    return (
+        ShallowState(state)
+        if only_computes(type(model)) and _is_plain(state)
+        else save(state, model, episode)
+    )
 
 
-def save(state: Any, model: Model | None = None, episode: Episode | None = None) -> SavedState:
+def save(state: Any, model: Model | None = None, episode: Episode | None = None) -> PickledState:
     pickler = _Pickler(model, episode)
-    saved = SavedState(pickler.dumps(state))
+    saved = PickledState(pickler.dumps(state))
     if shared := _shared_memory(pickler.arrays):
-        return SavedState(_Pickler(model, episode, shared).dumps(state), has_views=True)
+        return PickledState(_Pickler(model, episode, shared).dumps(state), has_views=True)
     return saved
+
+
+def _with_new_dicts(state: Any) -> Any:
+    if type(state) is not dict:
+        return copy(state)
+    return {key: _with_new_dicts(each) if type(each) is dict else each for key, each in state.items()}
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it holds only numbers, text, and arrays with their own memory."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    if type(value) is np.ndarray:
+        return value.base is None and value.dtype != object
+    return value is None or isinstance(value, (float, int, str, np.generic, PurePath))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

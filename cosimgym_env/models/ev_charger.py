@@ -11,7 +11,7 @@ from cosimgym_env.datafiles.sessions import Role, read_sessions
 from cosimgym_env.errors import CosimError, ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Programme, Setting, Values
 from cosimgym_env.model_api.arrays import FloatOrArray
-from cosimgym_env.model_api.elementwise import anywhere, clip, maximum, minimum, where
+from cosimgym_env.model_api.elementwise import anywhere, ceil, clip, maximum, minimum, where
 from cosimgym_env.model_api.quantities import (
     ANY_POWER,
     KWH,
@@ -136,7 +136,7 @@ class EVCharger(FileOptions, Model):
     def _outputs(self, power: Any, shortfall: Any) -> Values:
         stays, hours = self._stays, self._hours_a_step
         needed = maximum(self._wanted_soc - self.soc, 0.0) * self._kwh_per_soc * stays.connected
-        steps_left = maximum(-((_ROUNDING - stays.hours_left) // hours), 1.0)
+        steps_left = maximum(ceil((stays.hours_left - _ROUNDING) / hours), 1.0)
         return {
             "P_elec": power,
             "P_shortfall": shortfall,

@@ -9,22 +9,13 @@ import numpy as np
 
 from cosimgym_env.model_api import Clock, Episode, Model, Values
 from cosimgym_env.model_api.arrays import FloatOrArray, Mask
-from cosimgym_env.model_api.saved_state import (
-    CannotSave,
-    SavedState,
-    ShallowState,
-    save,
-    save_state,
-    state_before_call,
-)
+from cosimgym_env.model_api.saved_state import CannotSave, SavedState, save, save_state, state_before_call
 from cosimgym_env.plan.federates.parameters import is_number
 from cosimgym_env.runners import copies
 from cosimgym_env.runners.base import Runner, SavedObject, ServingObject, Warn
 from cosimgym_env.runners.episodes import RunningEpisodes
 from cosimgym_env.runners.factory import ModelFactory
 from cosimgym_env.runners.values import not_a_dict
-
-_Before = SavedState | ShallowState
 
 
 @dataclass
@@ -124,7 +115,7 @@ class VectorisedRunner(Runner):
     def _find_origins(self) -> None:
         self._origins = self.episodes.origins.astype(float) if self.episodes.latest_origin else 0
 
-    def _state_to_divide(self) -> _Before | None:
+    def _state_to_divide(self) -> SavedState | None:
         if self._can_divide_state and len(self._objects) == 1:
             try:
                 return state_before_call(self._objects[0].model, self._episode)
@@ -147,7 +138,7 @@ class VectorisedRunner(Runner):
             self._objects.insert(0, _ModelObject(self._make(), mask))
         return self.factory.initial_outputs(self._objects[0].model, self._episode, self._leads)
 
-    def _keep_others(self, changed: _ModelObject, before: _Before, mask: Mask) -> None:
+    def _keep_others(self, changed: _ModelObject, before: SavedState, mask: Mask) -> None:
         """Give the object's copies outside the mask the state that they had before."""
         try:
             changed.model.set_state(self._by_copy(copies.merge, before, changed.model, mask))
@@ -157,7 +148,7 @@ class VectorisedRunner(Runner):
             model.set_state(before.load(model, self._episode))
             changed.copies = changed.copies & mask
 
-    def _by_copy(self, combine: Callable[..., Any], saved: _Before, model: Model, *arguments: Any) -> Any:
+    def _by_copy(self, combine: Callable[..., Any], saved: SavedState, model: Model, *arguments: Any) -> Any:
         """A function of copies.py, for a saved state and the model's present one."""
         if saved.has_views:
             raise CannotSave("arrays in its state share their memory")
