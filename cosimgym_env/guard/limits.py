@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosimgym_env.guard.effects import Effects
+from cosimgym_env.guard.paths import TINY
 from cosimgym_env.guard.trial_models import DIRECTION, PARTS, WORST, TrialGrid
 from cosimgym_env.guard.trials import Trial, Trials
 from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray
@@ -22,6 +23,7 @@ TOLERANCE = 1e-5, np.inf
 #: Each further trial of a grid is a power flow, so its limits are met less closely. The most goes by units.
 _SHARE_IN_A_GRID, _TOLERANCES_IN_A_GRID = 1e-2, {"pu": 1e-3, "%": 1.0}
 _MOST_MARGIN = 0.25  # of the band's width
+_STRAIGHT = np.array([1.0, 0.0])[:, None, None]
 
 
 class Limit(Protocol):
@@ -50,6 +52,10 @@ class Limit(Protocol):
     def excess_of_part(self, trial: Trial, start: Trial) -> FloatArray:
         """At the `worst_part` of the `start`."""
         return trial.measured(self.excess)
+
+    def curvature(self, trial: Trial) -> FloatArray:
+        """A slope and a bend: the excess falls by `x` where `changes` promise `slope * x + bend * x**2`."""
+        return _STRAIGHT
 
 
 class BandSide(Limit):
@@ -130,6 +136,18 @@ class BandSide(Limit):
             for each in (start, trial)
         )
         return np.asarray(trial.measured(self.excess) - (worst - own).real * self.link.scale)
+
+    def curvature(self, trial: Trial) -> FloatArray:
+        """A line's power is a parabola in its current, or its drop of voltage. One trial gives its bend."""
+        name, grid = self.link.source, self._trials.models[self.link.source]
+        if not (self._has_parts and trial.outputs[name]):
+            return _STRAIGHT
+        assert isinstance(grid, TrialGrid)
+        rises = grid.rises(trial.outputs[name][-1], self.link.port)
+        real, linear = (each[:, self.instances] * self.link.scale for each in rises)
+        bend = (real - linear) / np.maximum(real**2, TINY)
+        bend *= abs(bend * real) < 0.5  # beyond that, a tap has moved or the power flow has failed
+        return np.array([1 - 2 * bend * real, bend])
 
     def value(self, trial: Trial) -> FloatArray:
         """As the last of its `steps` ends."""

@@ -12,8 +12,8 @@ from cosimgym_env.model_api.arrays import FloatArray, Mask
 
 #: It stands in for a divisor of 0.
 TINY = 1e-100
-#: The share of the tolerance to aim within a limit. In a grid, a secant ends further within than it aims.
-_AIM = 0.1
+_AIM = 0.5  # of the tolerance, within a limit
+_LEAST_SLOPE = 0.1  # so that an excess keeps its sign, however far it is
 
 
 @dataclass
@@ -34,7 +34,8 @@ class Path:
         self.gain = gains.sum(axis=2)
         if gains.shape[2] > 1:
             order = np.argsort(self.most / np.maximum(self.speeds, TINY), axis=2)
-            gains, rates = np.take_along_axis(gains, order, 2), np.take_along_axis(rates, order, 2)
+            order += np.arange(0, order.size, order.shape[2]).reshape(*order.shape[:2], 1)
+            gains, rates = gains.take(order), rates.take(order)
         # As each move ends in its turn: the gain of those that have ended, and the rate of the others.
         self._gained = gains.cumsum(axis=2) - gains
         self._rates = np.maximum(rates[..., ::-1].cumsum(axis=2)[..., ::-1], TINY)
@@ -62,20 +63,24 @@ class Bracket:
     """Finds the gain at which the excess is just below 0, by secants and bisection, for copies by rows.
 
     A full or an empty device makes the excess flat on one side. Only the other side's points then count.
+    `slope` and `bend` are a `Limit.curvature`, by which each excess is turned into a gain.
     """
 
-    def __init__(self, excess: FloatArray, tolerance: FloatArray) -> None:
-        self._tolerance = tolerance
+    def __init__(
+        self, excess: FloatArray, tolerance: FloatArray, slope: FloatArray, bend: FloatArray
+    ) -> None:
+        self._slope, self._bend = slope + 2 * bend * excess, bend
+        excess, self._tolerance = self._as_gain(excess), -self._as_gain(-tolerance)
         #: The latest point that breaks the limit and the latest that keeps it, and the slope up to each.
         self._gains = np.array([0 * excess, excess + np.inf])
         self._excess, self._slopes = np.array([excess, excess + np.nan]), np.full(self._gains.shape, np.nan)
         self._latest = 0 * excess, excess
         #: The gain to try next.
-        self.wanted = excess + _AIM * tolerance
+        self.wanted = excess + _AIM * self._tolerance
 
     def add(self, gain: FloatArray, excess: FloatArray) -> Mask:
         """Take in a trial, and tell where the search must go on."""
-        is_kept, aim = excess <= 0, -_AIM * self._tolerance
+        excess, is_kept, aim = self._as_gain(excess), excess <= 0, -_AIM * self._tolerance
         is_own = np.array([~is_kept, is_kept])
         with np.errstate(divide="ignore", invalid="ignore"):
             self._slopes = np.where(is_own, (excess - self._excess) / (gain - self._gains), self._slopes)
@@ -90,3 +95,6 @@ class Bracket:
         (low, high), self._latest = self._gains, (gain, excess)
         self.wanted = np.where((wanted > low) & (wanted < high), wanted, (low + high) / 2)
         return (~is_kept | (excess < -self._tolerance)) & (high - low > self._tolerance / 4)
+
+    def _as_gain(self, excess: FloatArray) -> FloatArray:
+        return excess * np.maximum(self._slope - self._bend * excess, _LEAST_SLOPE)

@@ -213,7 +213,8 @@ class Search:
         if not is_open.any():
             return start, excess
         share, most = group.tolerances[:, chosen]
-        bracket, trial = Bracket(excess, np.minimum(path.gain * share, most)), start
+        slope, bend = _of(chosen, [each.curvature(start) for each in group.limits])
+        bracket, trial = Bracket(excess, np.minimum(path.gain * share, most), slope, bend), start
         best = tried = np.zeros(path.moves.shape)
         for _ in range(_MOST_TRIALS):
             shares = np.where(is_open[..., None], path.shares(np.minimum(bracket.wanted, path.gain)), best)

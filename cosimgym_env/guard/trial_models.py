@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from contextlib import closing
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosimgym_env.model_api import Model, Values
+from cosimgym_env.model_api import Values
 from cosimgym_env.model_api.arrays import FloatArray
-from cosimgym_env.model_api.base import only_computes
+from cosimgym_env.model_api.saved_state import SavedState, state_before_call
 from cosimgym_env.models.simulators.grid import Grid, as_last_seen, input_columns, worse_side
 from cosimgym_env.models.simulators.sensitivities import WITH_LOSSES, Sensitivities
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor, at_start
@@ -21,7 +20,7 @@ from cosimgym_env.runners.plain import ScalarRunner
 #: Outputs by name, each as copies by instances.
 Outputs = dict[str, FloatArray]
 
-PARTS, WORST, DIRECTION, _CURRENTS = "#parts", "#worst", "#direction", "#currents"
+PARTS, WORST, DIRECTION, _CURRENTS, _INPUTS = "#parts", "#worst", "#direction", "#currents", "#inputs"
 
 _MOST_HALVINGS = 20
 _FAR = 1e4  # beyond any limit of a voltage, a loading or a power in kW
@@ -34,8 +33,8 @@ class TrialModel:
         self.predictor, self.federate, self.outputs = predictor, predictor.federate, outputs
         self._is_scalar = isinstance(predictor.runner, ScalarRunner)
         self._has_stepped, self._episodes = False, b""
-        #: The attributes of the only object at present, if copying them is enough to go back there.
-        self._present: Values | None = None
+        #: The state of the only object at present, if that is enough to go back there.
+        self._present: SavedState | None = None
         #: The further outputs that `show` its states.
         self.states: list[str] = []
         self._paths: list[Path] = []
@@ -48,20 +47,21 @@ class TrialModel:
         else:
             predictor.follow(current, hides_draws=True)
         served, *others = predictor.runner.objects()
-        self._has_stepped, self._episodes, self._model = False, episodes, served.model
-        self._present = (
-            None if others or not _is_plain(served.model) else self._copied(served.model.get_state())
-        )
+        self._model, self._episode = served.model, served.episode
+        self._has_stepped, self._episodes, self._present = False, episodes, None
+        if served.model.vectorised and not others:
+            self._present = state_before_call(served.model, served.episode)
 
     @property
     def has_states_in_attributes(self) -> bool:
         """Only then can a trial read and set them."""
-        return _is_in_attributes(self._model)
+        state = self._model.get_state()
+        return isinstance(state, dict) and state.keys() <= vars(self._model).keys()
 
     def restart(self) -> None:
         """Go back to the present."""
         if self._has_stepped and self._present is not None:
-            self._model.set_state(self._copied(self._present))
+            self._model.set_state(self._present.load(self._model, self._episode))
         elif self._has_stepped:
             self.predictor.restart()
         self._has_stepped = False
@@ -93,11 +93,6 @@ class TrialModel:
         for (name,), each in zip(self._paths, values, strict=True):
             setattr(self._model, name, each.item() if self._is_scalar else each.copy())
 
-    def _copied(self, state: Values) -> Values:
-        if only_computes(self.predictor.model):
-            return dict(state)
-        return {key: each.copy() if type(each) is np.ndarray else each for key, each in state.items()}
-
     def _read_states(self) -> Iterable[Any]:
         if self._present is None or not self._are_attributes:
             return States(dict.fromkeys(self._paths, np.zeros(0))).read(self.predictor).values()
@@ -115,19 +110,19 @@ class TrialGrid(TrialModel):
         super().__init__(predictor, outputs)
         self.columns = input_columns(self.federate.inputs)
         self._shape = (*predictor.shape, max(each.stop for each in self.columns.values()))
-        #: For each tick, the latest inputs and their outputs.
-        self._solved: dict[int, tuple[FloatArray, Outputs]] = {}
+        #: For each tick, the latest outputs.
+        self._solved: dict[int, Outputs] = {}
 
     def follow(self, current: CurrentState, episodes: bytes) -> None:
         super().follow(current, episodes)
         self._solved, self._now = {}, current.tick
 
     def step(self, inputs: Values, tick: int) -> Outputs:
-        rows = self._as_rows(inputs, self._shape)
-        before, values = self._solved.get(tick) or (np.nan, {})
-        if not (has_changed := (rows != before).any(axis=2)).any():
-            return values
-        values = {key: each.copy() for key, each in values.items()}
+        rows, before = self._as_rows(inputs, self._shape), self._solved.get(tick, {})
+        has_changed = (rows != before[_INPUTS]).any(axis=2) if before else np.ones(rows.shape[:2], bool)
+        if not has_changed.any():
+            return before
+        values = {key: each.copy() for key, each in before.items() if key != _INPUTS} | {_INPUTS: rows}
         for served in self.predictor.runner.objects():
             is_served = np.zeros_like(has_changed)
             is_served[served.copies, slice(None) if served.instance is None else served.instance] = True
@@ -139,7 +134,7 @@ class TrialGrid(TrialModel):
                     if key not in values:
                         values[key] = np.empty(cases.shape + found.shape[1:], found.dtype)
                     values[key][cases] = found
-        self._solved[tick] = rows, values
+        self._solved[tick] = values
         return values
 
     def gradients(self, outputs: Values, key: str, columns: slice) -> FloatArray:
@@ -149,16 +144,22 @@ class TrialGrid(TrialModel):
         worst = outputs[key + WORST], outputs[key + DIRECTION], outputs.get(_CURRENTS)
         return self._sensitivities.gradients(key, *worst, columns) * worse_side(key)
 
+    def rises(self, outputs: Values, key: str) -> tuple[FloatArray, FloatArray]:
+        """How much worse the `WORST` part is than without load: in the power flow, and by the gradients."""
+        worst = outputs[key + WORST], outputs[key + DIRECTION]
+        without_load, linear = self._sensitivities.linear(key, *worst, outputs[_INPUTS])
+        return outputs[key] * worse_side(key) - without_load, linear
+
     def _solve(self, grid: Grid, rows: FloatArray, local: FloatArray) -> dict[str, NDArray[Any]]:
         """A case without a solution is far beyond all limits, with the gradients of lower powers."""
-        flows = grid.flows(rows, local)
+        flows = grid.flows(rows, local, only=self.outputs)
         has_failed, found = ~flows.converged, dict[str, NDArray[Any]]()
         for _ in range(_MOST_HALVINGS):
             if flows.converged.all():
                 break
             is_power = self._as_rows({key: key.endswith((".P", ".Q")) for key in self.columns}, (1, 1))[0] > 0
             rows = np.where(~flows.converged[:, None] & is_power, rows / 2, rows)
-            flows = grid.flows(rows, local)
+            flows = grid.flows(rows, local, only=self.outputs)
         for key in self.outputs:
             if key == "converged":
                 found[key] = 1.0 - has_failed
@@ -199,24 +200,6 @@ def trial_model(predictor: Predictor, outputs: list[str]) -> TrialModel:
     return (TrialGrid if issubclass(predictor.model, Grid) and are_results else TrialModel)(
         predictor, outputs
     )
-
-
-def _is_in_attributes(model: Model) -> bool:
-    state = model.get_state()
-    return isinstance(state, dict) and all(isinstance(key, str) and key in vars(model) for key in state)
-
-
-def _is_plain(model: Model) -> bool:
-    """Whether its steps change only numbers and arrays in its attributes."""
-
-    def is_plain(value: Any) -> bool:
-        if isinstance(value, np.ndarray):
-            return value.base is None and value.dtype != object
-        return isinstance(value, Real | str | None)
-
-    if not (model.vectorised and _is_in_attributes(model)):
-        return False
-    return only_computes(type(model)) or all(map(is_plain, model.get_state().values()))
 
 
 def filled(shape: tuple[int, ...], value: Any, kind: type = float) -> FloatArray:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from cosimgym_env import CosimError, Model, Port, ScenarioError, export_policy, train
+from cosimgym_env.models.simulators.power_flow.model import PowerFlow
 from cosimgym_env.multiagent import parallel_env
 from cosimgym_env.plan.build import build
 from fitting import cabins
@@ -173,6 +174,23 @@ def test_limits_hold_however_the_action_reaches_them(written):
 @pytest.mark.parametrize("action", ["car.*/modulation", {"topic": "car.*/modulation", "bins": 3}])
 def test_a_grid_keeps_its_limits_in_the_real_power_flow(action):
     assert_kept(village(action=action, power=22000), count=6)
+
+
+def test_the_first_correction_allows_for_the_bend_of_a_power_flow(monkeypatch):
+    written, solved, flows = village(power=22000), [], PowerFlow.flows
+    del written["agent"]["constraints"][1]
+
+    def counted(grid, inputs, *arguments, **options):
+        solved.append(len(inputs))
+        return flows(grid, inputs, *arguments, **options)
+
+    monkeypatch.setattr(PowerFlow, "flows", counted)
+    with gym.make("CosimGym-v0", scenario=written) as env:
+        env.reset(seed=0)
+        env.step(np.ones(13))
+        solved.clear()
+        assert env.step(np.ones(13))[-1]["correction"] > 0.5
+    assert solved == [1, 1]
 
 
 def test_an_action_that_collapses_the_grid_is_brought_back():

@@ -1,6 +1,6 @@
 """What the models `pandapower` and `opendss` share, so that a scenario can use either."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from math import sqrt
 from typing import Any
@@ -75,11 +75,14 @@ class Flows:
 class Grid(Model):
     """A model that takes part in a programme through its power flow, and not through `constrain`."""
 
-    def flows(self, inputs: FloatArray, local: FloatArray, holds_controls: bool = False) -> Flows:
+    def flows(
+        self, inputs: FloatArray, local: FloatArray, holds_controls: bool = False, only: Collection[str] = ()
+    ) -> Flows:
         """Solve a case for each row of `inputs`, whose columns are the `input_columns`, at those local times.
 
         The cases follow each other as steps from the present state, which stays as it was. With
         `holds_controls`, taps and capacitors do not react, and results are precise enough for differences.
+        If `only` some outputs are needed, the others may be left out, as may what only losses need.
         """
         raise NotImplementedError
 

@@ -31,6 +31,7 @@ class Sensitivities:
             return np.where(is_solved, values[1:] - values[0], 0).T / changes
 
         self._parts = {output: slopes(each) for output, each in flows.parts.items()}
+        self._at_inputs = {output: each[0] for output, each in flows.parts.items()}
         currents = slopes(flows.currents)
         # A branch loses its impedance times the square of its current, which its ends share.
         lost, squares = np.zeros((2, len(flows.branches)), complex)
@@ -44,6 +45,13 @@ class Sensitivities:
     def spans(self, output: str, widths: FloatArray) -> FloatArray:
         """How far each part of the output can move, if each column moves by its width."""
         return np.asarray(abs(self._parts[output]) @ widths)
+
+    def linear(
+        self, output: str, parts: NDArray[np.intp], directions: NDArray[Any], moves: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """For each case, that part in that direction: at the operating point, and its growth by `moves`."""
+        growth = np.einsum("...i,...i", self._parts[output][parts], moves)
+        return (directions.conj() * self._at_inputs[output][parts]).real, (directions.conj() * growth).real
 
     def gradients(
         self,

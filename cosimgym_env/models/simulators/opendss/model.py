@@ -1,7 +1,7 @@
 """The model `opendss`."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from pathlib import Path
@@ -111,7 +111,9 @@ class OpenDSS(Grid):
     def step(self, inputs: Values, clock: Clock) -> Values:
         return self._solve(self._dss.Solution.Solve, inputs, clock, clock.local)
 
-    def flows(self, inputs: FloatArray, local: FloatArray, holds_controls: bool = False) -> Flows:
+    def flows(
+        self, inputs: FloatArray, local: FloatArray, holds_controls: bool = False, only: Collection[str] = ()
+    ) -> Flows:
         solution, columns, cases = self._dss.Solution, input_columns(self.inputs), []
         mode, tolerance = solution.ControlMode(), solution.Convergence()
         if holds_controls:

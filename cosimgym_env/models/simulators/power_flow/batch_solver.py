@@ -67,7 +67,8 @@ class BatchSolver:
 
     def with_phasors(self, powers: Powers) -> WithPhasors:
         results, nodes = self._calculate(powers, _OUTPUTS | {ComponentType.node: ["u_pu", "u_angle"]})
-        return results, nodes["u_pu"] * np.exp(1j * nodes["u_angle"]), self._branches
+        phasors = nodes["u_pu"] * np.exp(1j * nodes["u_angle"])
+        return WithPhasors(results.converged, results.voltage, phasors, self._branches, lambda: results)
 
     def _calculate(self, powers: Powers, wanted: Any) -> tuple[Results, Any]:
         cases, shares = len(powers), self._driven_shares

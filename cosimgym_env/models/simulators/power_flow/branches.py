@@ -21,6 +21,7 @@ class Branches:
         rows = {table: np.arange(*span) for table, span in net._pd2ppc_lookups["branch"].items()}
         self.lines = _rows_of(rows, "line")
         self.trafos = _rows_of(rows, "trafo", "trafo3w")
+        self.rates_trafos_by_power = net.user_pf_options.get("trafo_loading") == "power"
         self.lossy = _rows_of(rows, "line", "trafo", "trafo3w", "impedance")
         self._nodes = case["branch"][:, [idx_brch.F_BUS, idx_brch.T_BUS]].real.astype(int).T
         rated_kva = 1e3 * np.sqrt(3) * _rated_ka(net, rows) * case["bus"][self._nodes, idx_bus.BASE_KV]
@@ -33,10 +34,16 @@ class Branches:
         to_to, from_from, from_to, to_from = 1e3 * case["baseMVA"] * admittances
         self._own, self._mutual = np.array([from_from, to_to]), np.array([from_to, to_from])
 
-    def at_ends(self, nodes: Phasors) -> tuple[Phasors, Phasors]:
+    def at_ends(
+        self, nodes: Phasors, rows: NDArray[np.intp] | slice = slice(None)
+    ) -> tuple[Phasors, Phasors]:
         """From each case's node voltages: the voltages in pu, and the currents in kVA at 1 pu."""
-        voltages = nodes.take(self._nodes, axis=1)
-        return voltages, self._own * voltages + self._mutual * voltages[:, ::-1]
+        voltages = nodes.take(self._nodes[:, rows], axis=1)
+        return voltages, self._own[:, rows] * voltages + self._mutual[:, rows] * voltages[:, ::-1]
+
+    def loadings(self, nodes: Phasors, rows: NDArray[np.intp]) -> Phasors:
+        """For each case, the complex current at each end of those branches, in percent of its rating."""
+        return (self.at_ends(nodes, rows)[1] * self.percent_per_kva[:, rows]).reshape(len(nodes), -1)
 
     def admittances(self, nodes: int) -> Phasors:
         """The matrix from the nodes' voltages to the currents that they feed into the branches."""

@@ -4,12 +4,13 @@ One call of power-grid-model takes longer to set up than this takes to solve, an
 each step. The matrix is that of pandapower's own per-unit buses and branches.
 """
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 from pandapower.pypower import idx_bus
 
+from cosimgym_env.model_api.arrays import FloatArray, Mask
 from cosimgym_env.models.simulators.power_flow.branches import Branches
 from cosimgym_env.models.simulators.power_flow.elements import Group
 from cosimgym_env.models.simulators.power_flow.pandapower_solver import PandapowerSolver
@@ -63,32 +64,37 @@ class DenseSolver:
         self._impedances, self._into_slack = impedances.T.copy(), admittances[slack].T.copy()
 
     def solve(self, powers: Powers) -> Results:
-        return self.with_phasors(powers)[0]
+        return self.with_phasors(powers).results()
 
     def with_phasors(self, powers: Powers) -> WithPhasors:
-        branches, loads = self._branches, self._fixed_powers[None].repeat(len(powers), axis=0)
+        loads = self._fixed_powers[None].repeat(len(powers), axis=0)
         for nodes_once, entries in self._driven:
             loads[:, nodes_once] += powers[:, entries]
         with np.errstate(all="ignore"):
             nodes, converged = self._iterate(loads)
         nodes *= self._is_supplied
+        voltage = abs(nodes).take(self._bus_nodes, axis=1)
+        results = partial(self._results, converged, voltage, nodes, loads)
+        return WithPhasors(converged, voltage, nodes, self._branches, results)
+
+    def _results(self, converged: Mask, voltage: FloatArray, nodes: Phasors, loads: Powers) -> Results:
+        branches = self._branches
         voltages, currents = branches.at_ends(nodes)
         loading = (abs(currents) * branches.percent_per_kva).max(axis=1)
         losses = (voltages * currents.conj()).real.sum(axis=1).take(branches.lossy, axis=1)
         supplied = nodes.take(self._slack, axis=1) * _times(nodes, self._into_slack).conj()
         supplied = np.where(converged, (supplied + loads.take(self._slack, axis=1)).sum(axis=1), 0.0)
-        results = Results(
+        return Results(
             converged,
-            voltage=abs(nodes).take(self._bus_nodes, axis=1),
+            voltage,
             line_loading=loading.take(branches.lines, axis=1),
             trafo_loading_max=loading.take(branches.trafos, axis=1).max(axis=1, initial=0),
             losses=losses.sum(axis=1),
             P=supplied.real.copy(),
             Q=supplied.imag.copy(),
         )
-        return results, nodes, branches
 
-    def _iterate(self, loads: Powers) -> tuple[Phasors, NDArray[np.bool_]]:
+    def _iterate(self, loads: Powers) -> tuple[Phasors, Mask]:
         """Each case stops by itself, so that the others do not change its result. One that fails is 0."""
         found, converged = np.zeros(loads.shape, complex), np.zeros(len(loads), bool)
         cases, nodes = np.arange(len(loads)), self._without_load

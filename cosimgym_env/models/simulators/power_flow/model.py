@@ -1,6 +1,7 @@
 """The model `pandapower`: its parameters and ports."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -33,7 +34,8 @@ from cosimgym_env.models.simulators.power_flow.elements import (
     select,
 )
 from cosimgym_env.models.simulators.power_flow.network import load_network, refuse_text_for_numbers
-from cosimgym_env.models.simulators.power_flow.solver import RememberingSolver
+from cosimgym_env.models.simulators.power_flow.solver import Powers, RememberingSolver
+from cosimgym_env.models.simulators.sensitivities import WITH_LOSSES
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -81,6 +83,7 @@ class PowerFlow(Grid):
             self.outputs[f"{group.name}.voltage"] = group_voltage(size)
             rows = net.bus.index.get_indexer(net[group.table]["bus"].iloc[list(group.rows)])
             self._bus_rows[f"{group.name}.voltage"] = rows if size else rows.item()
+        self._columns = input_columns(self.inputs)
 
     def reset(self, episode: Episode) -> Values:
         return self._solve({name: episode.init_state.get(name, 0.0) for name in self.inputs})
@@ -98,35 +101,39 @@ class PowerFlow(Grid):
     def set_state(self, state: None) -> None:
         pass
 
-    def flows(self, inputs: FloatArray, local: FloatArray, holds_controls: bool = False) -> Flows:
-        columns = input_columns(self.inputs)
-        powers = [
-            inputs[:, columns[f"{group.name}.P"]]
-            + 1j * (0 if group.table == "gen" else inputs[:, columns[f"{group.name}.Q"]])
-            for group in self._groups
-        ]
-        results, nodes, branches = self._solver.with_phasors(np.hstack(powers))
-        voltages, currents = branches.at_ends(nodes)
-        loadings, flat = currents * branches.percent_per_kva, (len(inputs), -1)
-        lines, trafos = (loadings[..., each].reshape(flat) for each in (branches.lines, branches.trafos))
-        # The option `trafo_loading` can rate a transformer by its power, in place of its current.
-        trafos *= (results.trafo_loading_max / abs(trafos).max(axis=1, initial=1e-12))[:, None]
-        others = {name: results.voltage[:, row] for name, row in self._bus_rows.items() if not np.ndim(row)}
-        others |= {"losses": results.losses, "P": results.P, "Q": results.Q}
-        parts = result_parts(results.voltage, lines, trafos, others)
-        numbers = np.tile(np.arange(currents.shape[-1]), 2)
-        return Flows(results.converged, parts, voltages.reshape(flat), currents.reshape(flat), numbers)
+    def flows(
+        self, inputs: FloatArray, local: FloatArray, holds_controls: bool = False, only: Collection[str] = ()
+    ) -> Flows:
+        powers = self._powers({key: inputs[:, None, columns] for key, columns in self._columns.items()})
+        converged, voltage, nodes, branches, results = self._solver.with_phasors(powers[:, 0])
+        wanted, none = only or self.outputs, np.zeros((len(inputs), 0), complex)
+        lines = branches.loadings(nodes, branches.lines) if "line_loading_max" in wanted else none
+        trafos = branches.loadings(nodes, branches.trafos)
+        if branches.rates_trafos_by_power:
+            trafos *= (results().trafo_loading_max / abs(trafos).max(axis=1, initial=1e-12))[:, None]
+        others = {name: voltage[:, row] for name, row in self._bus_rows.items() if not np.ndim(row)}
+        voltages = currents = none
+        if WITH_LOSSES.keys() & wanted:
+            others |= {key: each for key, each in results()._asdict().items() if key in WITH_LOSSES}
+            voltages, currents = (each.reshape(len(inputs), -1) for each in branches.at_ends(nodes))
+        numbers = np.tile(np.arange(currents.shape[1] // 2), 2)
+        return Flows(converged, result_parts(voltage, lines, trafos, others), voltages, currents, numbers)
+
+    def _powers(self, inputs: Values) -> Powers:
+        """With the inputs' axes of copies and instances, if any, and then one for all groups' elements."""
+        parts = [(_power(inputs, group, "P"), _power(inputs, group, "Q")) for group in self._groups]
+        shape = np.broadcast_shapes(*(each.shape[:-1] for pair in parts for each in pair))
+        powers, first = np.empty((*shape, sum(len(group.rows) for group in self._groups)), complex), 0
+        for active, reactive in parts:
+            own = powers[..., first : first + active.shape[-1]]
+            own.real, own.imag, first = active, reactive, first + active.shape[-1]
+        return powers
 
     def _solve(self, inputs: Values) -> Values:
         """Outputs have the inputs' axes of copies and instances, if any."""
-        parts = [_power(inputs, group, "P") + 1j * _power(inputs, group, "Q") for group in self._groups]
-        shape = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
-        powers = np.empty((*shape, sum(part.shape[-1] for part in parts)), complex)
-        first = 0
-        for part in parts:
-            powers[..., first : first + part.shape[-1]] = part
-            first += part.shape[-1]
-        results = self._solver.solve(powers.reshape(prod(shape), first))
+        powers = self._powers(inputs)
+        shape = powers.shape[:-1]
+        results = self._solver.solve(powers.reshape(prod(shape), powers.shape[-1]))
         voltage = results.voltage
         highest = voltage.max(axis=1)
         outputs = results._asdict() | {

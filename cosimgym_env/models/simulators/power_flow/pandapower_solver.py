@@ -63,7 +63,8 @@ class PandapowerSolver:
             results.append(self._solve_case(case))
             size, degrees = np.nan_to_num(self.net._ppc["bus"][:, [VM, VA]].T)
             phasors.append(size * np.exp(1j * np.radians(degrees)) if results[-1][0] else 0j * size)
-        return Results(*map(np.array, zip(*results, strict=True))), np.array(phasors), self._branches
+        found = Results(*map(np.array, zip(*results, strict=True)))
+        return WithPhasors(found.converged, found.voltage, np.array(phasors), self._branches, lambda: found)
 
     def solve_without_groups(self) -> Any:
         """The network with every group at 0, solved, so that it holds pandapower's matrices."""

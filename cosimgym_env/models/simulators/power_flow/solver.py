@@ -47,8 +47,14 @@ class Results(NamedTuple):
     Q: NDArray[np.float64]
 
 
-#: The results, the voltage of each node of pandapower's matrix, and the branches between those nodes.
-WithPhasors = tuple[Results, Phasors, "Branches"]
+class WithPhasors(NamedTuple):
+    """The `nodes` of pandapower's matrix, and the branches between them. `results` may take a while."""
+
+    converged: NDArray[np.bool_]
+    voltage: NDArray[np.float64]
+    nodes: Phasors
+    branches: "Branches"
+    results: Callable[[], Results]
 
 
 class Solver(Protocol):
