@@ -18,6 +18,8 @@ from cosimgym_env.errors import CosimError
 from cosimgym_env.model_api.base import Model, only_computes
 from cosimgym_env.model_api.clock import Episode
 
+_COPIED = (dict, list)
+
 
 class CannotSave(CosimError):
     """A state cannot be copied, or does not fit the model that is to take it. The message says why."""
@@ -36,15 +38,15 @@ class PickledState:
 
 
 class ShallowState:
-    """Shares all but its dicts with the model, so it serves only one that `only_computes`."""
+    """Shares all but its dicts and lists with the model, so it serves only one that `only_computes`."""
 
     has_views = False
 
     def __init__(self, state: Any) -> None:
-        self._state = _with_new_dicts(state)
+        self._state = _shallow_copy(state)
 
     def load(self, model: Model | None = None, episode: Episode | None = None) -> Any:
-        return _with_new_dicts(self._state)
+        return _shallow_copy(self._state)
 
 
 SavedState = PickledState | ShallowState
@@ -75,16 +77,21 @@ def save(state: Any, model: Model | None = None, episode: Episode | None = None)
     return saved
 
 
-def _with_new_dicts(state: Any) -> Any:
-    if type(state) is not dict:
-        return copy(state)
-    return {key: _with_new_dicts(each) if type(each) is dict else each for key, each in state.items()}
+def _shallow_copy(state: Any) -> Any:
+    """With new dicts and lists at every depth, since those who load a state may write into them."""
+    if type(state) is dict:
+        return {key: _shallow_copy(each) if type(each) in _COPIED else each for key, each in state.items()}
+    if type(state) is list:
+        return [_shallow_copy(each) if type(each) in _COPIED else each for each in state]
+    return copy(state)
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether it holds only numbers, text, and arrays with their own memory."""
-    if isinstance(value, dict | list | tuple):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    """Whether a `_shallow_copy` shares only numbers, text, and arrays with their own memory."""
+    if type(value) in _COPIED:
+        return all(map(_is_plain, value.values() if type(value) is dict else value))
+    if isinstance(value, tuple):
+        return all(type(each) not in _COPIED and _is_plain(each) for each in value)
     if type(value) is np.ndarray:
         return value.base is None and value.dtype != object
     return value is None or isinstance(value, (float, int, str, np.generic, PurePath))

@@ -20,7 +20,12 @@ def test_a_state_is_shared_only_where_later_steps_cannot_change_it():
     model.parts["count"] = saved.load()["parts"]["count"] = 2
     assert saved.load()["level"] is model.level and saved.load()["parts"] == {"count": 1}
 
-    buffer = np.ones(4)
+    for kind in (list, tuple):
+        model.parts = kind([{"counts": [1]}])
+        save_state(model, episode).load()["parts"][0]["counts"].clear()
+        assert model.parts[0] == {"counts": [1]}
+
+    buffer, model.parts = np.ones(4), None
     model.level = buffer[:2]
     saved = save_state(model, episode)
     buffer[:] = 0
