@@ -36,6 +36,7 @@ class Training(Config):
     normalize_observations: bool = True
     normalize_rewards: bool = True
     bootstrap: bool | Annotated[float, Field(gt=0, lt=1)] = True
+    episodes_in_a_row: Annotated[int, Field(ge=1)] = 1
     evaluations: Annotated[int, Field(ge=1)] = 20
 
     @property

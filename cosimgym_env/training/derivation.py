@@ -13,10 +13,11 @@ from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.rollout import costs
 from cosimgym_env.scenario.training import Training
 from cosimgym_env.scenario.writer import to_yaml
+from cosimgym_env.training.episodes_in_a_row import continuous_settings, in_a_row
 from cosimgym_env.training.ppo_settings import ppo_settings
 from cosimgym_env.training.preparation import Preparation
 from cosimgym_env.training.surrogates import fits_in
-from cosimgym_env.training.teachers import demonstrate, training_episodes
+from cosimgym_env.training.teachers import demonstrate, for_teacher, training_episodes
 
 logger = logging.getLogger("cosimgym_env")
 
@@ -34,28 +35,30 @@ def derive(
     if compiled.plan.agent is None:
         raise CosimError(f"'{compiled.plan.name}' has no agent, so no policy can act in it.")
     preparation = learnt_on = preparation or Preparation(compiled)
-    remarks: list[str] = []
-    if preparation.length != compiled.plan.agent.length:
-        remarks.append(f"Under a demand charge, training runs episodes of {preparation.length} steps.")
-    compiled = preparation.with_its_episodes(compiled)
+    written, remarks = compiled.loaded.data.get("training") or {}, list[str]()
     with problems.at(("training", "surrogate")):
         derived = _surrogate(compiled, preparation, progress, remarks) if config.may_use_surrogates else {}
     if problems:
         raise problems.error()
     if compiled.loaded.scenario.agents:
         derived["policy"] = "shared" if compiled.loaded.scenario.has_shared_policy else "central"
+    if config.is_derived and config.bootstrap and not preparation.episode_clocks:
+        derived |= continuous_settings(compiled)
     if derived.get("surrogate"):
         compiled, learnt_on = preparation.surrogates.scenario, preparation.of_surrogates
-    teacher, most_episodes = "none", 0
+    compiled, teacher, most_episodes = completed(compiled, derived), "none", 0
+    config = compiled.loaded.scenario.training
+    taught = for_teacher(compiled, config)
     if config.may_imitate:
         with problems.at(("training", "imitate")):
-            teacher, most_episodes = _teacher(compiled, remarks)
+            teacher, most_episodes = _teacher(taught, remarks)
         if problems:
             raise problems.error()
     if config.is_derived:
         allowed = costs.copies_allowed(compiled, lambda: learnt_on.independence)
         seconds, clocks = costs.seconds_a_step(compiled, allowed), preparation.episode_clocks
-        derived |= ppo_settings(compiled, allowed, seconds, bool(clocks), teacher)
+        learnt = in_a_row(compiled, config.episodes_in_a_row)
+        derived |= ppo_settings(learnt, allowed, seconds, bool(clocks), teacher)
         if clocks:
             remarks.append(
                 f"{clocks[0]} tells the time in the episode, so the policy will not work beyond one."
@@ -63,9 +66,10 @@ def derive(
     if config.may_imitate:
         derived["imitate"] = teacher
     if teacher != "none":
+        assert taught.plan.agent
         steps = min(_MOST_IMITATED_STEPS, derived.get("steps", config.steps) / 10)
-        derived["imitation_episodes"] = min(most_episodes, ceil(steps / preparation.length))
-    derived = _left_open(derived, compiled.loaded.data.get("training") or {})
+        derived["imitation_episodes"] = min(most_episodes, ceil(steps / taught.plan.agent.length))
+    derived = _left_open(derived, written)
     if progress and derived:
         print(" ".join([*remarks, "These settings were derived:"]), flush=True)
         print(to_yaml({"training": derived}), end="", flush=True)

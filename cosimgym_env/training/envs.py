@@ -17,6 +17,7 @@ from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import Plan
 from cosimgym_env.rollout.batches import batch_size, needs_single_federation
 from cosimgym_env.rollout.episodes import merits_in_vector_env
+from cosimgym_env.training.episodes_in_a_row import in_a_row
 from cosimgym_env.training.preparation import Preparation
 from cosimgym_env.training.validation import plan_validation
 
@@ -46,7 +47,10 @@ class TrainingEnvs:
     def __init__(self, compiled: CompiledScenario, preparation: Preparation) -> None:
         config = compiled.loaded.scenario.training
         assert compiled.plan.agent
-        self._compiled, self._config, self.length = compiled, config, compiled.plan.agent.length
+        self._compiled, self._config = compiled, config
+        #: The steps of the scenario's own episode, and of one in the copies that learn.
+        self.length = compiled.plan.agent.length
+        self.learnt_length = self.length * config.episodes_in_a_row
         self.surrogates = preparation.surrogates if config.surrogate is True else None
         if self.surrogates:
             #: `for_learning` is the scenario without the validation days.
@@ -74,7 +78,7 @@ class TrainingEnvs:
         """Let a rollout that is shorter than an episode show every part of one, if episodes are drawn."""
         assert self._compiled.plan.agent
         if self._compiled.plan.agent.reset == "random":
-            self.learning.stagger(rollout, ceil(self.length / rollout))
+            self.learning.stagger(rollout, ceil(self.learnt_length / rollout))
 
     def score(self, predict: Callable[[ObsType], ArrayLike]) -> Merit:
         merits = merits_in_vector_env(self._scoring, self.validation.episodes, predict)
@@ -98,6 +102,7 @@ class TrainingEnvs:
             self._scoring.close()
 
     def _as_learnt(self, compiled: CompiledScenario) -> CompiledScenario:
+        compiled = in_a_row(compiled, self._config.episodes_in_a_row)
         return compiled.per_agent() if compiled.loaded.scenario.has_shared_policy else compiled
 
     def _for_scoring(self) -> CosimVectorEnv:

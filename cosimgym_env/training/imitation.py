@@ -1,7 +1,7 @@
 """Fits a policy to the actions of a teacher, before reinforcement learning. It imports PyTorch."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
@@ -14,19 +14,32 @@ from cosimgym_env.training.teachers import Demonstrations
 import torch
 from stable_baselines3.common.utils import obs_as_tensor
 
-_BATCH, _EPOCHS, _LEARNING_RATE = 256, 15, 1e-2
-_LEAST_UPDATES, _MOST_UPDATES = 400, 1500
-_LINEAR_FROM = 0.1  # of an action's half range. A teacher that jumps between extremes gives large errors.
+_BATCH, _LEAST_UPDATES = 256, 400
 _NO_BIN = -1
 
 
-def imitate(policy: Any, normalization: Normalization, shown: Demonstrations) -> None:
+class _Effort(NamedTuple):
+    epochs: int
+    most_updates: int
+    learning_rate: float
+    #: Of an action's half range. A teacher that jumps between extremes gives large errors.
+    linear_from: float
+
+
+# The optimum acts on a future that the policy cannot see, so a close fit would only learn its days by heart.
+_ROUGH = _Effort(15, 1500, 0.01, 0.1)
+# A setpoint must lie just at its limit and switch at the right step. PPO would take long to find that.
+_CLOSE = _Effort(450, 4000, 0.02, 0.01)
+
+
+def imitate(policy: Any, normalization: Normalization, shown: Demonstrations, knows_future: bool) -> None:
     """Also takes the demonstrations into the statistics by which observations are normalised."""
     observations: Any = obs_as_tensor(normalization.take_in(shown.observations), policy.device)
     actions = torch.as_tensor(shown.actions, dtype=torch.float32, device=policy.device)
-    loss = _loss(policy)
-    updates = min(max(_EPOCHS * len(actions) // _BATCH, _LEAST_UPDATES), _MOST_UPDATES)
-    optimizer = Soap(policy.parameters(), _LEARNING_RATE)
+    effort = _ROUGH if knows_future else _CLOSE
+    loss = _loss(policy, effort.linear_from)
+    updates = min(max(effort.epochs * len(actions) // _BATCH, _LEAST_UPDATES), effort.most_updates)
+    optimizer = Soap(policy.parameters(), effort.learning_rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, updates)
     for _ in range(updates):
         rows = torch.randint(len(actions), (_BATCH,))
@@ -38,7 +51,7 @@ def imitate(policy: Any, normalization: Normalization, shown: Demonstrations) ->
         schedule.step()
 
 
-def _loss(policy: Any) -> Callable[[Any, torch.Tensor], Any]:
+def _loss(policy: Any, linear_from: float) -> Callable[[Any, torch.Tensor], Any]:
     """From the policy's distributions and the teacher's actions. It leaves the policy room to explore.
 
     An action that is NaN adds nothing.
@@ -50,7 +63,7 @@ def _loss(policy: Any) -> Callable[[Any, torch.Tensor], Any]:
 
     def of_numbers(distribution: Any, actions: torch.Tensor) -> torch.Tensor:
         error = torch.where(actions.isnan(), 0.0, distribution.mode() - actions) * 2 / (high - low)
-        return torch.nn.functional.smooth_l1_loss(error, torch.zeros_like(error), beta=_LINEAR_FROM)
+        return torch.nn.functional.smooth_l1_loss(error, torch.zeros_like(error), beta=linear_from)
 
     return of_numbers
 

@@ -1,6 +1,5 @@
 """What training finds out about a scenario before it learns. Each of these is costly, and is done once."""
 
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from cosimgym_env.rollout import costs
 from cosimgym_env.rollout.batches import most_copies
 from cosimgym_env.rollout.independence import IndependenceCheck
 from cosimgym_env.runners.episode_clock import episode_clock_observations
-from cosimgym_env.training.demand_charges import with_days_in_a_row
 from cosimgym_env.training.surrogates import Surrogates
 from cosimgym_env.training.teachers import training_episodes
 from cosimgym_env.training.validation import Validation, plan_validation
@@ -22,14 +20,7 @@ class Preparation:
     """Nothing here depends on the settings that are derived. `stored` is a run's file of surrogates."""
 
     def __init__(self, compiled: CompiledScenario, stored: Path | None = None) -> None:
-        self._compiled, self._stored = with_days_in_a_row(compiled), stored
-        assert self._compiled.plan.agent
-        #: The steps of an episode in training, which may be several of the scenario's own in a row.
-        self.length = self._compiled.plan.agent.length
-
-    def with_its_episodes(self, compiled: CompiledScenario) -> CompiledScenario:
-        """`compiled` is the same scenario, perhaps with more training settings."""
-        return replace(compiled, plan=self._compiled.plan)
+        self._compiled, self._stored = compiled, stored
 
     @cached_property
     def independence(self) -> IndependenceCheck:

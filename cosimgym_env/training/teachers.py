@@ -25,6 +25,8 @@ from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers
 from cosimgym_env.rollout.declared import declared_by, with_observations
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
 from cosimgym_env.rollout.measurements import with_measurements
+from cosimgym_env.scenario.training import Training
+from cosimgym_env.training.episodes_in_a_row import in_a_row
 from cosimgym_env.training.surrogates import fits_in
 from cosimgym_env.training.validation import Validation
 
@@ -67,16 +69,26 @@ def training_episodes(compiled: CompiledScenario, count: int, first_seed: int = 
     return [each | {"seed": seed} for seed, each in enumerate(islice(cycle(found), count), first_seed)]
 
 
+def for_teacher(compiled: CompiledScenario, config: Training) -> CompiledScenario:
+    """Unless all that follows an episode counts, the teacher plans for the scenario's own episodes.
+
+    It empties its stores at their end. In episodes in a row, it would do that at some midnights only.
+    """
+    return in_a_row(compiled, config.episodes_in_a_row if config.bootstrap is True else 1)
+
+
 def demonstrate(
     compiled: CompiledScenario,
     teacher: str,
     episodes: Sequence[ResetArguments],
     count: Callable[[int], None] = lambda steps: None,
     has_time: Callable[[], bool] = lambda: True,
+    continuous: bool = False,
 ) -> Demonstrations:
     """`teacher` is "rule", or "optimum" or "mpc", which may raise `NoProgramme`.
 
     `count` is told of the steps done. The MPC is slow, so it begins further episodes only if it `has_time`.
+    With `continuous`, it plans as if each episode went on.
     """
     assert compiled.plan.agent
     length = compiled.plan.agent.length
@@ -84,11 +96,10 @@ def demonstrate(
         with _rule(compiled, length) as (rollouts, policy):
             rows, actions = _watch(rollouts, episodes, policy, _DISTURBED, count)
     elif teacher == "mpc":
-        fits, scenario = fits_in(compiled), compiled.loaded.scenario
-        horizon, is_continuous = scenario.evaluation.mpc.horizon, bool(scenario.training.bootstrap)
+        fits, horizon = fits_in(compiled), compiled.loaded.scenario.evaluation.mpc.horizon
 
         def predictive(engine: Engine, numbers: EpisodeNumbers) -> ChooseActions:
-            return optimal_control.MPC(engine, horizon, continuous=is_continuous, surrogates=fits).act
+            return optimal_control.MPC(engine, horizon, continuous=continuous, surrogates=fits).act
 
         with closing(Rollouts(with_measurements(compiled, fits))) as rollouts:
             stride = ceil(len(episodes) / _PLANNED_AT_ONCE)

@@ -33,7 +33,7 @@ from cosimgym_env.training.runs import (
     surrogates_file,
 )
 from cosimgym_env.training.surrogates import Surrogates
-from cosimgym_env.training.teachers import demonstrate, return_of_rule, training_episodes
+from cosimgym_env.training.teachers import demonstrate, for_teacher, return_of_rule, training_episodes
 from cosimgym_env.user_code import users_code
 
 # isort: split
@@ -69,7 +69,7 @@ class Trainer:
     ) -> None:
         self._callbacks = Callbacks(callbacks)
         preparation = preparation or Preparation(compiled)
-        self._compiled = compiled = preparation.with_its_episodes(compiled)
+        self._compiled = compiled
         self._plan, self._config = compiled.plan, compiled.loaded.scenario.training
         self._steps, self._seconds = 0, 0.0
         self._best: Merit | None = None
@@ -190,7 +190,9 @@ class Trainer:
         if len(learners) == 1:
             self._learn_for(config.steps - self._steps, callbacks)
             return
-        turn = min(self._envs.length * config.n_envs, ceil(config.steps / _LEAST_TURNS / len(learners)))
+        turn = ceil(
+            min(self._envs.learnt_length * config.n_envs, config.steps / _LEAST_TURNS / len(learners))
+        )
         self._learner.reset()
         while self._steps < config.steps:
             self._learner = min(learners, key=lambda each: each.steps)
@@ -219,15 +221,24 @@ class Trainer:
             return None
 
     def _imitate(self, count: int, progress: bool) -> None:
-        teacher = str(self._config.imitate)
+        config, teacher = self._config, str(self._config.imitate)
         if progress:
             print(f"Imitating the {teacher} in {count} training episodes.", flush=True)
-        compiled, first_seed = self._envs.for_learning, (self._config.seed + 2) * _SEEDS_OF_A_RUN - count
-        deadline = monotonic() + _SHARE_FOR_THE_MPC * (self._config.time_limit or np.inf)
+        compiled = for_teacher(self._envs.for_learning, config)
+        assert compiled.plan.agent
+        first_seed, steps = (config.seed + 2) * _SEEDS_OF_A_RUN - count, compiled.plan.agent.length
+        deadline = monotonic() + _SHARE_FOR_THE_MPC * (config.time_limit or np.inf)
         try:
-            with Progress(progress).task(f"the {teacher}", count * self._envs.length, "steps") as advance:
+            with Progress(progress).task(f"the {teacher}", count * steps, "steps") as advance:
                 episodes = training_episodes(compiled, count, first_seed)
-                shown = demonstrate(compiled, teacher, episodes, advance, lambda: monotonic() < deadline)
+                shown = demonstrate(
+                    compiled,
+                    teacher,
+                    episodes,
+                    advance,
+                    lambda: monotonic() < deadline,
+                    config.bootstrap is True,
+                )
         except CosimError as error:
             raise CosimError(
                 f"The {teacher} cannot be imitated: {str(error).rstrip('.')}. "
@@ -293,7 +304,7 @@ class Trainer:
         score, best = merit.charged_return(worst), max(merit, self._best or merit).charged_return(worst)
         self._save(run, replace(checkpoint, eval_return=score), merit)
         recent = [each for learner in self._learners for each in learner.take_returns()]
-        exploring = float(np.mean(recent)) if recent else None
+        exploring = float(np.mean(recent)) / self._config.episodes_in_a_row if recent else None
         extend_curve(run, self._steps, round(self._seconds, 2), "" if exploring is None else exploring, score)
         rule = "" if self._rule is None else f", untuned rule {self._rule:.5g}"
         early = " (ends episodes early)" if merit.minus_missed_steps else ""

@@ -42,8 +42,15 @@ def plan_validation(
     plan, config = compiled.plan, compiled.loaded.scenario.training
     agent = plan.agent
     assert agent
-    in_a_row = _EPISODES_IN_A_ROW if config.bootstrap and may_be_longer else 1
-    while in_a_row > 1 and len(_periods(compiled, in_a_row)) < _LEAST_PERIODS:
+    in_a_row = config.episodes_in_a_row
+    if not _periods(compiled, in_a_row) and in_a_row > 1:
+        problems = compiled.loaded.problems
+        problems.add(("training", "episodes_in_a_row"), "no training period holds so many episodes; lower it")
+        raise problems.error()
+    if config.bootstrap and may_be_longer:
+        in_a_row = max(_EPISODES_IN_A_ROW, in_a_row + 1)
+    least = config.episodes_in_a_row
+    while in_a_row > least and len(_periods(compiled, in_a_row)) < _LEAST_PERIODS:
         in_a_row -= 1
     available = len(_periods(compiled, in_a_row))
     if not available:

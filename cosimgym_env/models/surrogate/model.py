@@ -8,18 +8,20 @@ from pydantic import InstanceOf
 
 from cosimgym_env.errors import ParameterError
 from cosimgym_env.model_api import Clock, Episode, Model, Port, Programme, Setting, Values
-from cosimgym_env.model_api.arrays import FloatArray, Mask
+from cosimgym_env.model_api.arrays import FloatArray, FloatOrArray, Mask
 from cosimgym_env.model_api.clock import DAY
 from cosimgym_env.model_api.expressions import STEPS, take, where
 from cosimgym_env.model_api.quantities import NonNegative
 from cosimgym_env.models.surrogate.constraints import stated_outputs
 from cosimgym_env.models.surrogate.dynamics import Coefficients, Response
 from cosimgym_env.models.surrogate.fit import Fit
-from cosimgym_env.models.surrogate.recorded_days import days_apart
+from cosimgym_env.models.surrogate.recorded_days import days_apart, days_to_sunday
 
 _NEAREST_STARTS = 4
 #: For the choice of a start, an hour's difference in the time of day counts as so many days.
 _DAYS_FOR_AN_HOUR = 5.0
+#: The data hold few holidays or none, and a policy that has never met one may do anything on it.
+_DAYS_FOR_A_HOLIDAY = 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class State:
     factor: FloatArray
     #: A further error that is expected in the next step, and then fades.
     residual: FloatArray
+    #: The local day, since 1970, on which the simulator behaves as on the next Sunday, or else NaN.
+    holiday: FloatArray
 
 
 @dataclass
@@ -99,9 +103,11 @@ class Surrogate(Model):
             numbers = episode.normal(stream, np.arange(like[0, 0].size)[:, None, None])
             return np.moveaxis(np.clip(numbers, -2, 2) * self.uncertainty, 0, -1).reshape(like.shape)
 
-        state = self._state
+        state, has_holiday = self._state, np.greater(self.uncertainty, 0) & any(self._days.by_weekday)
+        holiday = local // DAY + np.floor(episode.uniform("holiday") * _DAYS_FOR_A_HOLIDAY)
         self._state = replace(
             state,
+            holiday=np.where(has_holiday, holiday, np.nan),
             bias=draws("bias", state.bias) * fit.uncertainty.offset,
             factor=np.exp(draws("gain", state.factor) * fit.uncertainty.gain),
         )
@@ -109,7 +115,7 @@ class Surrogate(Model):
         return self._given()
 
     def step(self, inputs: Values, clock: Clock) -> Values:
-        state, local = self._state, np.broadcast_to(clock.local, self._state.age.shape)
+        state, local = self._state, self._own_time(clock.local)
         is_due = np.broadcast_to(np.rint(clock.elapsed / clock.dt) % self._stride == 0, local.shape)
         if is_due.any():
             self._advance(inputs, self._coming(inputs, local[None])[0], local)
@@ -122,7 +128,7 @@ class Surrogate(Model):
         due, held = np.flatnonzero(is_due), self._given()
         if not len(due):
             return held
-        local = np.broadcast_to(clock.local[due], (len(due), *state.age.shape))
+        local = self._own_time(clock.local[due])
         inputs = {key: take(each, due, STEPS) for key, each in inputs.items()}
         unaffected = self._coming(inputs, local)
         signals = self._signals(inputs, unaffected)
@@ -208,7 +214,13 @@ class Surrogate(Model):
             np.zeros(outputs.shape),
             np.ones((*shape, *dynamics.weights.effort.shape[1:])),
             np.zeros(outputs.shape),
+            np.full(shape, np.nan),
         )
+
+    def _own_time(self, local: FloatOrArray) -> FloatArray:
+        """The local time by which the simulator's own schedules go, for each copy and instance."""
+        holiday = self._state.holiday
+        return np.where(local // DAY == holiday, local + days_to_sunday(holiday) * DAY, local)
 
     def _advance(self, inputs: Values, unaffected: FloatArray, local: FloatArray) -> Response:
         state, dynamics = self._state, self._dynamics

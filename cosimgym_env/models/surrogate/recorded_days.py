@@ -105,6 +105,10 @@ def kind_of_day(days: FloatArray) -> FloatArray:
     return np.maximum((days + 3) % 7, 4)
 
 
+def days_to_sunday(days: FloatArray) -> FloatArray:
+    return (3 - days) % 7
+
+
 def time_of_day(local: FloatArray, slots: int) -> NDArray[np.intp]:
     """In which of so many parts of the day each time lies."""
     return (local % DAY * slots / DAY + 1e-6).astype(np.intp) % slots
