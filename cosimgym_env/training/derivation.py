@@ -24,7 +24,7 @@ logger = logging.getLogger("cosimgym_env")
 _MOST_IMITATED_EPISODES, _MOST_IMITATED_STEPS = 128, 50_000
 # The time to solve an episode grows faster than the number of its actions.
 _MOST_PLANNED_ACTIONS, _ACTIONS_OF_A_QUICK_OPTIMUM = 5_000, 800
-_MOST_PLANS = 2_300  # the MPC makes one in each step
+_MOST_PLANS = 4_600  # the MPC makes one in each step
 
 
 def derive(

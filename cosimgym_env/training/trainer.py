@@ -47,7 +47,7 @@ _LEAST_TURNS = 10
 #: Of a time limit, the share that a run on surrogates may spend in scoring on the real simulators.
 _SHARE_FOR_SCORING = 0.15
 #: Of a time limit, the share after which the MPC begins no further episodes for imitation.
-_SHARE_FOR_THE_MPC = 0.2
+_SHARE_FOR_THE_MPC = 0.25
 
 
 class _TimeIsUp(Exception):

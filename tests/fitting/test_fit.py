@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from cabins import TEST, Cabin, Dice, scenario, thermostat
+from cabins import START, TEST, Cabin, Dice, scenario, thermostat
 
 from cosimgym_env import Port, ScenarioError, check_model
 from cosimgym_env.cli import main
@@ -144,6 +144,31 @@ def test_its_uncertainty_is_drawn_for_each_episode_and_only_on_request():
     )
     assert (plain[0] == plain[1]).all() and (drawn[0] == drawn[2]).all()
     assert 0 < abs(drawn[0] - drawn[1]).max() < 2
+
+
+class Office(Cabin):
+    outputs = Cabin.outputs | {"people": Port()}
+
+    def reset(self, episode):
+        return super().reset(episode) | {"people": 0.0}
+
+    def step(self, inputs, clock):
+        day, hour = np.divmod((clock.timestamp - START) / 3600, 24)
+        return super().step(inputs, clock) | {"people": (day % 7 < 5) * (hour >= 8) * (hour < 18)}
+
+
+def test_under_uncertainty_a_few_workdays_of_a_simulators_own_schedule_are_holidays():
+    compiled = build(scenario({"model": Office}), {"agent.observations": ["cabin.*/people"]})
+    fits = {"cabin": fit_surrogate(compiled, "cabin", excite(compiled, ["cabin"])["cabin"])[0]}
+    tuesdays = [{"seed": seed, "options": {"start_time": datetime(2024, 1, 9)}} for seed in range(200)]
+    holidays = []
+    for uncertainty in (0, 1):
+        with closing(Rollouts(with_surrogates(compiled, fits, uncertainty))) as rollouts:
+            traces = rollouts.traces(tuesdays, policies.at_random(rollouts, tuesdays))
+        hours = [each.observations.sum() for each in traces]
+        assert set(hours) <= {0, 10}
+        holidays.append(hours.count(0))
+    assert holidays[0] == 0 and 3 < holidays[1] < 20
 
 
 @pytest.mark.parametrize(

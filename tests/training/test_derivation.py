@@ -229,6 +229,23 @@ def test_an_action_that_the_rule_leaves_to_the_model_is_not_imitated(tmp_path, b
     assert np.median(policy.predict(shown.observations)) == pytest.approx(3 if bins else 0.5, abs=0.02)
 
 
+@pytest.mark.slow
+def test_a_teacher_that_switches_between_setpoints_is_matched_closely(tmp_path):
+    def schedule(observation, now):
+        return {"battery.0/P_set": 1000.0 if 7 <= now.hour < 19 and now.weekday() < 5 else -2000.0}
+
+    frozen = {"derive": True, "hyperparameters": {"learning_rate": 0}, "steps": 96, "evaluations": 1}
+    overrides = {
+        "training": frozen | {"imitate": "rule", "imitation_episodes": 8},
+        "agent.observations": [f"calendar.0/{each}" for each in ("hour", "weekday")],
+        "evaluation.rule": {"controller": schedule},
+    }
+    compiled = build("solar_battery", overrides)
+    shown = demonstrate(compiled, "rule", training_episodes(compiled, 8))
+    policy = load_policy(train("solar_battery", overrides, folder=tmp_path / "run", progress=False))
+    assert abs(policy.predict(shown.observations) - shown.actions).max() < 0.01
+
+
 def test_without_a_programme_the_rule_teaches_and_the_switch_turns_that_off(capsys):
     def teacher(**training):
         written = with_rule(**training)

@@ -8,7 +8,7 @@ import pytest
 from cosimgym_env import Port, Source, check_model
 from cosimgym_env.models.billing.bill import Bill
 from cosimgym_env.plan.build import build
-from cosimgym_env.training.demand_charges import with_days_in_a_row
+from cosimgym_env.training.episodes_in_a_row import continuous_settings
 from optimisation.plants import battery, compare, returns
 from toys import reads, scenario
 
@@ -150,13 +150,13 @@ def test_tiers_that_differ_by_time_of_use_are_said_to_be_approximated():
 
 
 @pytest.mark.parametrize(
-    ("rate", "steps"),
+    ("rate", "days"),
     [
-        ({"demand": DEMAND}, 168),
-        ({"energy": TIME_OF_USE}, 24),
-        ({"demand": DEMAND, "billing_period": "day"}, 24),
+        ({"demand": DEMAND}, 7),
+        ({"energy": TIME_OF_USE}, None),
+        ({"demand": DEMAND, "billing_period": "day"}, None),
     ],
 )
-def test_training_runs_days_in_a_row_only_if_a_peak_lasts(rate, steps):
+def test_training_runs_days_in_a_row_only_if_a_peak_lasts(rate, days):
     compiled = build(behind(rate, "1h", 24), {"agent.episode.reset": "random"})
-    assert with_days_in_a_row(compiled).plan.agent.length == steps
+    assert continuous_settings(compiled).get("episodes_in_a_row") == days
