@@ -135,7 +135,10 @@ def of_runs(
             replaced = ", ".join(federates_to_replace(compiled))
             remarks[f"learnt on a surrogate of {replaced}, and is scored here on the real one"].append(name)
         if count := config.imitation_episodes or 0:
-            remarks[f"began by imitating the {config.imitate} in {count} training episodes"].append(name)
+            most = "up to " if config.imitate == "mpc" and config.time_limit else ""
+            remarks[f"began by imitating the {config.imitate} in {most}{count} training episodes"].append(
+                name
+            )
         if _is_unfinished(runs[name], config):
             remarks["training has not reached its steps or its time limit"].append(name)
     for remark, names in remarks.items():

@@ -176,6 +176,11 @@ def windows(plan: Plan) -> list[Span]:
     return roomy or [(first, first) for first, last in room if first <= last + TIME_TOLERANCE]
 
 
+def may_run_longer(plan: Plan) -> bool:
+    """Than the scenario's own episode. A foreign program may end after a time of its own."""
+    return not any(each.foreign for each in plan.federates.values())
+
+
 def no_training_episode(plan: Plan) -> CosimError:
     no_start = "No multiple of agent.episode.align leaves room for an episode; make it smaller."
     return CosimError(no_start if windows(plan) else NO_TRAINING_EPISODE)

@@ -32,7 +32,7 @@ from cosimgym_env.optimisation.surrogates import observed_sources, planned_on
 from cosimgym_env.plan.build import CompiledScenario, build
 from cosimgym_env.plan.cache import Cache
 from cosimgym_env.plan.data import AGENT
-from cosimgym_env.plan.episodes import windows
+from cosimgym_env.plan.episodes import may_run_longer, windows
 from cosimgym_env.plan.forecasts import depends_on_actions
 from cosimgym_env.rollout.batches import ChooseActions, EpisodeNumbers, most_copies
 from cosimgym_env.rollout.episodes import BatchPolicy, ResetArguments, Rollouts
@@ -145,9 +145,7 @@ def excite(
     horizon, own = round(_horizon(compiled) / period), _own_length(compiled)
     room = max((end - start for start, end in plan.agent.train), default=0) / period
     room -= plan.agent.warmup + plan.agent.lookahead / plan.federates[AGENT].period
-    # A foreign program may end after a time of its own.
-    is_foreign = any(each.foreign for each in plan.federates.values())
-    length = max(0 if is_foreign else min(3 * horizon, int(room) // 2), min(own, 5 * horizon))
+    length = max(min(3 * horizon, int(room) // 2) if may_run_longer(plan) else 0, min(own, 5 * horizon))
     # The guard would keep the data from the limits, and may itself need these surrogates.
     watched = [replace(each, is_enforced=False) for each in plan.agent.constraints]
     compiled = replace(compiled, plan=replace(plan, agent=replace(plan.agent, constraints=watched)))

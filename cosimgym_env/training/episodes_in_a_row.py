@@ -8,7 +8,7 @@ from cosimgym_env.models.billing.bill import Bill
 from cosimgym_env.optimisation.scope import rewarded_outputs
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
-from cosimgym_env.plan.episodes import listed
+from cosimgym_env.plan.episodes import listed, may_run_longer
 from cosimgym_env.plan.federates.parameters import cases, fields_of
 from cosimgym_env.rollout import costs
 
@@ -35,20 +35,27 @@ def continuous_settings(compiled: CompiledScenario) -> dict[str, float]:
     Episodes from midnight to midnight show that hour only with the initial state. The critic could not
     learn what a full battery is worth then, and the policy would fill it for a value that is not there.
     """
-    plan, agent, scenario = compiled.plan, compiled.plan.agent, compiled.loaded.scenario
+    plan, agent = compiled.plan, compiled.plan.agent
     assert agent
     step = plan.seconds(plan.federates[AGENT].period)
-    duration, settings = agent.length * step, dict[str, float]()
+    duration = agent.length * step
     if _has_lasting_peak(compiled) and not costs.federates_to_replace(compiled):
-        episodes = ceil(min(max(_STEPS * step, _LEAST_DAYS * DAY), _MOST_DAYS * DAY) / duration)
-    elif isclose(duration, DAY) and agent.align % DAY == 0 and not scenario.has_shared_policy:
-        episodes, settings = 2, {"bootstrap": _BOOTSTRAP_OF_DAYS}
-    else:
-        return {}
-    fitting = listed(in_a_row(compiled, episodes).plan, "train", _LEAST_EPISODES)
-    if episodes == 1 or agent.reset != "random" or len(fitting) < _LEAST_EPISODES:
-        return {}
-    return {"episodes_in_a_row": episodes} | settings
+        seconds = min(max(_STEPS * step, _LEAST_DAYS * DAY), _MOST_DAYS * DAY)
+        return _joined(compiled, ceil(seconds / duration))
+    strides = {"random": agent.align, "rolling": agent.rolling_window * step, "full": 0.0}
+    start_alike = agent.reset in strides and strides[agent.reset] % DAY == 0
+    if start_alike and isclose(duration, DAY) and not compiled.loaded.scenario.has_shared_policy:
+        return _joined(compiled, 2) | {"bootstrap": _BOOTSTRAP_OF_DAYS}
+    return {}
+
+
+def _joined(compiled: CompiledScenario, episodes: int) -> dict[str, float]:
+    """Nothing, if they cannot be joined. Only episodes that are drawn have no order to keep."""
+    plan = in_a_row(compiled, episodes).plan
+    assert plan.agent
+    is_possible = plan.agent.reset == "random" and may_run_longer(plan)
+    has_room = len(listed(plan, "train", _LEAST_EPISODES)) == _LEAST_EPISODES
+    return {"episodes_in_a_row": episodes} if episodes > 1 and is_possible and has_room else {}
 
 
 def _has_lasting_peak(compiled: CompiledScenario) -> bool:

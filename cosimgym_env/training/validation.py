@@ -7,7 +7,7 @@ from math import ceil
 
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.plan.data import AGENT
-from cosimgym_env.plan.episodes import listed, no_training_episode, without
+from cosimgym_env.plan.episodes import listed, may_run_longer, no_training_episode, without
 from cosimgym_env.plan.ticks import timestamp
 from cosimgym_env.rollout.episodes import ResetArguments
 
@@ -42,14 +42,13 @@ def plan_validation(
     plan, config = compiled.plan, compiled.loaded.scenario.training
     agent = plan.agent
     assert agent
-    in_a_row = config.episodes_in_a_row
-    if not _periods(compiled, in_a_row) and in_a_row > 1:
+    in_a_row = least = config.episodes_in_a_row
+    if least > 1 and not _periods(compiled, least):
         problems = compiled.loaded.problems
         problems.add(("training", "episodes_in_a_row"), "no training period holds so many episodes; lower it")
         raise problems.error()
-    if config.bootstrap and may_be_longer:
-        in_a_row = max(_EPISODES_IN_A_ROW, in_a_row + 1)
-    least = config.episodes_in_a_row
+    if config.bootstrap and may_be_longer and may_run_longer(plan):
+        in_a_row = max(_EPISODES_IN_A_ROW, least + 1)
     while in_a_row > least and len(_periods(compiled, in_a_row)) < _LEAST_PERIODS:
         in_a_row -= 1
     available = len(_periods(compiled, in_a_row))

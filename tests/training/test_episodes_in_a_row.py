@@ -34,8 +34,9 @@ def days(**training):
         ({"training.bootstrap": False}, None, None),
         ({"agent.episode.length": 48}, None, True),
         ({"agent.episode.align": "1h"}, None, True),
-        ({"agent.episode.reset": "rolling"}, None, True),
-        ({"end_time": datetime(2024, 1, 4)}, None, True),
+        ({"agent.episode.reset": "rolling"}, None, 0.5),
+        ({"agent.episode.reset": "none"}, None, True),
+        ({"end_time": datetime(2024, 1, 4)}, None, 0.5),
     ],
 )
 def test_days_that_end_at_the_hour_at_which_all_begin_are_joined(overrides, episodes, bootstrap):
