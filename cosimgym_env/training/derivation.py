@@ -24,7 +24,8 @@ logger = logging.getLogger("cosimgym_env")
 _MOST_IMITATED_EPISODES, _MOST_IMITATED_STEPS = 128, 50_000
 # The time to solve an episode grows faster than the number of its actions.
 _MOST_PLANNED_ACTIONS, _ACTIONS_OF_A_QUICK_OPTIMUM = 5_000, 800
-_MOST_PLANS = 4_600  # the MPC makes one in each step
+# The MPC makes a plan in each step. Under a time limit, it stops when its share of the time is over.
+_MOST_PLANS, _MOST_PLANS_UNDER_A_TIME_LIMIT = 4_600, 14_000
 
 
 def derive(
@@ -164,7 +165,9 @@ def _teacher(compiled: CompiledScenario, remarks: list[str]) -> tuple[str, int]:
             tried = compiled.with_length(1) if planner == "mpc" else compiled
             demonstrate(tried, planner, training_episodes(compiled, 1, 0))  # a model may prove nonlinear
             quick = _MOST_IMITATED_EPISODES * (_ACTIONS_OF_A_QUICK_OPTIMUM / actions) ** 1.5
-            quick = min(quick, _MOST_PLANS / agent.length) if planner == "mpc" else quick
+            if planner == "mpc":
+                plans = _MOST_PLANS_UNDER_A_TIME_LIMIT if config.time_limit else _MOST_PLANS
+                episodes = ceil(plans / agent.length)
             teacher, episodes = planner, min(episodes, ceil(quick))
         except NoProgramme as error:
             reason = f"There is no {planner} to imitate, since {str(error).rstrip('.')}."
