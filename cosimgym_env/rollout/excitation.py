@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -18,6 +18,8 @@ _FIRST_SEED = 7_000_000_000
 _LEAST_EXPLAINED = 0.1
 #: The first episodes are few, so later steps may be larger than any of theirs by this factor.
 _SAFETY = 1.3
+#: Of an action's range. With less, a fit would not know the levels that other weather needs.
+_LEAST_REACH = 0.3
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class Excitation:
         self._spread = np.zeros(0)
         #: The most that each has fallen and risen in one step.
         self._jumps = np.zeros((2, 0))
+        #: For each action, the middle and the width of the shares that it takes before any feedback.
+        self._middle, self._reach = np.full(self._low.shape, 0.5), np.ones(self._low.shape)
         self._rounds = count()
 
     def policy(self) -> BatchPolicy:
@@ -114,8 +118,10 @@ class Excitation:
                     beyond -= np.maximum(values - high - room[:, 1], 0)
                     push = np.tanh(beyond * np.where(is_hard, 100, 1) / scale @ self._signs)
                     # It begins gently and grows, so that a quick plant does not chatter between its limits.
-                    correction[...] = np.clip(np.where(push, correction + push / 6, 0.9 * correction), -1, 1)
-                    shares = np.clip(shares + correction + push * (1 if is_hard.any() else 0.3), 0, 1)
+                    grown = correction + self._reach * push / 6
+                    correction[...] = np.clip(np.where(push, grown, 0.9 * correction), -1, 1)
+                    shares = self._middle + self._reach * (shares - 0.5) + correction
+                    shares = np.clip(shares + push * (1 if is_hard.any() else 0.3 * self._reach), 0, 1)
                 for copy in np.flatnonzero(live):
                     self._seen.setdefault(numbers.item(copy), []).append((shares[copy], values[copy]))
                 return engine.actions.from_physical(self._low + shares * (self._high - self._low))
@@ -155,6 +161,21 @@ class Excitation:
             jumps = np.array([-changes.min(axis=0), changes.max(axis=0)])
             # Episodes that ended early may have gone in one direction only.
             self._jumps = _SAFETY * np.maximum(jumps, jumps[::-1] / 2)
+            self._narrow(self._signs != 0)
+
+    def _narrow(self, moves: Mask) -> None:
+        """An action that can cross a whole band in one step stays near the level that keeps that band."""
+        low, high = self._bands
+        width = np.where(self._is_hard | (high <= low), np.inf, high - low)
+        reaches = np.where(moves, (width / (self._jumps.max(axis=0) + 1e-12))[:, None], np.inf)
+        self._reach = reaches.min(axis=0).clip(_LEAST_REACH, 1)
+        steps = [(now[0], then[1]) for each in self._seen.values() for now, then in pairwise(each)]
+        shares, results = map(np.array, zip(*steps, strict=True))
+        for action in np.flatnonzero(self._reach < 1):
+            at = reaches[:, action].argmin()
+            nearest = abs(results[:, at] - (low[at] + high[at]) / 2).argsort()[: len(results) // 5 + 1]
+            half = self._reach[action] / 2
+            self._middle[action] = np.clip(shares[nearest, action].mean(), half, 1 - half)
 
     def _draw(self, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
         """For each step, the share of each action's range, and how far beyond its limits a value may go."""
@@ -179,5 +200,5 @@ class Excitation:
             ]
             parts.append(np.broadcast_arrays(*three, np.full((engine.copies, 1), each.is_hard))[:4])
         columns = np.concatenate([np.zeros((4, engine.copies, 0)), *map(np.array, parts)], axis=-1)
-        self._is_hard = columns[3, 0] > 0
+        self._bands, self._is_hard = columns[1:3, 0], columns[3, 0] > 0
         return columns[0], columns[1], columns[2]

@@ -94,6 +94,21 @@ def test_excitation_keeps_near_the_band_without_a_rule_and_away_from_test_days()
     assert 16 < values.min() < 20 and 23 < values.max() < 28
 
 
+class Oversized(Cabin):
+    """At full power, it would be at about 70 degC within one step."""
+
+    def step(self, inputs, clock):
+        outputs = super().step(inputs, clock)
+        self.T = outputs["T_ext"] + 80 * inputs["u"] - 15 * inputs["u"] ** 3
+        return outputs | {"T": self.T}
+
+
+def test_excitation_keeps_a_quick_and_oversized_plant_near_its_band():
+    segments = excite(build(scenario({"model": Oversized})), ["cabin"])["cabin"]
+    coldest, warmest = np.percentile([each.outputs["T"] for each in segments if each.steps > 24], [5, 95])
+    assert 5 < coldest < 20 and 24 < warmest < 40
+
+
 def test_excitation_turns_back_before_a_large_step_ends_the_episode():
     config = scenario(real_period="3h")
     config["agent"]["reward"].pop()
