@@ -38,14 +38,8 @@ class Linear:
 
     __array_ufunc__ = None  # so that `array * expression` comes here
 
-    def __init__(self, constant: Any, terms: Iterable[Term]) -> None:
-        self.constant = as_array(constant)
-        merged: dict[int, Term] = {}
-        for term in terms:
-            if (key := id(term.positions)) in merged:
-                term = Term(term.variables, term.positions, merged[key].factor + term.factor)
-            merged[key] = term
-        self.terms = list(merged.values())
+    def __init__(self, constant: Any, terms: list[Term]) -> None:
+        self.constant, self.terms = as_array(constant), terms
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,13 +48,13 @@ class Linear:
 
     def __add__(self, other: Any) -> "Linear":
         if isinstance(other, Linear):
-            return Linear(self.constant + other.constant, self.terms + other.terms)
+            return Linear(self.constant + other.constant, _merged(self.terms + other.terms))
         return Linear(self.constant + other, self.terms)
 
     def __mul__(self, other: Any) -> "Linear":
         if isinstance(other, Linear):
             raise NoProgramme("it multiplies two values that both depend on the actions")
-        terms = (Term(each.variables, each.positions, each.factor * other) for each in self.terms)
+        terms = [Term(variables, positions, factor * other) for variables, positions, factor in self.terms]
         return Linear(self.constant * other, terms)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -84,6 +78,16 @@ class Linear:
     __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
+def _merged(terms: Iterable[Term]) -> list[Term]:
+    """Those of the same entries become one."""
+    merged: dict[int, Term] = {}
+    for term in terms:
+        if (key := id(term.positions)) in merged:
+            term = Term(term.variables, term.positions, merged[key].factor + term.factor)
+        merged[key] = term
+    return list(merged.values())
+
+
 def as_array(value: Any) -> Array:
     """Known numbers with all three axes."""
     array = np.asarray(value, float)
@@ -91,7 +95,7 @@ def as_array(value: Any) -> Array:
 
 
 def as_linear(value: Any) -> Linear:
-    return value if isinstance(value, Linear) else Linear(value, ())
+    return value if isinstance(value, Linear) else Linear(value, [])
 
 
 def take(value: Any, indices: Any, axis: int) -> Any:
@@ -102,7 +106,7 @@ def take(value: Any, indices: Any, axis: int) -> Any:
 
     if not isinstance(value, Linear):
         return part(as_array(value))
-    terms = (Term(each.variables, part(each.positions), part(each.factor)) for each in value.terms)
+    terms = [Term(variables, part(positions), part(factor)) for variables, positions, factor in value.terms]
     return Linear(part(value.constant), terms)
 
 
@@ -110,7 +114,7 @@ def total(values: Iterable[Any]) -> Any:
     """Like `sum`, in a time that does not grow with the square of their number."""
     parts = [as_linear(each) for each in values]
     constant = sum(each.constant for each in parts)
-    terms = [term for each in parts for term in each.terms]
+    terms = _merged(term for each in parts for term in each.terms)
     return Linear(constant, terms) if terms else constant
 
 

@@ -78,7 +78,7 @@ def state_grid(
         parts = [
             (_entries(key, inputs[key], instance, len(at)), at - at[0], at) for key, at in places.items()
         ]
-        joined.append(Linear(0.0, ()) + placed(parts, sum(map(len, places.values()))))
+        joined.append(Linear(0.0, []) + placed(parts, sum(map(len, places.values()))))
 
     variables, programme = {}, Programme(statements, federate.name, ticks, federate.n_instances)
     for key in (each for each in wanted if each != "converged"):
