@@ -9,7 +9,7 @@ import numpy as np
 
 from cosimgym_env.model_api import Programme, Values
 from cosimgym_env.model_api.arrays import FloatArray, Mask
-from cosimgym_env.model_api.expressions import STEPS, Linear, as_linear, bounds, take, total, where
+from cosimgym_env.model_api.expressions import STEPS, Linear, as_linear, bounds, take, total
 from cosimgym_env.models.surrogate.dynamics import Coefficients, Dynamics
 
 _ROOM = 1e-6  # for the solver's rounding
@@ -110,12 +110,14 @@ def _demands(
         if not reach:
             found = _clipped(levels, slopes, capacities, controlled[own], programme)
         else:
-            value = _in_first_step(controlled[own])
-            first = _clipped(levels, slopes, capacities, value, programme.at(np.arange(1)))
+            first_step = programme.at(np.arange(1))
+            first = _clipped(levels, slopes, capacities, _in_first_step(controlled[own]), first_step)
             found = [
-                where(is_first, each, programme.variable(0.0, most * (reach.may_act[..., at] & ~is_first)))
-                for at, each, most in zip(group, first, capacities, strict=True)
+                programme.variable(0.0, most * (reach.may_act[..., at] | is_first))
+                for at, most in zip(group, capacities, strict=True)
             ]
+            for demand, exact in zip(found, first, strict=True):
+                first_step.equal(take(demand, [0], STEPS), exact)
         demands |= zip(group, found, strict=True)
     return [demands[at] for at in range(len(demands))]
 
