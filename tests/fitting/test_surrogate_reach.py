@@ -9,6 +9,7 @@ from cosimgym_env.models.surrogate.constraints import _reach
 from cosimgym_env.models.surrogate.dynamics import Coefficients, Dynamics, Scaled, Setpoint
 
 STEPS = 6
+ROUNDING = 1e-12  # an output may lie just at a limit
 
 
 def scaled(*names):
@@ -35,6 +36,6 @@ def test_any_course_of_a_shared_setpoint_is_within_reach(seed):
     reach = _reach(dynamics, coefficients, filters, np.zeros((1, 1, 4, 0)), [setpoint])
     for step, value in enumerate(np.random.default_rng(seed).uniform(0, 4, STEPS)):
         response = dynamics.respond(filters, offset, np.full((1, 2), value), gain, share)
-        is_within = (reach.low[step] <= response.outputs) & (response.outputs <= reach.high[step])
-        assert np.where(reach.may_act[step], is_within, response.demand == 0).all()
+        beyond = np.maximum(reach.low[step] - response.outputs, response.outputs - reach.high[step])
+        assert np.where(reach.may_act[step], beyond < ROUNDING, response.demand == 0).all()
         filters = dynamics.filtered(filters, response.outputs)
