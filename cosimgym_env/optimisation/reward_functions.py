@@ -7,7 +7,8 @@ linear, so only an MPC on surrogates uses it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
+from math import isclose
 
 import numpy as np
 
@@ -22,6 +23,7 @@ Call = Callable[[list[float], float], float]
 _TANGENTS = 12
 _TRIALS = 4
 _TOLERANCE = 0.1  # of how much the function varies
+_SAME = 1e-7  # a smaller relative difference is rounding
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,15 @@ class RewardFunction:
                 known[..., at] = np.ldexp(np.rint(mantissa * 4096) / 4096, exponent)
         steps = zip(known.reshape(-1, len(arguments)).tolist(), times.ravel().tolist(), strict=True)
         found = np.array([self._tangents(tuple(values), time, driven) for values, time in steps])
-        found = found.reshape(*times.shape[:2], len(driven), 2, _TANGENTS)
+        found = found.reshape(*times.shape[:2], len(driven), _TANGENTS, 2)
         for number, (at, _, _) in enumerate(driven):
-            slopes, levels = found[:, :, number, 0], found[:, :, number, 1]
+            slopes, levels = found[:, :, number, :, 0], found[:, :, number, :, 1]
             if slopes.any():
-                part = objective.variable()
+                # A level tangent is a bound, which costs the solver less than a row.
+                part = objective.variable(high=np.where(slopes == 0, levels, np.inf).min(-1, keepdims=True))
                 objective.gain(part * weights)
-                for line in np.flatnonzero(np.diff(slopes, prepend=np.inf).any(axis=(0, 1))):
+                is_new = (np.diff(slopes, prepend=np.inf) != 0) & (slopes != 0)
+                for line in np.flatnonzero(is_new.any(axis=(0, 1))):
                     objective.within(
                         part - arguments[at].value * slopes[..., line, None], high=levels[..., line, None]
                     )
@@ -69,35 +73,46 @@ class RewardFunction:
     def _find_tangents(
         self, known: tuple[float, ...], time: float, driven: tuple[tuple[int, float, float], ...]
     ) -> Array:
-        """For each driven value, the slopes and the levels at 0. Distinct ones come first."""
+        """For each driven value, the slope and the level at 0 of each tangent. The last one is repeated."""
         middle = list(known)
         for at, low, high in driven:
             middle[at] = (low + high) / 2
+        base = self._call(middle, time)
 
-        def change(moved: dict[int, float]) -> float:
-            return self._call([moved.get(at, each) for at, each in enumerate(middle)], time) - base
+        def change(at: int, value: float) -> float:
+            return self._call([*middle[:at], value, *middle[at + 1 :]], time) - base
 
-        base, found, size = self._call(middle, time), np.zeros((len(driven), 2, _TANGENTS)), 0.0
-        for number, (at, low, high) in enumerate(driven):
-            # The uneven start keeps the points away from round numbers, where bends tend to be.
-            points, step = (
-                low + (high - low) * (np.arange(_TANGENTS) + 0.4871) / _TANGENTS,
-                1e-4 * (high - low) or 1.0,
-            )
-            values, later = (
-                np.array([change({at: each}) for each in (points + shift).tolist()]) for shift in (0, step)
-            )
-            slopes = (later - values) / step
-            is_new = abs(np.diff(slopes, prepend=np.inf)) > 1e-6 * abs(slopes).max()
-            chosen = np.flatnonzero(is_new)[np.minimum(np.arange(_TANGENTS), is_new.sum() - 1)]
-            found[number], size = (slopes[chosen], (values - slopes * points)[chosen]), size + np.ptp(values)
-        rng = np.random.default_rng(0)
-        for _ in range(_TRIALS):
-            moved = {at: rng.uniform(low, high) for at, low, high in driven}
-            expected = sum(
-                (slopes * moved[at] + levels).min()
-                for (at, _, _), (slopes, levels) in zip(driven, found, strict=True)
-            )
-            if abs(change(moved) - expected) > _TOLERANCE * size + 1e-9:
+        parts = [_tangents_along(partial(change, at), low, high) for at, low, high in driven]
+        allowed = _TOLERANCE * sum(size for _, size in parts) + 1e-9
+        for shares in _trial_shares(len(driven)):
+            moved, expected = list(middle), base
+            for (at, low, high), share, (lines, _) in zip(driven, shares, parts, strict=True):
+                moved[at] = low + (high - low) * share
+                expected += min(slope * moved[at] + level for slope, level in lines)
+            if abs(self._call(moved, time) - expected) > allowed:
                 raise NoProgramme("it is a function that is no sum of concave parts, each of one value")
-        return found
+        return np.array([lines + lines[-1:] * (_TANGENTS - len(lines)) for lines, _ in parts])
+
+
+def _tangents_along(
+    function: Callable[[float], float], low: float, high: float
+) -> tuple[list[tuple[float, float]], float]:
+    """The slope and level of each distinct tangent, and how much the function varies."""
+    # The uneven start keeps the points away from round numbers, where bends tend to be.
+    points = [low + (high - low) * (number + 0.4871) / _TANGENTS for number in range(_TANGENTS)]
+    values, step = [function(each) for each in points], 1e-4 * (high - low) or 1.0
+    lines, size = list[tuple[float, float]](), max(values) - min(values)
+    for point, value in zip(points, values, strict=True):
+        if lines and abs(lines[-1][0] * point + lines[-1][1] - value) <= _SAME * size:
+            continue
+        slope = (function(point + step) - value) / step
+        if not lines or not isclose(slope, lines[-1][0], rel_tol=_SAME):
+            lines.append((slope, value - slope * point))
+    return lines, size
+
+
+@cache
+def _trial_shares(count: int) -> list[list[float]]:
+    """For each trial, how far along its range each of so many values lies."""
+    shares: list[list[float]] = np.random.default_rng(0).random((_TRIALS, count)).tolist()
+    return shares

@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import lru_cache
+from math import isfinite
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -108,20 +110,19 @@ def _as_call(compiled: CompiledScenario, term: Term) -> Call:
         is_array = ".*/" in topic
         count = plan.federates[agent.links[key][0].source].n_instances if is_array else 1
         places[topic], first = slice(first, first + count) if is_array else first, first + count
+    date_at, dt = lru_cache(maxsize=1)(plan.time), plan.seconds(agent.period)
 
     def call(numbers: list[float], time: float) -> float:
         values = {
             topic: numbers[at] if isinstance(at, int) else np.array(numbers[at])
             for topic, at in places.items()
         }
-        step = Step(
-            values, values, np.array(numbers[first:]), plan.time(time), plan.seconds(agent.period), {}
-        )
+        step = Step(values, values, np.array(numbers[first:]), date_at(time), dt, {})
         try:
             result = np.asarray(function(step, **term.parameters), float).item()
         except Exception as error:
             raise NoProgramme(f"it raised {error!r} on a trial") from error
-        if step.state or not np.isfinite(result):
+        if step.state or not isfinite(result):
             raise NoProgramme("it is a function that keeps a state, or gave no finite number on a trial")
         return term.weight * result
 
