@@ -34,6 +34,8 @@ _MARGIN = 1e-6  # keeps the solver's rounding from ending an episode
 _DETERRENT = 100.0  # for each unit beyond a condition's limit, times its penalty
 #: Breaking an enforced limit by its own size in one step costs so many times all that is at stake in a plan.
 _PRICE_OF_A_LIMIT = 100.0
+#: A surrogate's held-out errors leave out those of its forecasts, and discomfort costs more than it saves.
+_ERRORS_INSIDE_A_BAND = 1.5
 
 #: By federate and output: one for all copies, or one for each.
 Margins = Mapping[tuple[str, str], float | Array]
@@ -95,14 +97,9 @@ class RewardStatements:
             if term.term == "cost":
                 objective.gain(-rate * own["power"] * own["price"])
             elif term.term == "band":
-                _band(
-                    objective,
-                    rate,
-                    own["value"],
-                    own.get("low"),
-                    own.get("high"),
-                    self._margin(links["value"], ticks),
-                )
+                errors = _ERRORS_INSIDE_A_BAND if links["value"].source in self._approximations.fits else 1.0
+                margin = self._margin(links["value"], ticks, errors)
+                _band(objective, rate, own["value"], own.get("low"), own.get("high"), margin)
             elif term.term == "total":
                 objective.gain(-rate / term.parameters["step_hours"] * own["value"])
             elif term.term == "ramp":
