@@ -13,13 +13,13 @@ from cosimgym_env.model_api.base import states_constraints
 from cosimgym_env.model_api.expressions import STEPS, Array, take
 from cosimgym_env.models.surrogate.fit import Fit
 from cosimgym_env.optimisation.assembly import Assembly
+from cosimgym_env.optimisation.bases import Basis, basis_of_equations
 from cosimgym_env.optimisation.episode_records import EpisodeRecords
 from cosimgym_env.optimisation.forecast_errors import ForecastErrors
 from cosimgym_env.optimisation.forecasts import Horizon
 from cosimgym_env.optimisation.grid_memory import GridMemory
 from cosimgym_env.optimisation.matrices import Matrices
 from cosimgym_env.optimisation.predictor import CurrentState, Predictor, at_start, close_all
-from cosimgym_env.optimisation.problem import Basis
 from cosimgym_env.optimisation.reward_functions import Call, RewardFunction
 from cosimgym_env.optimisation.rewards import Approximations, Margins
 from cosimgym_env.optimisation.ripple import ripples
@@ -156,6 +156,8 @@ class Planner:
             grids = self._grids.refinement(assembly.grids, matrices, current, copy, is_mpc=bool(horizon))
             if horizon:
                 basis = self._bases.pop(copy, None)
+                if not basis and self._approximations.fits:
+                    basis = basis_of_equations(matrices, copy)
                 try:
                     solution = proof = solve_first_step(
                         matrices, copy, current.tick + period, basis, stop, grids

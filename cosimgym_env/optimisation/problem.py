@@ -1,7 +1,6 @@
 """One env copy's programme in HiGHS. Exclusions get their rows and binary variables only on request."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from cosimgym_env.errors import NoProgramme
 from cosimgym_env.model_api.base import require
 from cosimgym_env.model_api.expressions import Array
+from cosimgym_env.optimisation.bases import AT_HIGH, AT_LOW, BASIC, Basis
 from cosimgym_env.optimisation.interior_point import LinearProgramme, solve_interior
 from cosimgym_env.optimisation.matrices import Indices, Matrices
 from cosimgym_env.optimisation.reduction import Reduction
@@ -18,7 +18,6 @@ from cosimgym_env.optimisation.solving_threads import Stop, Stopped
 
 #: A solution is proven once no other can gain this much more, plus this share of its gain.
 GAP = 1e-6
-_AT_LOW, _BASIC, _AT_HIGH = range(3)
 _ZERO = 1e-7  # of the most that a side of an exclusion can be
 #: A smaller linear programme is solved in a moment, and a call to Python in each iteration would slow it.
 _ROWS_TO_INTERRUPT = 10_000
@@ -32,16 +31,6 @@ _OPTIONS = {
     # Devex pricing. The default first spends a pass over all rows on each basis that it is given.
     "simplex_dual_edge_weight_strategy": 1,
 }
-
-
-@dataclass(frozen=True)
-class Basis:
-    """The statuses of a solved programme's columns and rows, under their keys."""
-
-    column_keys: NDArray[np.int64]
-    columns: Indices
-    row_keys: NDArray[np.int64]
-    rows: Indices
 
 
 class Problem:
@@ -174,18 +163,16 @@ class Problem:
         """From arrays, since `getBasis` makes an object of each status, which takes as long as solving."""
         matrices, (_, basic) = self._matrices, self._highs.getBasicVariables()
         kept = self._reduction.columns
-        columns = np.where(self.values >= matrices.high[self._copy], _AT_HIGH, _AT_LOW)[kept]
-        rows = np.full(len(self._row_keys), _AT_LOW)
-        columns[basic[basic >= 0]] = rows[-1 - basic[basic < 0]] = _BASIC
+        columns = np.where(self.values >= matrices.high[self._copy], AT_HIGH, AT_LOW)[kept]
+        rows = np.full(len(self._row_keys), AT_LOW)
+        columns[basic[basic >= 0]] = rows[-1 - basic[basic < 0]] = BASIC
         return Basis(matrices.column_keys[kept], columns, self._row_keys, rows)
 
     def start_from(self, earlier: Basis) -> None:
         """HiGHS repairs it where steps have been dropped and added."""
         basis, kinds, matrices = self._highspy.HighsBasis(), self._highspy.HighsBasisStatus, self._matrices
         statuses = np.array([kinds.kLower, kinds.kBasic, kinds.kUpper], object)
-        keys = matrices.column_keys[self._reduction.columns]
-        columns = _by_key(earlier.column_keys, earlier.columns, keys, _AT_LOW)
-        rows = _by_key(earlier.row_keys, earlier.rows, self._row_keys, _BASIC)
+        columns, rows = earlier.statuses(matrices.column_keys[self._reduction.columns], self._row_keys)
         basis.col_status, basis.row_status = statuses[columns].tolist(), statuses[rows].tolist()
         basis.alien = True
         self._highs.setBasis(basis)
@@ -327,10 +314,3 @@ class Problem:
 def _interrupt(stop: Stop, event: Any) -> None:
     if stop.is_due():
         event.interrupt()
-
-
-def _by_key(known: NDArray[np.int64], statuses: Indices, keys: NDArray[np.int64], other: int) -> Indices:
-    """The status under each key, or the `other` where that key is not known."""
-    order = np.argsort(known, kind="stable")
-    positions = np.append(order, -1)[np.searchsorted(known[order], keys)]
-    return np.where(np.append(known, -1)[positions] == keys, np.append(statuses, other)[positions], other)

@@ -12,8 +12,9 @@ import numpy as np
 
 from cosimgym_env.errors import CosimError, NoProgramme
 from cosimgym_env.model_api.expressions import Array
+from cosimgym_env.optimisation.bases import Basis
 from cosimgym_env.optimisation.matrices import Matrices
-from cosimgym_env.optimisation.problem import GAP, Basis, Problem
+from cosimgym_env.optimisation.problem import GAP, Problem
 from cosimgym_env.optimisation.refinement import Refinement
 from cosimgym_env.optimisation.rounding import close_exclusions, round_in_time_order
 from cosimgym_env.optimisation.solving_threads import Stop, Stopped, solve_each

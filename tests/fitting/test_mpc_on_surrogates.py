@@ -11,6 +11,8 @@ import energyplus_hut
 import fmus
 from cosimgym_env import evaluate
 from cosimgym_env.evaluation.one_episode import under_mpc
+from cosimgym_env.optimisation import planner
+from cosimgym_env.optimisation.problem import Problem
 from cosimgym_env.optimisation.ripple import ripples
 from cosimgym_env.plan.build import build
 from cosimgym_env.plan.episodes import listed
@@ -68,6 +70,34 @@ def test_a_battery_that_cannot_cover_the_expensive_hours_sells_nothing_in_them()
     for trace in evaluate(config).traces["mpc"]:
         assert trace.frame["battery.0/E_stored"].iloc[14] == pytest.approx(5)
         assert trace.frame["meter.0/P_import"].iloc[14:20].min() > 20
+
+
+def test_the_first_plan_is_the_same_in_half_the_iterations_that_it_takes_without_a_basis(monkeypatch):
+    found, solve = [], planner.solve_first_step
+
+    def solve_twice(matrices, copy, end, basis, stop, grids):
+        for start in () if found else (None, basis):
+            problem = Problem(matrices, copy, stop)
+            if start:
+                problem.start_from(start)
+            problem.run()
+            found.append((problem.gain, problem._highs.getInfo().simplex_iteration_count))
+        return solve(matrices, copy, end, basis, stop, grids)
+
+    monkeypatch.setattr(planner, "solve_first_step", solve_twice)
+    compiled = build(scenario())
+    fits = surrogates.surrogates_to_plan_on(compiled)
+    with closing(Rollouts(with_measurements(compiled, fits))) as rollouts:
+        rollouts.returns(listed(compiled.plan, "test")[:1], predictive(None, fits))
+    (gain, iterations), (gain_from_basis, iterations_from_basis) = found
+    assert gain_from_basis == pytest.approx(gain)
+    assert iterations_from_basis < iterations / 2
+
+
+def test_a_plan_keeps_inside_a_band_by_one_and_a_half_errors(monkeypatch):
+    monkeypatch.setattr(planner, "margins", lambda fits: {("cabin", "T"): 0.8})
+    for trace in evaluate(scenario(evaluation={"baselines": ["mpc"]})).traces["mpc"]:
+        assert trace.frame["cabin.0/T"].iloc[6:].min() == pytest.approx(21.2, abs=0.15)
 
 
 def test_it_beats_a_thermostat_on_a_nonlinear_model():
