@@ -256,7 +256,7 @@ def times(name):
                 return policy(engine, numbers)
 
             rollouts.returns(episodes, timed)
-            text += f", a day under {label} {(cpu_seconds() - starts[0]) / len(episodes):.2f} CPU s"
+            text += f", a day under {label} {(cpu_seconds() - starts[0]) / len(episodes):.3f} CPU s"
     return text
 
 
