@@ -9,6 +9,7 @@ from cosimgym_env.model_api import require
 
 _SECONDS_BEFORE_A_BAR, _SECONDS_BETWEEN_LINES = 1.0, 15.0
 _SHARE_FOR_AN_ESTIMATE = 0.3
+_COUNT = "{desc}: {n:,} {unit}{postfix}"
 _LINE = "{desc}: {n:,} of {total:,} {unit}, about {remaining} left{postfix}"
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:,} of {total:,} {unit}, about {remaining} left{postfix}"
 
@@ -28,15 +29,18 @@ class Progress:
 
 
 class Task:
-    """One piece of work. Call it with the number of units that have just been done."""
+    """One piece of work. Call it with the number of units that have just been done.
 
-    def __init__(self, label: str, total: int, unit: str, done: int, is_shown: bool) -> None:
+    Without a `total`, only the count is shown until `reach` gives one.
+    """
+
+    def __init__(self, label: str, total: int | None, unit: str, done: int, is_shown: bool) -> None:
         self._bar = require("tqdm", "train").tqdm(
             desc=label,
             total=total,
             initial=done,
             unit=unit,
-            bar_format=_BAR,
+            bar_format=_COUNT if total is None else _BAR,
             delay=_SECONDS_BEFORE_A_BAR,
             leave=False,
             disable=None if is_shown else True,
@@ -53,6 +57,7 @@ class Task:
     def reach(self, done: int, total: int) -> None:
         """For work whose total is an estimate, as under a time limit."""
         self._bar.total = max(done, total)  # tqdm drops a total that is exceeded
+        self._bar.bar_format = _BAR
         # The first unit includes starting up. If many are left, it would make the estimate far too long.
         is_starting = self._is_starting and self._done < done < _SHARE_FOR_AN_ESTIMATE * total
         self._is_starting &= done == self._done
@@ -82,7 +87,7 @@ class Task:
             self._printed - self._began,
             prefix=self._label,
             unit=self._unit,
-            bar_format=_LINE,
+            bar_format=_COUNT if self._bar.total is None else _LINE,
             postfix=self._result,
             initial=self._done_before,
         )

@@ -15,6 +15,7 @@ from cosimgym_env.adapters.sb3 import GroupBaseline
 from cosimgym_env.errors import CosimError
 from cosimgym_env.plan.build import CompiledScenario
 from cosimgym_env.progress import Progress, Task
+from cosimgym_env.scenario.training import NO_STEP_LIMIT
 from cosimgym_env.training.algorithms import optimizers, pytorch_set_for
 from cosimgym_env.training.bootstrap import PartialBootstrap
 from cosimgym_env.training.callbacks import Callback, Callbacks, TrainingEvaluation
@@ -123,7 +124,8 @@ class Trainer:
             self._imitate(config.imitation_episodes, progress)
         self._seconds = monotonic() - self._began
         self._learning_from = self._steps, self._done()
-        callback = _Callback(self, run, Task(str(run.folder), config.steps, "steps", self._steps, progress))
+        total = None if config.steps == NO_STEP_LIMIT else config.steps
+        callback = _Callback(self, run, Task(str(run.folder), total, "steps", self._steps, progress))
         callbacks: list[BaseCallback] = [callback]
         if config.group_size > 1:
             callbacks.append(GroupBaseline(config.group_size))

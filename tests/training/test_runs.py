@@ -1,6 +1,7 @@
 """Runs that were killed, damaged or changed, and training that cannot go as usual."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from cosimgym_env import CosimError, ScenarioError, evaluate, load_policy, train
 from cosimgym_env.cli import main
 from cosimgym_env.scenario.load import load
+from cosimgym_env.scenario.training import NO_STEP_LIMIT
 from cosimgym_env.scenario.writer import to_yaml
 from cosimgym_env.training import trainer
 from cosimgym_env.training.policy import Checkpoint
@@ -194,6 +196,15 @@ def test_the_time_limit_ends_an_update(tmp_path, monkeypatch):
     assert run.curve[["steps", "seconds"]].values.tolist() == [[16, 20]]
     with ZipFile(run.checkpoint("last")) as archive:
         assert json.loads(archive.read("data"))["_n_updates"] < 20
+
+
+def test_progress_names_no_total_until_the_pace_under_a_time_limit_is_known(tmp_path, monkeypatch, capsys):
+    seconds = iter(range(10**6))
+    monkeypatch.setattr(trainer, "monotonic", lambda: next(seconds))
+    train(tank(Tank, **TINY | {"steps": NO_STEP_LIMIT, "time_limit": 1}), folder=tmp_path / "short")
+    assert re.search(r"short: \d steps, return", capsys.readouterr().out)
+    train(tank(Tank, **TINY | {"steps": NO_STEP_LIMIT, "time_limit": 40}), folder=tmp_path / "long")
+    assert re.search(r"long: \d\d of \d\d steps, about", capsys.readouterr().out)
 
 
 def test_copies_that_share_their_state_are_refused(tmp_path):
